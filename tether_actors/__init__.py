@@ -1,0 +1,115 @@
+"""AI agents' conversations as append-only logs, each served by a trio actor."""
+
+from tether_actors import events
+from tether_actors.errors import (
+    ArgumentError,
+    CatalogError,
+    CompactionConflictError,
+    CorruptSessionError,
+    DelegationDepthError,
+    DuplicateTurnError,
+    EventError,
+    FormatError,
+    HasDescendantsError,
+    KeyConflictError,
+    MissedEventsError,
+    OutcomeUnknownError,
+    PayloadError,
+    ProjectionError,
+    ReentrantAppendError,
+    SeedError,
+    SessionBusyError,
+    SessionExistsError,
+    SessionLostError,
+    SessionNotFoundError,
+    StoreError,
+    SurfaceError,
+    TetherError,
+    ToolCallError,
+    TurnError,
+    UnknownEventTypeError,
+    UnsupportedFormatError,
+)
+from tether_actors.log.calls import PendingCall
+from tether_actors.log.catalog import Catalog, Registration
+from tether_actors.log.event import Draft, Event, Replace
+from tether_actors.log.event_type import EventType, MessageProjection
+from tether_actors.log.header import Header
+from tether_actors.log.identity import SessionId
+from tether_actors.log.log import Log, derive_messages, fold_surface
+from tether_actors.log.messages import (
+    Block,
+    Media,
+    Message,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from tether_actors.log.reducer import Reducer
+from tether_actors.log.repair import plan_repair
+from tether_actors.log.sanitize import sanitize
+from tether_actors.log.snapshot import Entry, Snapshot, Surface
+from tether_actors.log.stats import Stats
+
+__all__ = [
+    "ArgumentError",
+    "Block",
+    "Catalog",
+    "CatalogError",
+    "CompactionConflictError",
+    "CorruptSessionError",
+    "DelegationDepthError",
+    "Draft",
+    "DuplicateTurnError",
+    "Entry",
+    "Event",
+    "EventError",
+    "EventType",
+    "FormatError",
+    "HasDescendantsError",
+    "Header",
+    "KeyConflictError",
+    "Log",
+    "Media",
+    "Message",
+    "MessageProjection",
+    "MissedEventsError",
+    "Opaque",
+    "OutcomeUnknownError",
+    "PayloadError",
+    "PendingCall",
+    "ProjectionError",
+    "Reasoning",
+    "Reducer",
+    "ReentrantAppendError",
+    "Registration",
+    "Replace",
+    "SeedError",
+    "SessionBusyError",
+    "SessionExistsError",
+    "SessionId",
+    "SessionLostError",
+    "SessionNotFoundError",
+    "Snapshot",
+    "Stats",
+    "StoreError",
+    "Surface",
+    "SurfaceError",
+    "TetherError",
+    "Text",
+    "ToolCall",
+    "ToolCallError",
+    "ToolResult",
+    "TurnError",
+    "UnknownEventTypeError",
+    "UnsupportedFormatError",
+    "Usage",
+    "derive_messages",
+    "events",
+    "fold_surface",
+    "plan_repair",
+    "sanitize",
+]

@@ -1,0 +1,1 @@
+"""The pure log: no event loop and no I/O."""

@@ -1,0 +1,62 @@
+"""Session ids, names and keys."""
+
+import time
+import uuid
+from typing import Any, Self, TypeAlias
+
+import uuid6
+
+from tether_actors.errors import ArgumentError
+
+MAX_LABEL_BYTES = 512
+
+
+class SessionId(uuid.UUID):
+    """A version 7 UUID."""
+
+    __slots__ = ()
+
+    def __init__(self, value: str | uuid.UUID) -> None:
+        try:
+            super().__init__(str(value))
+        except ValueError:
+            raise ArgumentError(f"{value!r:.80} is not a session id: it is not a UUID") from None
+        if self.version != 7:
+            raise ArgumentError(f"{value} is not a session id: it is not a version 7 UUID")
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls(uuid6.uuid7())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SessionId, (str(self),)
+
+
+SessionRef: TypeAlias = SessionId | str
+
+
+def check_label(what: str, label: object) -> None:
+    """Refuse a name or key that some store could not hold."""
+    if type(label) is not str or not label:
+        raise ArgumentError(f"a {what} must be a non-empty str, got {label!r:.80}")
+    try:
+        size = len(label.encode())
+    except UnicodeEncodeError:
+        raise ArgumentError(f"the {what} {label!r:.80} has a lone surrogate") from None
+    if "\0" in label or size > MAX_LABEL_BYTES:
+        raise ArgumentError(f"the {what} {label!r:.80} must have no NUL and at most {MAX_LABEL_BYTES} bytes")
+
+
+def id_and_name(ref: SessionRef) -> tuple[SessionId | None, str | None]:
+    """What a reference can mean. The id is to be tried first."""
+    if isinstance(ref, uuid.UUID):
+        return SessionId(ref), None
+    check_label("name", ref)
+    try:
+        return SessionId(ref), ref
+    except ArgumentError:
+        return None, ref
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000

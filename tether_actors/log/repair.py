@@ -1,0 +1,47 @@
+"""Closing what a crash or a fork left open."""
+
+from typing import Any, Literal
+
+from tether_actors.log import vocabulary
+from tether_actors.log.calls import PendingCall
+from tether_actors.log.event import Draft
+from tether_actors.log.messages import Message
+from tether_actors.log.snapshot import Snapshot
+
+_STARTED = (
+    "This tool call was started, but no result was recorded ({why}). Its outcome is unknown: it may have"
+    " taken effect. Check before you repeat it, unless repeating it is harmless."
+)
+_NOT_STARTED = "This tool call was not started ({why}). Make it again if you still need it."
+_WHY = {
+    "interrupted": "the session was interrupted",
+    "forked": "the conversation was forked at this point, and the original may have gone on to run it",
+}
+
+
+def error_result(pending: PendingCall, why: str, turn: int | None, step: int | None) -> Draft[Any]:
+    """The result for a call that will get no real one."""
+    started = pending.state == "started"
+    message = Message.tool(pending.id, (_STARTED if started else _NOT_STARTED).format(why=why), is_error=True)
+    code = "outcome_unknown" if started else "not_started"
+    return Draft(vocabulary.TOOL_RESULT, vocabulary.ToolMessage(message, turn=turn, step=step, code=code))
+
+
+def plan_repair(
+    snapshot: Snapshot, cause: Literal["interrupted", "forked"] = "interrupted"
+) -> list[Draft[Any]]:
+    """The events that answer the pending calls and close the open step and turn.
+
+    A parked call stays pending after an interruption, since it still awaits its approval.
+    """
+    turn, step = snapshot.open_turn, snapshot.open_step
+    drafts = [
+        error_result(pending, _WHY[cause], turn, step)
+        for pending in snapshot.pending_calls
+        if pending.state != "parked" or cause == "forked"
+    ]
+    if turn is not None:
+        if step is not None:
+            drafts.append(Draft(vocabulary.STEP_END, vocabulary.StepBoundary(turn, step)))
+        drafts.append(Draft(vocabulary.TURN_END, vocabulary.TurnEnd(turn, cause)))
+    return drafts
