@@ -49,6 +49,7 @@ class Fold:
 
     definitions: Definitions
     length: int = 0
+    record_bytes: int = 0
     nodes: list[int] = attrs.Factory(list)
     messages: list[Message | None] = attrs.Factory(list)
     size: int = 0
@@ -67,6 +68,7 @@ class Fold:
         return Fold(
             self.definitions,
             self.length,
+            self.record_bytes,
             self.nodes,
             self.messages,
             self.size,
@@ -118,6 +120,7 @@ class Fold:
                 raise ProjectionError(name, seq, "the catalog has no message projection for it; register one")
         self.latest[name] = event
         self.length = seq + 1
+        self.record_bytes += len(event._record)
 
     def _join_surface(self, event: Event, type: EventType[Any], payload: Any, earlier: Segments) -> None:
         message = _call(EventError, event, type.project_message, payload)
