@@ -1,0 +1,277 @@
+"""Sessions in PostgreSQL, for many hosts on many machines. Needs the `postgres` extra."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import psycopg
+import trio
+from psycopg import conninfo, sql
+
+from tether_actors.errors import ArgumentError, StoreError
+from tether_actors.stores.forking import lock_descriptors
+from tether_actors.stores.protocol import Connection, Notify, NotStoredError
+from tether_actors.stores.sql import SCHEMA_VERSION, Database, RowsRefusedError, Write
+from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
+
+_CONNECTION_DEFAULTS = {
+    "application_name": "tether_actors",
+    "connect_timeout": 10,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+# The keepalives let the server notice a vanished machine. The timeout frees the rows of a paused process.
+_SETTINGS = """
+SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
+SET tcp_user_timeout = 15000; SET idle_in_transaction_session_timeout = 5000;
+SET default_transaction_isolation = 'read committed';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+_ADVANCE = """
+WITH matching AS (
+    SELECT s.token, w.stop FROM sessions s
+    JOIN unnest(%b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[]) AS w (token, epoch, start, stop)
+    ON s.token = w.token AND s.epoch = w.epoch AND s.next_offset = w.start
+    WHERE s.owner = %b ORDER BY s.token FOR UPDATE OF s
+) UPDATE sessions SET next_offset = stop FROM matching WHERE sessions.token = matching.token
+"""
+_END_OWN_OLD_BACKEND = """
+SELECT pg_terminate_backend(pid) FROM pg_locks
+WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1 AND pid <> pg_backend_pid()
+AND (classid::bigint << 32 | objid::bigint) = %s
+"""
+_HEARTBEAT_SECONDS = 1
+_TOKENS_A_NOTIFICATION = 300
+_BYTES_A_STATEMENT = 64 * 2**20
+
+
+class PostgresStore:
+    """Each host holds three connections: one writes, one reads, one listens."""
+
+    def __init__(self, url: str, *, schema: str = "tether", read_only: bool = False) -> None:
+        try:
+            given = conninfo.conninfo_to_dict(url)
+        except (psycopg.Error, UnicodeError):
+            # The parser's message quotes the URL.
+            raise ArgumentError(
+                "the PostgreSQL URL is malformed; percent-encode any special characters"
+            ) from None
+        # With a raw "@" or "/" in a password, parts of it are taken for the host, port or database.
+        if "@" in f"{given.get('host', '')}{given.get('dbname', '')}" or not all(
+            port.isdigit() for port in str(given.get("port", "")).split(",") if port
+        ):
+            raise ArgumentError("the PostgreSQL URL is malformed; percent-encode any special characters")
+        if not schema.isprintable() or not 0 < len(schema.encode()) < 64:
+            raise ArgumentError(f"a schema's name has 1 to 63 bytes of printable text, unlike {schema!r:.80}")
+        self._parameters: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given}
+        self._schema = schema
+        self._read_only = read_only
+
+    def __repr__(self) -> str:
+        where = {key: self._parameters[key] for key in ("host", "port", "dbname") if key in self._parameters}
+        return (
+            f"PostgresStore({', '.join(f'{k}={v!r}' for k, v in (*where.items(), ('schema', self._schema)))})"
+        )
+
+    @contextlib.asynccontextmanager
+    async def connect(self, host_id: int, notify: Notify) -> AsyncIterator[Connection]:
+        writer = _PostgresDatabase(self, host_id, holds_lock=not self._read_only)
+        reader = _PostgresDatabase(self, host_id, holds_lock=False)
+        threaded = ThreadedConnection(writer, reader, writer.heartbeat, _HEARTBEAT_SECONDS)
+        async with threaded.opened(writer.set_up) as connection:
+            listener = _Listener(_PostgresDatabase(self, host_id, holds_lock=False), notify)
+            try:
+                yield connection
+            finally:
+                await listener.aclose()
+
+
+class _PostgresDatabase(Database):
+    for_update = " FOR UPDATE"
+
+    def __init__(self, store: PostgresStore, host_id: int, holds_lock: bool) -> None:
+        super().__init__(host_id)
+        self.schema = store._schema
+        self._store = store
+        self._holds_lock = holds_lock
+        self._connection: psycopg.Connection[Any] | None = None
+        self._descriptor = -1
+        self._in_transaction = False
+
+    def _failure(self, error: psycopg.Error, kind: type[StoreError]) -> StoreError:
+        # Data, constraint, deadlock and limit errors come from particular rows.
+        if kind is NotStoredError and (error.sqlstate or "")[:2] in ("22", "23", "40", "54"):
+            kind = RowsRefusedError
+        # Only the first line of a server's error: its details can quote a row.
+        return kind(f"{self._store!r}: {error.diag.message_primary or ' '.join(str(error).split())}")
+
+    def connected(self) -> psycopg.Connection[Any]:
+        if self._connection is None:
+            connection = self._connection = psycopg.connect(autocommit=True, **self._store._parameters)
+            self._descriptor = connection.fileno()
+            lock_descriptors.add(self._descriptor)
+            try:
+                connection.execute(_SETTINGS)
+                connection.execute(sql.SQL("SET search_path = {}").format(sql.Identifier(self.schema)))
+                if self._store._read_only:
+                    connection.execute("SET default_transaction_read_only = on")
+                if self._holds_lock:
+                    # After a cut, the server may not know yet that the old connection is gone.
+                    connection.execute(_END_OWN_OLD_BACKEND, [self.host_id])
+                    connection.execute("SELECT pg_advisory_lock(%s)", [self.host_id])
+            except psycopg.Error:
+                self.close()
+                raise
+        return self._connection
+
+    def _execute(
+        self, statement: Any, parameters: Any = None, kind: type[StoreError] = NotStoredError
+    ) -> Any:
+        # Outside a transaction nothing is at stake, so a connection that has gone stale gets a second try.
+        may_retry = self._connection is not None and not self._in_transaction
+        try:
+            return self.connected().execute(statement, parameters, binary=True)
+        except psycopg.Error as error:
+            if self._connection is not None and self._connection.closed:
+                self.close()
+                if may_retry:
+                    return self._execute(statement, parameters, kind)
+            # Not chained: psycopg's error holds the connection's parameters.
+            failure = self._failure(error, kind)
+        raise failure
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        cursor = self._execute(sql.replace("?", "%s"), parameters or None)
+        rows: list[Any] = cursor.fetchall() if cursor.description else []
+        return rows
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._execute("BEGIN")
+        self._in_transaction = True
+        try:
+            yield
+            self._execute("COMMIT", kind=StoreError)
+        except BaseException:
+            if self._connection is not None:
+                with contextlib.suppress(StoreError):
+                    self._execute("ROLLBACK")
+            raise
+        finally:
+            self._in_transaction = False
+
+    def set_up(self) -> None:
+        if self._is_set_up():
+            return
+        if self._store._read_only:
+            raise StoreError(f"{self._store!r}: the schema holds no sessions")
+        with self.transaction():
+            self.query("SELECT pg_advisory_xact_lock(hashtext('tether_actors'), hashtext(?))", self.schema)
+            if self._is_set_up():
+                return
+            # Asked first, since even IF NOT EXISTS needs the right to create schemas.
+            if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", self.schema):
+                self._execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(self.schema)))
+            # A host that waited for the lock may have cached that the schema does not exist.
+            self.query("LOCK TABLE pg_catalog.pg_namespace IN ACCESS SHARE MODE")
+            serial = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+            self.create_tables(serial=serial, text='TEXT COLLATE "C"', bytes="BYTEA")
+            self.query(f"CREATE TABLE tether_format AS SELECT {SCHEMA_VERSION} AS version")
+
+    def _is_set_up(self) -> bool:
+        tables = self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = ?", self.schema)
+        if ("tether_format",) not in tables:
+            if tables:
+                raise StoreError(f"{self._store!r}: the schema holds tables that are not tether_actors'")
+            return False
+        table = sql.Identifier(self.schema, "tether_format")
+        (version,) = self._execute(sql.SQL("SELECT version FROM {}").format(table)).fetchone()
+        self.check_version(repr(self._store), version)
+        return True
+
+    def heartbeat(self) -> None:
+        """Notices a server restart, so that an idle host takes its lock again."""
+        with contextlib.suppress(StoreError):
+            self.query("SELECT 1")
+
+    def advance(self, writes: list[Write]) -> int:
+        rows = [(token, epoch, start, start + len(records)) for token, epoch, start, records in writes]
+        changed: int = self._execute(_ADVANCE, [*map(list, zip(*rows, strict=True)), self.host_id]).rowcount
+        return changed
+
+    def insert(self, writes: list[Write]) -> None:
+        rows = [(w.token, seq, record) for w in writes for seq, record in enumerate(w.records, w.start)]
+        sizes = itertools.accumulate(len(row[2]) for row in rows)
+        for _, part in itertools.groupby(rows, lambda _: next(sizes) // _BYTES_A_STATEMENT):
+            self._execute(
+                "INSERT INTO events SELECT * FROM unnest(%b::bigint[], %b::bigint[], %b::bytea[])",
+                list(map(list, zip(*part, strict=True))),
+            )
+
+    def is_live(self, host_id: int) -> bool:
+        return not self.query("SELECT pg_try_advisory_xact_lock_shared(?)", host_id)[0][0]
+
+    def become_live(self) -> None:
+        """The lock is taken with each new connection."""
+
+    def announce(self, tokens: list[int]) -> None:
+        named = " ".join(map(str, tokens)) if len(tokens) <= _TOKENS_A_NOTIFICATION else ""
+        self.query("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {named}")
+
+    def erase(self, tokens: list[int]) -> None:
+        """The server's own vacuum and WAL retention decide when the bytes go."""
+
+    def close(self) -> None:
+        if self._connection is not None:
+            lock_descriptors.discard(self._descriptor)
+            with contextlib.suppress(psycopg.Error):
+                if self._holds_lock:  # The server frees it only some time after the socket closes.
+                    self._connection.execute("SELECT pg_advisory_unlock_all()")
+            self._connection.close()
+            self._connection = None
+
+
+class _Listener:
+    """Relays notifications. Each second it also says "anything may have changed", which covers lost ones."""
+
+    def __init__(self, database: _PostgresDatabase, notify: Notify) -> None:
+        self._database = database
+        self._notify = from_any_thread(notify)
+        self._stopping = threading.Event()
+        self._stopped = trio.Event()
+        self._say_stopped = from_any_thread(lambda _: self._stopped.set())
+        threading.Thread(target=self._run, name="tether-listener", daemon=True).start()
+
+    async def aclose(self) -> None:
+        self._stopping.set()
+        await self._stopped.wait()
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._listen()
+            except psycopg.Error:
+                self._notify(None)
+                self._stopping.wait(0.2)
+            finally:
+                self._database.close()
+        self._say_stopped(None)
+
+    def _listen(self) -> None:
+        connection = self._database.connected()
+        connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self._database.schema)))
+        due = 0.0
+        while not self._stopping.is_set():
+            if time.monotonic() >= due:
+                self._notify(None)
+                due = time.monotonic() + _HEARTBEAT_SECONDS
+            for notification in connection.notifies(timeout=0.05):
+                sender, _, tokens = notification.payload.partition(" ")
+                if sender != str(self._database.host_id):
+                    for token in tokens.split(" "):
+                        self._notify(int(token) if token.isdecimal() else None)

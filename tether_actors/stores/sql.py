@@ -1,0 +1,343 @@
+"""What SQLite and PostgreSQL share: the tables, and every transaction on them. All of it blocks."""
+
+import abc
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, TypeVar
+
+from tether_actors.errors import (
+    CorruptSessionError,
+    HasDescendantsError,
+    SessionExistsError,
+    SessionLostError,
+    UnsupportedFormatError,
+)
+from tether_actors.log.checksum import pack, unpack
+from tether_actors.log.header import Header
+from tether_actors.log.identity import SessionId
+from tether_actors.stores.protocol import (
+    ABANDONED,
+    Claim,
+    Listing,
+    NotStoredError,
+    Page,
+    Parent,
+    Post,
+    SessionInfo,
+    busy,
+    gone,
+    lost,
+)
+
+T = TypeVar("T")
+
+SCHEMA_VERSION = 1
+
+_SCHEMA = """
+CREATE TABLE sessions (
+    token {serial}, id {text} NOT NULL UNIQUE, name {text} UNIQUE, created_at BIGINT NOT NULL,
+    parent_id {text}, origin TEXT, base BIGINT, shared BIGINT NOT NULL,
+    next_offset BIGINT NOT NULL, epoch BIGINT NOT NULL, owner BIGINT, header {bytes} NOT NULL
+);
+CREATE INDEX sessions_by_age ON sessions (created_at, id);
+CREATE INDEX sessions_by_parent ON sessions (parent_id, created_at, id) WHERE parent_id IS NOT NULL;
+CREATE INDEX sessions_by_owner ON sessions (owner) WHERE owner IS NOT NULL;
+CREATE TABLE events (
+    session BIGINT NOT NULL, seq BIGINT NOT NULL, record {bytes} NOT NULL, PRIMARY KEY (session, seq)
+);
+CREATE TABLE posts (id {serial}, session BIGINT NOT NULL, record {bytes} NOT NULL);
+CREATE INDEX posts_by_session ON posts (session);
+CREATE TABLE checkpoints (
+    session BIGINT NOT NULL, reducer {text} NOT NULL, state {bytes} NOT NULL, PRIMARY KEY (session, reducer)
+)
+"""
+
+_INFO = "SELECT id, header, next_offset, token, epoch, owner FROM sessions"
+
+_CHAIN = """
+WITH RECURSIVE chain (token, base, shared) AS (
+    SELECT token, base, shared FROM sessions WHERE token = ?
+    UNION
+    SELECT s.token, s.base, s.shared FROM sessions s JOIN chain c ON s.token = c.base WHERE c.shared > ?
+) SELECT token, shared FROM chain ORDER BY token DESC
+"""
+
+_TREE = """
+WITH RECURSIVE tree (token, id) AS (
+    SELECT token, id FROM sessions WHERE token = ?
+    UNION
+    SELECT s.token, s.id FROM sessions s JOIN tree t ON s.parent_id = t.id
+) SELECT token, id, owner FROM sessions WHERE token IN (SELECT token FROM tree) ORDER BY token
+"""
+
+
+class Write(NamedTuple):
+    token: int
+    epoch: int
+    start: int
+    records: Sequence[bytes]
+
+
+class Release(NamedTuple):
+    id: str
+    epoch: int | None
+    clean: bool
+
+
+class RowsRefusedError(NotStoredError):
+    """Rolled back over what was written, not over the database's state: part of a group may still succeed."""
+
+
+def _info(row: Sequence[Any]) -> SessionInfo:
+    try:
+        header = Header.from_json(unpack(row[1]))
+    except (ValueError, TypeError) as error:
+        raise CorruptSessionError(row[0], 0, f"its header is unreadable: {error}") from error
+    return SessionInfo(header, *row[2:])
+
+
+class Database(abc.ABC):
+    """One connection, used from one thread. Its errors are `TetherError`s."""
+
+    for_update = ""
+
+    def __init__(self, host_id: int) -> None:
+        self.host_id = host_id
+
+    @abc.abstractmethod
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        """Run a statement with `?` placeholders, and give its rows."""
+
+    @abc.abstractmethod
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    @abc.abstractmethod
+    def advance(self, writes: list[Write]) -> int:
+        """Move each offset past its write, where owner, epoch and offset match. Gives how many did."""
+
+    @abc.abstractmethod
+    def insert(self, writes: list[Write]) -> None: ...
+
+    @abc.abstractmethod
+    def is_live(self, host_id: int) -> bool: ...
+
+    @abc.abstractmethod
+    def become_live(self) -> None:
+        """Called in a transaction that is about to claim a session."""
+
+    @abc.abstractmethod
+    def announce(self, tokens: list[int]) -> None:
+        """Called in a transaction that changes these sessions."""
+
+    @abc.abstractmethod
+    def erase(self, tokens: list[int]) -> None:
+        """Called once these sessions are deleted."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def create_tables(self, **column_types: str) -> None:
+        for statement in _SCHEMA.format(**column_types).split(";"):
+            self.query(statement)
+
+    def check_version(self, place: str, version: int) -> None:
+        if version > SCHEMA_VERSION:
+            raise UnsupportedFormatError(
+                f"{place} has format {version}, from a newer release; this one reads up to {SCHEMA_VERSION}"
+            )
+
+    def _locked(self, token: int, columns: str) -> Any:
+        rows = self.query(f"SELECT {columns} FROM sessions WHERE token = ?{self.for_update}", token)
+        if not rows:
+            raise gone()
+        return rows[0]
+
+    def _is_held(self, owner: int | None) -> bool:
+        return owner is not None and owner != ABANDONED and (owner == self.host_id or self.is_live(owner))
+
+    def find(self, id: SessionId | None, name: str | None) -> SessionInfo | None:
+        rows = self.query(f"{_INFO} WHERE id = ?", str(id)) if id is not None else []
+        if not rows and name is not None:
+            rows = self.query(f"{_INFO} WHERE name = ?", name)
+        return _info(rows[0]) if rows else None
+
+    def list_sessions(self, listing: Listing) -> list[SessionInfo]:
+        clauses: dict[str, tuple[object, ...]] = {"TRUE": ()}
+        if listing.parent is not None:
+            clauses["parent_id = ?"] = (str(listing.parent),)
+        if listing.origin is not None:
+            clauses["origin = ?"] = (listing.origin,)
+        if listing.before is not None:
+            clauses["(created_at, id) < (?, ?)"] = (listing.before.created_at, str(listing.before.id))
+        if listing.unattended:
+            owners = self.query("SELECT DISTINCT owner FROM sessions WHERE owner IS NOT NULL")
+            dead = (ABANDONED, *(owner for (owner,) in owners if not self._is_held(owner)))
+            ownerless = f"SELECT token FROM sessions WHERE owner IN ({', '.join('?' * len(dead))})"
+            clauses[f"token IN ({ownerless} UNION SELECT session FROM posts)"] = dead
+        rows = self.query(
+            f"{_INFO} WHERE {' AND '.join(clauses)} ORDER BY created_at DESC, id DESC LIMIT ?",
+            *(value for values in clauses.values() for value in values),
+            2**62 if listing.limit is None else listing.limit,
+        )
+        return [_info(row) for row in rows]
+
+    def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
+        base, shared = parent or (None, 0)
+        with self.transaction():
+            self.become_live()
+            if base is not None:
+                self._locked(base, "1")
+            rows = self.query(
+                "INSERT INTO sessions (id, name, created_at, parent_id, origin, base, shared, next_offset,"
+                " epoch, owner, header) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)"
+                " ON CONFLICT DO NOTHING RETURNING token",
+                str(header.id),
+                header.name,
+                header.created_at,
+                header.parent_id and str(header.parent_id),
+                header.origin,
+                base,
+                shared,
+                shared + len(records),
+                self.host_id,
+                pack(header.to_json()),
+            )
+            if not rows:
+                taken = header.id if self.find(header.id, None) else header.name
+                raise SessionExistsError(f"there is already a session {str(taken)!r}")
+            token = rows[0][0]
+            if records:
+                self.insert([Write(token, 1, shared, records)])
+        return Claim(token, 1, shared + len(records))
+
+    def claim(self, token: int, takeover: bool) -> Claim:
+        with self.transaction():
+            self.become_live()
+            id, owner, epoch, next_offset = self._locked(token, "id, owner, epoch, next_offset")
+            if not takeover and owner != self.host_id and self._is_held(owner):
+                raise busy(id)
+            self.query(
+                "UPDATE sessions SET epoch = ?, owner = ? WHERE token = ?", epoch + 1, self.host_id, token
+            )
+            has_posts = bool(self.query("SELECT 1 FROM posts WHERE session = ? LIMIT 1", token))
+        return Claim(token, epoch + 1, next_offset, owner is None, has_posts)
+
+    def _together(self, action: Callable[[list[T]], None], items: list[T]) -> list[Exception | None]:
+        """One transaction for all; if an item spoils it, halve the group until that item is alone."""
+        try:
+            with self.transaction():
+                action(items)
+        except (SessionLostError, RowsRefusedError) as error:
+            if len(items) == 1:
+                return [error]
+            half = len(items) // 2
+            return self._together(action, items[:half]) + self._together(action, items[half:])
+        except Exception as error:
+            return [error] * len(items)
+        return [None] * len(items)
+
+    def write(self, writes: list[Write]) -> list[Exception | None]:
+        return self._together(self._write, writes)
+
+    def _write(self, writes: list[Write]) -> None:
+        if self.advance(writes) != len(writes):
+            raise lost()
+        self.insert(writes)
+        self.announce([write.token for write in writes])
+
+    def release(self, releases: list[Release]) -> list[Exception | None]:
+        return self._together(self._release, releases)
+
+    def _release(self, releases: list[Release]) -> None:
+        for id, epoch, clean in sorted(releases, key=lambda release: release.id):
+            self.query(
+                "UPDATE sessions SET owner = ? WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",
+                None if clean else ABANDONED,
+                id,
+                self.host_id,
+                epoch,
+            )
+
+    def fence(self, claim: Claim) -> Claim | None:
+        with self.transaction():
+            rows = self.query(
+                "UPDATE sessions SET epoch = ? WHERE token = ? AND owner = ? AND epoch IN (?, ?)"
+                " RETURNING next_offset",
+                claim.epoch + 1,
+                claim.token,
+                self.host_id,
+                claim.epoch,
+                claim.epoch + 1,
+            )
+        return Claim(claim.token, claim.epoch + 1, rows[0][0]) if rows else None
+
+    def _extent(self, token: int) -> Any:
+        rows = self.query("SELECT shared, next_offset FROM sessions WHERE token = ?", token)
+        if not rows:
+            raise gone()
+        return rows[0]
+
+    def read(self, token: int, start: int, limit: int) -> Page:
+        shared, next_offset = self._extent(token)
+        end = stop = min(start + limit, next_offset)
+        runs = []
+        # A child's token is greater than its base's, so the chain comes newest first.
+        for holder, first in self.query(_CHAIN, token, start) if start < shared else [(token, shared)]:
+            if stop > max(start, first):
+                sql = "SELECT record FROM events WHERE session = ? AND seq >= ? AND seq < ? ORDER BY seq"
+                runs.append(self.query(sql, holder, start, stop))
+                stop = first
+        records = [record for run in reversed(runs) for (record,) in run]
+        if len(records) < end - start:
+            self._extent(token)  # Tells a deletion meanwhile from damage.
+        return Page(records, next_offset)
+
+    def delete(self, token: int, cascade: bool) -> list[int]:
+        with self.transaction():
+            (id,) = self._locked(token, "id")
+            # A child may be created while we wait for its parent's lock, so look until nothing is new.
+            tree: list[Any] = []
+            while tree != (found := self.query(_TREE + self.for_update, token)):
+                tree = found
+            if len(tree) > 1 and not cascade:
+                raise HasDescendantsError(id, [member for _, member, _ in tree if member != id])
+            for _, member, owner in tree:
+                if self._is_held(owner):
+                    raise busy(member)
+            tokens = [row[0] for row in tree]
+            for member in tokens:
+                for table in ("events", "posts", "checkpoints"):
+                    self.query(f"DELETE FROM {table} WHERE session = ?", member)
+                self.query("DELETE FROM sessions WHERE token = ?", member)
+            self.announce(tokens)
+        self.erase(tokens)
+        return tokens
+
+    def post(self, token: int, record: bytes) -> None:
+        with self.transaction():
+            self._locked(token, "1")
+            self.query("INSERT INTO posts (session, record) VALUES (?, ?)", token, record)
+            self.announce([token])
+
+    def posts(self) -> list[Post]:
+        sql = "SELECT p.id, session, record FROM posts p CROSS JOIN sessions WHERE token = session"
+        return [Post(*row) for row in self.query(f"{sql} AND owner = ? ORDER BY p.id", self.host_id)]
+
+    def drop_post(self, id: int) -> None:
+        with self.transaction():
+            self.query("DELETE FROM posts WHERE id = ?", id)
+
+    def load_checkpoint(self, token: int, key: str) -> bytes | None:
+        rows = self.query("SELECT state FROM checkpoints WHERE session = ? AND reducer = ?", token, key)
+        return rows[0][0] if rows else None
+
+    def save_checkpoint(self, token: int, key: str, checkpoint: bytes) -> None:
+        with self.transaction():
+            self._locked(token, "1")
+            self.query(
+                "INSERT INTO checkpoints VALUES (?, ?, ?)"
+                " ON CONFLICT (session, reducer) DO UPDATE SET state = excluded.state",
+                token,
+                key,
+                checkpoint,
+            )

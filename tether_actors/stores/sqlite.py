@@ -1,0 +1,228 @@
+"""Sessions in one SQLite file, which several processes on one machine may share."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+from tether_actors.errors import StoreError
+from tether_actors.stores.host_locks import HostLocks
+from tether_actors.stores.protocol import Connection, Notify, NotStoredError
+from tether_actors.stores.sql import SCHEMA_VERSION, Database, RowsRefusedError, Write
+from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
+
+_APPLICATION_ID = int.from_bytes(b"Teth")
+_POLL_SECONDS = 0.02
+_ROWS_A_STATEMENT = 256
+
+# Closing any descriptor of a file drops all of the process's POSIX locks on it, SQLite's included.
+_CREATING = threading.Lock()
+
+# After these, SQLite has rolled back for certain.
+_REFUSALS: dict[int, tuple[type[StoreError], str]] = {
+    sqlite3.SQLITE_BUSY: (NotStoredError, "the database is locked by another connection"),
+    sqlite3.SQLITE_READONLY: (NotStoredError, "the database is read-only"),
+    sqlite3.SQLITE_NOTADB: (NotStoredError, "the file is not a tether_actors database"),
+    sqlite3.SQLITE_CANTOPEN: (NotStoredError, "the file cannot be opened"),
+    sqlite3.SQLITE_FULL: (RowsRefusedError, "the disk is full"),
+    sqlite3.SQLITE_IOERR_WRITE: (
+        RowsRefusedError,
+        "the disk refused a write; it may be full or over a quota",
+    ),
+    sqlite3.SQLITE_CONSTRAINT: (RowsRefusedError, "the database holds rows that it should not"),
+    sqlite3.SQLITE_CORRUPT: (RowsRefusedError, "the database is damaged"),
+}
+
+
+class SqliteStore:
+    """`read_only` creates and changes nothing. `lock_timeout` is how long to wait for another writer."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, read_only: bool = False, lock_timeout: float = 5
+    ) -> None:
+        self._path = Path(path).absolute()
+        self._read_only = read_only
+        self._lock_timeout = lock_timeout
+
+    def connect(self, host_id: int, notify: Notify) -> AbstractAsyncContextManager[Connection]:
+        writer, reader = _SqliteDatabase(self, host_id), _SqliteDatabase(self, host_id)
+        relay = from_any_thread(notify)
+
+        def poll() -> None:
+            with contextlib.suppress(StoreError):
+                if writer.changed_by_others():
+                    relay(None)
+
+        return ThreadedConnection(writer, reader, poll, _POLL_SECONDS).opened(writer.set_up)
+
+    def __repr__(self) -> str:
+        return f"SqliteStore({str(self._path)!r})"
+
+
+class _SqliteDatabase(Database):
+    def __init__(self, store: SqliteStore, host_id: int) -> None:
+        super().__init__(host_id)
+        self._store = store
+        self._connection: sqlite3.Connection | None = None
+        self._data_version: int | None = None
+
+    def _failure(self, error: sqlite3.Error | OSError) -> StoreError:
+        code = getattr(error, "sqlite_errorcode", 0)
+        kind, cause = _REFUSALS.get(code) or _REFUSALS.get(code & 0xFF) or (StoreError, "it failed")
+        return kind(f"{self._store._path}: {cause} ({error})")
+
+    def _connect(self) -> sqlite3.Connection:
+        # Resolved, so that hosts that come by different links find each other's locks.
+        path = self._store._path.resolve()
+        self._locks = HostLocks(path)
+        with _CREATING:
+            self._connection = connection = sqlite3.connect(
+                f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None, timeout=self._store._lock_timeout
+            )
+        for pragma in ("synchronous=FULL", "secure_delete=ON", f"query_only={self._store._read_only}"):
+            connection.execute(f"PRAGMA {pragma}")
+        return connection
+
+    def _execute(self, sql: str, parameters: Any = ()) -> sqlite3.Cursor:
+        try:
+            return (self._connection or self._connect()).execute(sql, parameters)
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        try:
+            return self._execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        connection = self._execute("BEGIN IMMEDIATE").connection
+        try:
+            yield
+            self._execute("COMMIT")
+        except OSError as error:
+            raise self._failure(error) from error
+        finally:
+            if connection.in_transaction:
+                self._execute("ROLLBACK")
+
+    def set_up(self) -> None:
+        self._check_file()
+        if self._is_empty():
+            if self._store._read_only:
+                raise StoreError(f"{self._store._path}: the file is empty, not a tether_actors database")
+            self._use_wal()
+            with self.transaction():
+                if self._is_empty():
+                    self.create_tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT", text="TEXT", bytes="BLOB")
+                    self.query(f"PRAGMA application_id={_APPLICATION_ID}")
+                    self.query(f"PRAGMA user_version={SCHEMA_VERSION}")
+        elif not self._store._read_only:
+            self._use_wal()  # A backup may have been made without it.
+        self._data_version = self.query("PRAGMA data_version")[0][0]
+
+    def _check_file(self) -> None:
+        path, read_only = self._store._path, self._store._read_only
+        try:
+            if not path.parent.is_dir():
+                raise StoreError(f"{path}: the folder {path.parent} does not exist")
+            if not read_only:
+                with _CREATING, contextlib.suppress(FileExistsError):
+                    os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
+            if not path.is_file():
+                raise StoreError(
+                    f"{path}: {'it is not a file' if path.exists() else 'there is no such file'}"
+                )
+            if not read_only and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+                raise StoreError(f"{path}: the file is read-only")
+        except OSError as error:
+            raise StoreError(f"{path}: {error.strerror}") from error
+
+    def _is_empty(self) -> bool:
+        """Refuses a file that is neither empty nor ours."""
+        ((application, version, tables, pages),) = self.query(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), page_count"
+            " FROM pragma_application_id, pragma_user_version, pragma_page_count"
+        )
+        if application == _APPLICATION_ID:
+            self.check_version(str(self._store._path), version)
+            return False
+        # SQLite takes a file of one byte for an empty database.
+        if application or version or tables or (not pages and self._store._path.stat().st_size == 1):
+            raise StoreError(f"{self._store._path}: the file is not a tether_actors database")
+        return True
+
+    def _use_wal(self) -> None:
+        # This switch does not wait for a lock as other statements do, and hosts may start together.
+        deadline = time.monotonic() + self._store._lock_timeout
+        while True:
+            try:
+                ((mode,),) = self.query("PRAGMA journal_mode=WAL")
+                break
+            except NotStoredError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        if mode != "wal":
+            raise StoreError(f"{self._store._path}: the file system does not support SQLite's WAL mode")
+
+    def changed_by_others(self) -> bool:
+        if self._data_version is None:
+            return False
+        last, self._data_version = self._data_version, self.query("PRAGMA data_version")[0][0]
+        return bool(last != self._data_version)
+
+    def _with_values(self, sql: str, width: int, values: list[object]) -> int:
+        """Many rows a statement: each step of SQLite's gives up the GIL, and must win it back from trio."""
+        changed, row = 0, f"({','.join('?' * width)})"
+        for at in range(0, len(values), width * _ROWS_A_STATEMENT):
+            part = values[at : at + width * _ROWS_A_STATEMENT]
+            changed += self._execute(sql.format(",".join([row] * (len(part) // width))), part).rowcount
+        return changed
+
+    def advance(self, writes: list[Write]) -> int:
+        values: list[object] = []
+        for token, epoch, start, records in writes:
+            values += token, epoch, start, len(records)
+        return self._with_values(
+            "UPDATE sessions SET next_offset = column3 + column4 FROM (VALUES {})"
+            f" WHERE token = column1 AND epoch = column2 AND next_offset = column3"
+            f" AND +owner = {self.host_id}",
+            4,
+            values,
+        )
+
+    def insert(self, writes: list[Write]) -> None:
+        values: list[object] = []
+        for token, _, start, records in writes:
+            for seq, record in enumerate(records, start):
+                values += token, seq, record
+        self._with_values("INSERT INTO events VALUES {}", 3, values)
+
+    def is_live(self, host_id: int) -> bool:
+        return self._locks.is_live(host_id)
+
+    def become_live(self) -> None:
+        self._locks.hold(self.host_id)
+
+    def announce(self, tokens: list[int]) -> None:
+        """Other hosts poll `data_version` instead."""
+
+    def erase(self, tokens: list[int]) -> None:
+        ((blocked, _, _),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        if blocked:
+            raise StoreError(
+                f"{self._store._path}: the session is deleted, but another connection's long read keeps its"
+                " text in the WAL until the next delete, or until the last connection closes"
+            )
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._locks.release()
+            self._connection.close()
