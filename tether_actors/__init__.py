@@ -53,6 +53,15 @@ from tether_actors.log.repair import plan_repair
 from tether_actors.log.sanitize import sanitize
 from tether_actors.log.snapshot import Entry, Snapshot, Surface
 from tether_actors.log.stats import Stats
+from tether_actors.runtime.closed import HostClosedError, SessionClosedError
+from tether_actors.runtime.feeds import Feed
+from tether_actors.runtime.host import Host, HostStatistics
+from tether_actors.runtime.lifetime import open_host
+from tether_actors.runtime.reducing import RollUp
+from tether_actors.runtime.reports import ErrorReport
+from tether_actors.runtime.scopes import Step, Tool, Turn
+from tether_actors.runtime.session import Session, SessionStatistics
+from tether_actors.stores.protocol import SessionInfo, Store
 
 __all__ = [
     "ArgumentError",
@@ -65,12 +74,17 @@ __all__ = [
     "Draft",
     "DuplicateTurnError",
     "Entry",
+    "ErrorReport",
     "Event",
     "EventError",
     "EventType",
+    "Feed",
     "FormatError",
     "HasDescendantsError",
     "Header",
+    "Host",
+    "HostClosedError",
+    "HostStatistics",
     "KeyConflictError",
     "Log",
     "Media",
@@ -87,22 +101,31 @@ __all__ = [
     "ReentrantAppendError",
     "Registration",
     "Replace",
+    "RollUp",
     "SeedError",
+    "Session",
     "SessionBusyError",
+    "SessionClosedError",
     "SessionExistsError",
     "SessionId",
+    "SessionInfo",
     "SessionLostError",
     "SessionNotFoundError",
+    "SessionStatistics",
     "Snapshot",
     "Stats",
+    "Step",
+    "Store",
     "StoreError",
     "Surface",
     "SurfaceError",
     "TetherError",
     "Text",
+    "Tool",
     "ToolCall",
     "ToolCallError",
     "ToolResult",
+    "Turn",
     "TurnError",
     "UnknownEventTypeError",
     "UnsupportedFormatError",
@@ -110,6 +133,7 @@ __all__ = [
     "derive_messages",
     "events",
     "fold_surface",
+    "open_host",
     "plan_repair",
     "sanitize",
 ]

@@ -1,0 +1,91 @@
+"""Events sent to a session from outside. Each has a key, which makes a second delivery harmless."""
+
+import uuid
+from typing import Any
+
+import trio
+
+from tether_actors.errors import (
+    CorruptSessionError,
+    EventError,
+    StoreError,
+    TetherError,
+    UnknownEventTypeError,
+)
+from tether_actors.log.event import Event, Prepared, record_of, seal, unseal
+from tether_actors.log.event_type import EventType, decode_payload
+from tether_actors.log.identity import now_ms
+from tether_actors.runtime.actor import Actor
+from tether_actors.runtime.changes import Signal
+from tether_actors.runtime.context import Context
+from tether_actors.runtime.mailbox import Lane, Request
+
+_RETRY_SECONDS = 1
+
+
+def post_record(type: EventType[Any], data: object, key: str | None, max_bytes: int) -> bytes:
+    new = Prepared(type, data, key=f"post:{uuid.uuid4().hex}" if key is None else key, max_bytes=max_bytes)
+    decode_payload(type, new.data, None)
+    return record_of(seal(Event.__new__(Event), type.name, 0, now_ms(), new.text, new.options))
+
+
+class Postman:
+    def __init__(self, context: Context, actors: dict[int, Actor]) -> None:
+        self._context = context
+        self._actors = actors
+        self._delivering = trio.Lock()
+        self._called = Signal()
+        self.scope = trio.CancelScope()
+        # Lets an opener tell whether a notice came before its actor was there to be noticed.
+        self.notices = 0
+
+    def notice(self, token: int | None) -> None:
+        self.notices += 1
+        if token in self._actors or (token is None and self._actors):
+            self._called.set()
+
+    def call(self) -> None:
+        self._called.set()
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        with self.scope:
+            while True:
+                await self._called.wait()
+                try:
+                    await self.deliver()
+                except TetherError as error:
+                    self._context.reporter.report(None, None, "post", error)
+                    await trio.sleep(_RETRY_SECONDS)
+                    self._called.set()
+
+    async def deliver(self) -> None:
+        context = self._context
+        async with self._delivering:
+            failures: dict[int, StoreError] = {}
+            for post in await context.ask(context.store.posts):
+                actor = self._actors.get(post.token)
+                if actor is None or actor.needs_repair or post.token in failures:
+                    continue
+                try:
+                    await self._append(actor, post.record)
+                except (EventError, CorruptSessionError) as refusal:
+                    context.reporter.report(actor.journal.header.id, None, "post", refusal)
+                except StoreError as error:
+                    failures[post.token] = error
+                    continue
+                except TetherError:  # The session is closed or lost, so the post is its next owner's.
+                    continue
+                await context.ask(context.store.drop_post, post.id)
+            for failure in failures.values():
+                raise failure
+
+    async def _append(self, actor: Actor, record: bytes) -> None:
+        event, _ = unseal(record, 0, actor.journal.header.id)
+        type = self._context.catalog._definitions.types.get(event.type_name)
+        if type is None:
+            raise UnknownEventTypeError(event.type_name, None, "the owner's catalog has no such type")
+        new = Prepared(
+            type, event.read(type), key=event.key, max_bytes=self._context.settings.max_event_bytes
+        )
+        await actor.mailbox.call(Request(Lane(), [new], event.key))
