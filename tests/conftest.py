@@ -1,0 +1,29 @@
+import pytest
+
+import tether_actors as ta
+from tether_actors.stores import MemoryStore, SqliteStore
+
+pytest_plugins = ["tests.postgres"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", default="300", help="simulation seeds: a count, or a range such as 17:18")
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def store(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_store")
+    return MemoryStore() if request.param == "memory" else SqliteStore(tmp_path / "agents.db")
+
+
+@pytest.fixture
+async def host():
+    async with ta.open_host() as host:
+        yield host
+
+
+@pytest.fixture
+async def session(host):
+    async with await host.create() as session:
+        yield session
