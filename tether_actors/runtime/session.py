@@ -276,7 +276,7 @@ class Session(trio.abc.AsyncResource):
 
     @trio.lowlevel.enable_ki_protection
     def observe(self, observer: Callable[["Session", Event], object]) -> Registration:
-        """Call `observer`, plain or async, with each later event, until the session or the result is closed."""
+        """Call `observer`, plain or async, with each later event, until it or the session is closed."""
         self._handle.lane()
         observers = self._supervisor.observers_of(self._actor)
         added = observers.add(observer)

@@ -129,6 +129,9 @@ class Database(abc.ABC):
     def announce(self, tokens: list[int]) -> None:
         """Called in a transaction that changes these sessions."""
 
+    def erase_events(self, token: int) -> None:
+        self.query("DELETE FROM events WHERE session = ?", token)
+
     @abc.abstractmethod
     def erase(self, tokens: list[int]) -> None:
         """Called once these sessions are deleted."""
@@ -306,7 +309,8 @@ class Database(abc.ABC):
                     raise busy(member)
             tokens = [row[0] for row in tree]
             for member in tokens:
-                for table in ("events", "posts", "checkpoints"):
+                self.erase_events(member)
+                for table in ("posts", "checkpoints"):
                     self.query(f"DELETE FROM {table} WHERE session = ?", member)
                 self.query("DELETE FROM sessions WHERE token = ?", member)
             self.announce(tokens)

@@ -19,6 +19,8 @@ from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
 _APPLICATION_ID = int.from_bytes(b"Teth")
 _POLL_SECONDS = 0.02
 _ROWS_A_STATEMENT = 256
+_ALWAYS_REBUILT_BYTES = 4 * 2**20
+_NEVER_REBUILT_BYTES = 256 * 2**20
 
 # Closing any descriptor of a file drops all of the process's POSIX locks on it, SQLite's included.
 _CREATING = threading.Lock()
@@ -121,6 +123,7 @@ class _SqliteDatabase(Database):
             with self.transaction():
                 if self._is_empty():
                     self.create_tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT", text="TEXT", bytes="BLOB")
+                    self.query("CREATE TABLE reclaimable AS SELECT 0 AS bytes")
                     self.query(f"PRAGMA application_id={_APPLICATION_ID}")
                     self.query(f"PRAGMA user_version={SCHEMA_VERSION}")
         elif not self._store._read_only:
@@ -214,7 +217,26 @@ class _SqliteDatabase(Database):
     def announce(self, tokens: list[int]) -> None:
         """Other hosts poll `data_version` instead."""
 
+    def erase_events(self, token: int) -> None:
+        # Emptied, not deleted. A deletion makes SQLite move other sessions' rows between pages, and even
+        # with secure_delete it leaves stray copies of them, which would outlive their own deletion.
+        size = "SELECT total(length(record)) FROM events WHERE session = ?"
+        self.query(f"UPDATE reclaimable SET bytes = bytes + ({size})", token)
+        self.query("UPDATE events SET record = x'' WHERE session = ?", token)
+
+    def _reclaim(self) -> None:
+        """Rebuild the file when that is cheap, or has been paid for by what was deleted."""
+        ((dead, size),) = self.query(
+            "SELECT bytes, page_count * page_size FROM reclaimable, pragma_page_count, pragma_page_size"
+        )
+        if size - dead <= min(max(dead, _ALWAYS_REBUILT_BYTES), _NEVER_REBUILT_BYTES):
+            self.query("DELETE FROM events WHERE record = x''")
+            self.query("VACUUM")
+            self.query("UPDATE reclaimable SET bytes = 0")
+
     def erase(self, tokens: list[int]) -> None:
+        with contextlib.suppress(NotStoredError):  # Locked, or short of space: the next delete tries again.
+            self._reclaim()
         ((blocked, _, _),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
         if blocked:
             raise StoreError(
