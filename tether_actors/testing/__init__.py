@@ -1,0 +1,9 @@
+"""A test suite for any `Store`. Needs the `testing` extra."""
+
+import pytest
+
+pytest.register_assert_rewrite("tether_actors.testing.contract")
+
+from tether_actors.testing.contract import StoreContract  # noqa: E402
+
+__all__ = ["StoreContract"]
