@@ -1,0 +1,104 @@
+"""One dsh log as a snapshot."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from tether_actors.errors import EventError, FormatError, UnsupportedFormatError
+from tether_actors.formats._fields import Fields
+from tether_actors.formats._lines import MAX_LINE_BYTES, FilePath, located, place
+from tether_actors.formats.dsh._events import Translator
+from tether_actors.formats.dsh._files import MAX_LOG_BYTES, LogFile
+from tether_actors.log.event import Event, record_of
+from tether_actors.log.header import Header, Origin
+from tether_actors.log.identity import SessionId
+from tether_actors.log.json_values import Invalid
+from tether_actors.log.log import Log
+from tether_actors.log.snapshot import Snapshot
+from tether_actors.log.vocabulary import SESSION_END_SEED
+
+_NEWEST_VERSION = 4
+
+
+def read(path: FilePath, *, max_line_bytes: int = MAX_LINE_BYTES, max_bytes: int = MAX_LOG_BYTES) -> Snapshot:
+    """The session in a dsh log, as it stands: nothing is repaired.
+
+    The header has no `parent_id`, which takes the parent's own file: `read_folder` links them.
+    """
+    return read_session(LogFile(path, max_line_bytes, max_bytes), None)
+
+
+def read_session(file: LogFile, parent_id: SessionId | None) -> Snapshot:
+    file.check_whole()
+    rows = file.rows()
+    header_line, header = read_header(file.path, rows)
+    original = header.metadata["dsh"]
+    translator = Translator(original["version"], file.max_line_bytes)
+    events, lines, size = [], [], 0
+    for line, row in rows:
+        with located(place(file.path, line)):
+            for event in translator.events(row):
+                if (size := size + len(record_of(event))) > file.max_bytes:
+                    raise Invalid(f"unpacked, the log is larger than the limit of {file.max_bytes} bytes")
+                events.append(event)
+                lines.append(line)
+    with located(place(file.path, header_line)):
+        header = attrs.evolve(header, inherited_event_count=_inherited_count(header, events))
+    if parent_id is not None:
+        origin: Origin = "spawn" if original.get("origin") == "subagent" else "fork"
+        header = attrs.evolve(header, parent_id=parent_id, origin=origin)
+    try:
+        return Log.restore(header, events).snapshot()
+    except EventError as error:
+        line = header_line if error.seq is None else lines[error.seq]
+        raise FormatError(f"{place(file.path, line)}: {error}") from error
+
+
+def read_header(path: FilePath, rows: Iterator[tuple[int, dict[str, Any]]]) -> tuple[int, Header]:
+    """The first row's line, and as much of the header as that row tells."""
+    line, row = next(rows, (1, {}))
+    with located(place(path, line)):
+        if row.pop("type", None) != "session":
+            raise Invalid('not a dsh log: it does not begin with a header of "type": "session"')
+        fields = Fields(row)
+        if (version := fields.count("version")) > _NEWEST_VERSION:
+            raise UnsupportedFormatError(f"the log has dsh format {version}; we read up to {_NEWEST_VERSION}")
+        id, created_at = fields.take("id", str), fields.count("createdAt")
+        original: dict[str, Any] = {"id": id, "version": version}
+        if (parent := fields.optional("parentSession", str)) is not None:
+            original["parentSession"] = parent
+        return line, Header(
+            id=_derive_id(id, created_at),
+            created_at=created_at,
+            cwd=fields.optional("cwd", str),
+            is_seeded="seedLength" in fields if version < 2 else fields.take("isSeeded", bool),
+            inherited_event_count=fields.count("seedLength") if version < 2 and "seedLength" in fields else 0,
+            delegation_depth=fields.optional("delegationDepth", int) or 0,
+            metadata={"dsh": original | fields.rest()},
+        )
+
+
+def _derive_id(id: str, created_at: int) -> SessionId:
+    """A version 7 id whose random bits are a hash. Stores hold these ids, so the recipe can never change."""
+    digest = hashlib.sha256(f"dsh:{created_at}:{id}".encode()).digest()
+    bits = bytearray((created_at % 2**48).to_bytes(6) + digest[:10])
+    bits[6] = 0x70 | bits[6] & 0x0F
+    bits[8] = 0x80 | bits[8] & 0x3F
+    return SessionId(uuid.UUID(bytes=bytes(bits)))
+
+
+def _inherited_count(header: Header, events: list[Event]) -> int:
+    if header.metadata["dsh"]["version"] < 2:
+        if header.inherited_event_count > len(events):
+            raise Invalid(f"seedLength is {header.inherited_event_count}, of only {len(events)} events")
+        return header.inherited_event_count
+    markers = [e.seq for e in events if e.is_a(SESSION_END_SEED) and e.read(SESSION_END_SEED).inherited]
+    if header.is_seeded != bool(markers):
+        has = f"seq {markers[-1]}" if markers else "no event"
+        raise Invalid(
+            f"isSeeded is {str(header.is_seeded).lower()}, but {has} marks the end of inherited events"
+        )
+    return markers[-1] if markers else 0

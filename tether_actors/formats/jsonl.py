@@ -1,0 +1,169 @@
+"""Our own files: sessions as versioned JSON Lines. No catalog is needed to write or read one."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import orjson
+
+from tether_actors.errors import ArgumentError, FormatError, SeedError, UnsupportedFormatError
+from tether_actors.formats._fields import Fields
+from tether_actors.formats._lineage import parents_first
+from tether_actors.formats._lines import (
+    MAX_LINE_BYTES,
+    FilePath,
+    Line,
+    file_chunks,
+    located,
+    parse_object,
+    split_lines,
+)
+from tether_actors.formats._objects import read_objects
+from tether_actors.log.event import Event, Replace, data_of
+from tether_actors.log.header import Header
+from tether_actors.log.identity import SessionId
+from tether_actors.log.json_values import Invalid
+from tether_actors.log.segments import Segments, View
+
+__all__ = ["is_export", "read", "read_objects", "write"]
+
+_FORMAT = "tether-actors"
+_VERSION = 1
+
+
+def write(target: FilePath | BinaryIO, sessions: Iterable[tuple[Header, Iterable[Event]]]) -> None:
+    """Write sessions, each a header and its whole log from seq 0, to a path or an open binary file.
+
+    Parents are put before their children. Nothing is written unless every session is acceptable.
+    """
+    logs: dict[SessionId, tuple[Header, Sequence[Event]]] = {}
+    for header, events in sessions:
+        if header.id in logs:
+            raise ArgumentError(f"session {header.id} is given twice")
+        logs[header.id] = header, _whole_log(header, events)
+    order, looped = parents_first({id: header.parent_id for id, (header, _) in logs.items()})
+    if looped:
+        raise ArgumentError(f"the ancestors of session {looped[0]} form a loop")
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(open(target, "wb")) if isinstance(target, str | os.PathLike) else target
+        for row in _rows({id: logs[id] for id in order}):
+            file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def _whole_log(header: Header, events: Iterable[Event]) -> Sequence[Event]:
+    log = events if isinstance(events, Sequence) else list(events)
+    for seq, event in enumerate(log):
+        if type(event) is not Event or event.seq != seq:
+            raise SeedError(f"session {header.id} has {event!r:.80} where the event with seq {seq} belongs")
+    _check_inheritance(header, len(log))
+    return log
+
+
+def _check_inheritance(header: Header, length: int) -> None:
+    if header.inherited_event_count > length:
+        raise SeedError(
+            f"session {header.id} inherits {header.inherited_event_count} events, of only {length}"
+        )
+
+
+def _rows(logs: dict[SessionId, tuple[Header, Sequence[Event]]]) -> Iterator[dict[str, Any]]:
+    yield {"format": _FORMAT, "version": _VERSION, "sessions": len(logs)}
+    for header, events in logs.values():
+        parents_events = logs[header.parent_id][1] if header.parent_id in logs else ()
+        # Compared, not assumed: an imported child may hold other events than its parent does today.
+        shared, most = 0, min(header.inherited_event_count, len(parents_events))
+        while shared < most and events[shared] == parents_events[shared]:
+            shared += 1
+        yield {"session": header.to_json(), "events": len(events), "from_parent": shared}
+        for event in events[shared:]:
+            row = {"seq": event.seq, "type": event.type_name, "time": event.time, "data": data_of(event)}
+            yield row | event._options.to_json()
+
+
+def is_export(path: FilePath) -> bool:
+    """Whether the file begins as one of ours does, of whatever version."""
+    first = next(split_lines(path, file_chunks(path), MAX_LINE_BYTES), None)
+    try:
+        return first is not None and parse_object(first.text()).get("format") == _FORMAT
+    except Invalid:
+        return False
+
+
+def read(path: FilePath, *, max_line_bytes: int = MAX_LINE_BYTES) -> Iterator[tuple[Header, Sequence[Event]]]:
+    """Each session's header and whole log, parents first. A session is given only once it is complete."""
+    reader = _Reader(path, max_line_bytes)
+    with reader.row("its first line") as first:
+        if first.peek("format") != _FORMAT:
+            raise Invalid(f'not an export: the first line lacks "format": "{_FORMAT}"')
+        if (version := first.count("version")) != _VERSION:
+            raise UnsupportedFormatError(f"the file has version {version}; we read version {_VERSION}")
+        total = first.count("sessions")
+    for index in range(total):
+        yield reader.session(f"session {index + 1} of {total}")
+    if (extra := next(reader.lines, None)) is not None:
+        raise FormatError(f"{extra.place}: more follows the {total} session(s) that the first line announces")
+
+
+class _Reader:
+    def __init__(self, path: FilePath, max_line_bytes: int) -> None:
+        self.lines = split_lines(path, file_chunks(path), max_line_bytes)
+        self._last = Line(path, 1, b"", True)
+        self._max_line_bytes = max_line_bytes
+        self._logs: dict[SessionId | None, tuple[Segments, int]] = {}
+        self._named_as_parents: set[SessionId | None] = set()
+
+    @contextlib.contextmanager
+    def row(self, wanted: str) -> Iterator[Fields]:
+        line = next(self.lines, None)
+        self._last = line or self._last
+        with located(self._last.place):
+            if line is None or (line.number > 1 and line.is_torn()):
+                raise Invalid(f"the file is cut short: it lacks {wanted}")
+            yield Fields(parse_object(line.text()))
+
+    def session(self, which: str) -> tuple[Header, Sequence[Event]]:
+        with self.row(which) as row:
+            header = Header.from_json(row.take("session", dict))
+            length, shared = row.count("events"), row.count("from_parent")
+            row.refuse_rest()
+            _check_inheritance(header, length)
+            events = self._begin_log(header, shared)
+            self._logs[header.id] = events, length
+        for seq in range(shared, length):
+            with self.row(f"seq {seq} of session {header.id}, which has {length} events") as row:
+                events.append(self._event(row, seq))
+        return header, View(events, range(length))
+
+    def _begin_log(self, header: Header, shared: int) -> Segments:
+        if header.id in self._logs:
+            raise Invalid(f"session {header.id} is in the file twice")
+        if header.id in self._named_as_parents:
+            raise Invalid(f"session {header.id} comes after a child of its own")
+        parent, parents_length = self._logs.get(header.parent_id, (Segments(), 0))
+        if shared > min(header.inherited_event_count, parents_length):
+            raise Invalid(f"from_parent is {shared}, more than it inherits from a parent in this file")
+        self._named_as_parents.add(header.parent_id)
+        return parent.prefix(shared)
+
+    def _event(self, row: Fields, seq: int) -> Event:
+        if "session" in row:
+            raise Invalid(f"another session begins where seq {seq} belongs")
+        if (found := row.count("seq")) != seq:
+            raise Invalid(f"seq {found} stands where seq {seq} belongs")
+        span = row.optional("replace", list)
+        if span is not None and len(span) != 2:
+            raise Invalid("$.replace: expected two seqs")
+        event = Event(
+            row.take("type", str),
+            seq,
+            row.take("time", int),
+            row.take_any("data"),
+            replace=Replace(*span) if span else None,
+            sources=row.optional("sources", list) or (),
+            ignorable=row.optional("ignorable", bool) or False,
+            key=row.optional("key", str),
+            max_bytes=self._max_line_bytes,
+        )
+        row.refuse_rest()
+        return event
