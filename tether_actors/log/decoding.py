@@ -1,6 +1,7 @@
 """JSON to typed values, with cattrs made strict: nothing is coerced."""
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, get_args
@@ -8,9 +9,18 @@ from typing import Any, Literal, TypeAlias, get_args
 import cattrs
 from cattrs.disambiguators import create_default_dis_func
 from cattrs.errors import AttributeValidationNote, BaseValidationError, IterableValidationNote
+from cattrs.gen import make_dict_structure_fn, override, typeddicts
 
 from tether_actors.errors import CatalogError
-from tether_actors.log.encoding import BLOCK_TAGS, MAPPINGS, SEQUENCES, is_record, is_union, origin_of
+from tether_actors.log.encoding import (
+    BLOCK_TAGS,
+    MAPPINGS,
+    SEQUENCES,
+    hints_of,
+    is_record,
+    is_union,
+    origin_of,
+)
 from tether_actors.log.json_values import Invalid, mismatch
 from tether_actors.log.messages import Block, Opaque, Text
 
@@ -40,12 +50,25 @@ class _StrictConverter(cattrs.Converter):
             lambda declared: _object(self.gen_structure_mapping(declared)),
         )
         self.register_structure_hook_factory(
-            is_record, lambda declared: _object(self.gen_structure_attrs_fromdict(declared))
+            is_record,
+            lambda declared: _object(make_dict_structure_fn(declared, self, **self._resolved(declared))),
         )
         self.register_structure_hook_factory(
             lambda declared: hasattr(declared, "__required_keys__"),
-            lambda declared: _object(self.gen_structure_typeddict(declared)),
+            lambda declared: _object(
+                typeddicts.make_dict_structure_fn(declared, self, **self._resolved(declared))
+            ),
         )
+
+    def _resolved(self, cls: type) -> dict[str, Any]:
+        """Overrides for fields with a quoted name in their annotation, which cattrs does not look into."""
+
+        def hook(hint: Any) -> _Hook:
+            return lambda value, _: self.structure(value, hint)
+
+        written = inspect.get_annotations(cls)
+        hints = hints_of(cls).items()
+        return {name: override(struct_hook=hook(hint)) for name, hint in hints if written.get(name) != hint}
 
     def _sequence(self, declared: Any) -> _Hook:
         origin, arguments = origin_of(declared), get_args(declared)

@@ -170,7 +170,7 @@ def _sequence(origin: Any, arguments: tuple[Any, ...]) -> Copier:
     return copy
 
 
-def _hints(cls: type) -> dict[str, Any]:
+def hints_of(cls: type) -> dict[str, Any]:
     try:
         return typing.get_type_hints(cls)
     except NameError as error:
@@ -178,7 +178,7 @@ def _hints(cls: type) -> dict[str, Any]:
 
 
 def _typed_dict(cls: Any) -> Copier:
-    copiers = {name: encoder_for(hint) for name, hint in _hints(cls).items()}
+    copiers = {name: encoder_for(hint) for name, hint in hints_of(cls).items()}
 
     def copier_for(key: str) -> Copier:
         if key not in copiers:
@@ -195,7 +195,7 @@ def _typed_dict(cls: Any) -> Copier:
 
 
 def _record(cls: type) -> Copier:
-    hints, sparse = _hints(cls), issubclass(cls, Sparse)
+    hints, sparse = hints_of(cls), issubclass(cls, Sparse)
     declared: Any = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
     fields = [
         (field.name, field.default if sparse else _ALWAYS_WRITTEN, encoder_for(hints.get(field.name, Any)))
