@@ -56,8 +56,7 @@ async def served_model(client, name: str, step: ta.Step) -> Message:
         **openai_chat.render(step.snapshot),
     ) as stream:
         async for event in stream:
-            for chunk in openai_chat.chunks(event):
-                await step.stream(chunk)
+            await step.stream(*openai_chat.chunks(event))
         completion = stream.current_completion_snapshot
     reply = openai_chat.parse_reply(completion)
     await step.reply(reply, usage=openai_chat.usage(completion), model=name)

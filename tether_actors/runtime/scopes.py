@@ -255,9 +255,15 @@ class Step(_Scope):
 
         await self._handle.write_planned(start)
 
-    async def stream(self, delta: str | Chunk) -> None:
-        """Queue a piece of the reply. It waits only while the mailbox is full, never for the store."""
+    async def stream(self, *deltas: str | Chunk) -> None:
+        """Queue pieces of the reply. It waits only while the mailbox is full, never for the store."""
         self._check_open(vocabulary.ASSISTANT_CHUNK)
+        if not deltas:
+            await trio.lowlevel.checkpoint()
+        for delta in deltas:
+            await self._queue(delta)
+
+    async def _queue(self, delta: str | Chunk) -> None:
         if isinstance(delta, Chunk):
             chunk = attrs.evolve(delta, turn=self._turn.number, step=self.number)
         else:
