@@ -100,6 +100,7 @@ class Database(abc.ABC):
     """One connection, used from one thread. Its errors are `TetherError`s."""
 
     for_update = ""
+    record_column = "record"
 
     def __init__(self, host_id: int) -> None:
         self.host_id = host_id
@@ -287,8 +288,8 @@ class Database(abc.ABC):
         # A child's token is greater than its base's, so the chain comes newest first.
         for holder, first in self.query(_CHAIN, token, start) if start < shared else [(token, shared)]:
             if stop > max(start, first):
-                sql = "SELECT record FROM events WHERE session = ? AND seq >= ? AND seq < ? ORDER BY seq"
-                runs.append(self.query(sql, holder, start, stop))
+                sql = f"SELECT {self.record_column} FROM events WHERE session = ? AND seq >= ? AND seq < ?"
+                runs.append(self.query(f"{sql} ORDER BY seq", holder, start, stop))
                 stop = first
         records = [record for run in reversed(runs) for (record,) in run]
         if len(records) < end - start:

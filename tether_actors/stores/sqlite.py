@@ -67,6 +67,9 @@ class SqliteStore:
 
 
 class _SqliteDatabase(Database):
+    # Damage can change a value's type, and the checksum should be the one to say so.
+    record_column = "CAST(record AS BLOB)"
+
     def __init__(self, store: SqliteStore, host_id: int) -> None:
         super().__init__(host_id)
         self._store = store
@@ -104,14 +107,14 @@ class _SqliteDatabase(Database):
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        connection = self._execute("BEGIN IMMEDIATE").connection
         try:
+            self._execute("BEGIN IMMEDIATE")
             yield
             self._execute("COMMIT")
         except OSError as error:
             raise self._failure(error) from error
         finally:
-            if connection.in_transaction:
+            if self._connection is not None and self._connection.in_transaction:
                 self._execute("ROLLBACK")
 
     def set_up(self) -> None:
