@@ -183,14 +183,14 @@ def test_objects_come_with_their_lines(save, form, how):
     assert found == list(zip(numbers, OBJECTS, strict=True))
 
 
-@pytest.mark.parametrize("data", [b"", b" [\n] "])
-def test_an_empty_list(save, data):
-    assert list(jsonl.read_objects(save(data))) == []
+def test_an_empty_array(save):
+    assert list(jsonl.read_objects(save(b" [\n] "))) == []
 
 
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
+        (b"\n", "line 1: the file is empty"),
         (b"{}\n\n{,}", "line 3: not JSON: .*column 2"),
         (b'{}\n"text"', "line 2: expected a JSON object, got str"),
         (b"[{},\n\n1]", "line 3: expected a JSON object, got int"),

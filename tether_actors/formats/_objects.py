@@ -33,7 +33,7 @@ def read_objects(
     """
     lines = split_lines(path, file_chunks(path), max_line_bytes)
     if (first := next(lines, None)) is None:
-        return
+        raise FormatError(f"{place(path, 1)}: the file is empty")
     lines = itertools.chain([first], lines)
     if _text(first).lstrip().startswith("["):
         items = _array_items(path, _joined(lines, max_line_bytes))
