@@ -1,0 +1,14 @@
+"""The `tether-actors` command. It needs the `cli` extra."""
+
+import importlib.util
+import sys
+
+__all__ = ["main"]
+
+
+def main() -> None:
+    if not all(map(importlib.util.find_spec, ("click", "rich"))):
+        sys.exit("error: the command line needs an extra: pip install 'tether-actors[cli]'")
+    from tether_actors.cli.app import app
+
+    app(prog_name="tether-actors")

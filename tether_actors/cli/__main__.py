@@ -1,0 +1,3 @@
+from tether_actors.cli import main
+
+main()

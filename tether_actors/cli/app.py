@@ -1,0 +1,70 @@
+"""The group of commands, and what becomes of their errors."""
+
+import importlib
+import io
+import sys
+from typing import Any
+
+import click
+
+import tether_actors as ta
+from tether_actors.cli import terminal
+from tether_actors.cli.command import Exit, explain
+
+# Imported only when they are run, so that `ls` does not pay for the file formats.
+_MODULES = {
+    "ls": "listing",
+    "tree": "listing",
+    "stats": "listing",
+    "show": "showing",
+    "tail": "showing",
+    "view": "view",
+    "verify": "verifying",
+    "export": "moving",
+    "import": "importing",
+    "fork": "moving",
+    "rm": "moving",
+}
+_EXITS = {
+    ta.ArgumentError: Exit.USAGE,
+    ta.SessionNotFoundError: Exit.NO_SESSION,
+    ta.CorruptSessionError: Exit.DAMAGE,
+    ta.SessionBusyError: Exit.BUSY,
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click leaves quietly.
+        except KeyboardInterrupt:
+            ctx.exit(Exit.INTERRUPTED)
+        except click.UsageError as error:
+            terminal.error(f"{error.format_message()} See '{(error.ctx or ctx).command_path} --help'.")
+            ctx.exit(Exit.USAGE)
+        except (ta.TetherError, OSError) as error:
+            terminal.error(explain(error))
+            ctx.exit(next((code for kind, code in _EXITS.items() if isinstance(error, kind)), Exit.FAILURE))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tether-actors")
+def app() -> None:
+    """See and move the sessions of a store.
+
+    STORE is a SQLite file or a postgresql:// URL. SESSION is a name, an id, or a unique part of one.
+    """

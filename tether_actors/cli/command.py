@@ -1,0 +1,121 @@
+"""What every command shares: its store, its catalog and its exit codes."""
+
+import enum
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+import attrs
+import click
+import trio
+
+import tether_actors as ta
+from tether_actors.stores import SqliteStore
+
+
+class Exit(enum.IntEnum):
+    FAILURE = 1
+    USAGE = 2
+    NO_SESSION = 3
+    DAMAGE = 4
+    BUSY = 5
+    INTERRUPTED = 130
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    text = ", ".join([str(error), *getattr(error, "__notes__", ())])
+    if isinstance(error, ta.UnknownEventTypeError):
+        return f"{text}; --catalog MODULE:NAME loads a plug-in's types"
+    if isinstance(error, ta.CorruptSessionError):
+        return f"{text}; see 'tether-actors verify'"
+    return text
+
+
+@attrs.frozen
+class Place:
+    """A store as the command line named it."""
+
+    store: str
+    schema: str | None
+    catalog: str | None
+
+    @property
+    def is_url(self) -> bool:
+        return "://" in self.store
+
+    def open(self, *, write: bool = False) -> AbstractAsyncContextManager[ta.Host, None]:
+        catalog = None if self.catalog is None else _load_catalog(self.catalog)
+        return ta.open_host(self._store(read_only=not write), catalog=catalog)
+
+    def _store(self, read_only: bool) -> ta.Store | str:
+        if self.store.startswith(("postgresql://", "postgres://")):
+            try:
+                from tether_actors.stores.postgres import PostgresStore
+            except ImportError:
+                raise ta.StoreError(
+                    "PostgreSQL needs an extra: pip install 'tether-actors[postgres]'"
+                ) from None
+            schema = {} if self.schema is None else {"schema": self.schema}
+            return PostgresStore(self.store, read_only=read_only, **schema)
+        if self.is_url:
+            return self.store  # For `open_host` to refuse.
+        if self.schema is not None:
+            raise ta.ArgumentError("--schema is for a postgresql:// store")
+        return SqliteStore(self.store, read_only=read_only)
+
+    def words(self) -> list[str]:
+        """The arguments that name this place again. A URL is left out, as it may hold a password."""
+        options = {"--schema": self.schema, "--catalog": self.catalog}
+        given = [f"{option}={value}" for option, value in options.items() if value is not None]
+        return ["STORE" if self.is_url else self.store, *given]
+
+    def check_output(self, path: Path | None) -> None:
+        own_files = [f"{os.path.realpath(self.store)}{suffix}" for suffix in ("", "-wal", "-shm")]
+        if path and path.exists() and any(map(path.samefile, filter(os.path.exists, own_files))):
+            raise ta.ArgumentError(f"{path} is the store itself; give another file to -o")
+
+
+def _load_catalog(spec: str) -> ta.Catalog:
+    module, _, name = spec.partition(":")
+    if not module or not name:
+        raise ta.ArgumentError(f"--catalog takes MODULE:NAME, unlike {spec!r}")
+    sys.path.append(os.getcwd())
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except Exception as error:  # The module is the user's, and may raise anything.
+        raise ta.ArgumentError(f"--catalog {spec}: {type(error).__name__}: {error}") from error
+    if isinstance(found, ta.Catalog):
+        return found
+    return ta.Catalog(found if isinstance(found, Iterable) else [found])
+
+
+def command(name: str) -> Callable[[Callable[..., Awaitable[Exit | None]]], click.Command]:
+    """Make a command of an async function that takes a `Place`, and may return an exit code."""
+
+    def decorate(function: Callable[..., Awaitable[Exit | None]]) -> click.Command:
+        @click.command(name)
+        @click.argument("store")
+        @functools.wraps(function)
+        def run(store: str, schema: str | None, catalog: str | None, **options: Any) -> None:
+            code = trio.run(functools.partial(function, Place(store, schema, catalog), **options))
+            click.get_current_context().exit(code or 0)
+
+        run.params += [
+            click.Option(["--catalog"], metavar="MODULE:NAME", help="Load a plug-in's event types."),
+            click.Option(["--schema"], metavar="NAME", help="The PostgreSQL schema.  [default: tether]"),
+        ]
+        return run
+
+    return decorate
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+COUNT = click.IntRange(min=0)
+OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)

@@ -1,0 +1,142 @@
+"""`import`."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import attrs
+import click
+
+import tether_actors as ta
+from tether_actors.cli import sessions, terminal
+from tether_actors.cli.command import Exit, Place, command, explain, json_option
+from tether_actors.formats import anthropic, dsh, jsonl, openai_chat, openai_responses
+
+_Session: TypeAlias = tuple[ta.Header, Sequence[ta.Event]]
+
+_PARSERS = {
+    "openai-chat": openai_chat.parse,
+    "openai-responses": openai_responses.parse,
+    "anthropic": anthropic.parse,
+}
+
+
+def _read_messages(path: Path, format: str) -> _Session:
+    log = ta.Log.create()
+    for line, item in jsonl.read_objects(path):
+        try:
+            log.add(*_PARSERS[format]([item]))
+        except ta.TetherError as error:
+            # The parser is given one item at a time, so its index says nothing.
+            raise ta.FormatError(f"{path}, line {line}: {str(error).replace('$[0]', '$', 1)}") from error
+    if not log.snapshot().next_offset:
+        raise ta.FormatError(f"{path}: there is no message in the file")
+    return log.header, log.snapshot().events
+
+
+def _read_file(path: Path) -> Iterator[_Session]:
+    if jsonl.is_export(path):
+        yield from jsonl.read(path)
+        return
+    try:
+        snapshot = dsh.read(path)
+    except ta.FormatError as error:
+        if _is_message_list(path):
+            choices = ", ".join(_PARSERS)
+            raise ta.FormatError(f"{path}: for a list of messages, give --format ({choices})") from error
+        raise
+    yield snapshot.header, snapshot.events
+
+
+def _is_message_list(path: Path) -> bool:
+    try:
+        return any("role" in item for _, item in itertools.islice(jsonl.read_objects(path), 1))
+    except ta.FormatError:
+        return False
+
+
+def _read(
+    path: Path, format: str | None, name: str | None, fail: Callable[[ta.TetherError], object]
+) -> Iterator[_Session]:
+    try:
+        if format is not None:
+            header, events = _read_messages(path, format)
+            yield attrs.evolve(header, name=name), events
+        elif path.is_dir():
+            yield from ((found.header, found.events) for found in dsh.read_folder(path, on_error=fail))
+        else:
+            yield from _read_file(path)
+    except ta.TetherError as error:
+        fail(error)
+
+
+async def _add(
+    host: ta.Host, header: ta.Header, events: Sequence[ta.Event]
+) -> Literal["imported", "present"]:
+    try:
+        stored = await host.info(header.id)
+    except ta.SessionNotFoundError:
+        await (await host.restore(header, events)).aclose()
+        return "imported"
+    remedy = "to replace it, rm it first"
+    async with host.follow(header.id, live=False) as feed:
+        for event in events:
+            if (found := await anext(feed, None)) is None:
+                raise ta.SessionExistsError(f"the store has only its first {event.seq} events; {remedy}")
+            if found != event:
+                raise ta.SessionExistsError(f"the store's copy differs from seq {event.seq}; {remedy}")
+    if header.parent_id not in (None, stored.header.parent_id):
+        unlinked = f"session {sessions.describe(header)} was imported earlier without its parent; {remedy}"
+        warnings.warn(unlinked, dsh.DataLossWarning, stacklevel=1)
+    return "present"
+
+
+@command("import")
+@click.argument("path", type=click.Path(readable=False, path_type=Path))
+@click.option("--format", type=click.Choice(list(_PARSERS)), help="PATH is a list of this API's messages.")
+@click.option("--name", help="With --format, a name for the session.")
+@json_option
+async def import_command(
+    place: Place, path: Path, format: str | None, name: str | None, as_json: bool
+) -> Exit | None:
+    """Add an export, dsh logs, or a list of messages.
+
+    PATH is a file that `export` wrote, a dsh log, or a folder of dsh logs. The store is created if need be.
+    A session that cannot be read is reported and left out.
+    """
+    if name is not None and format is None:
+        raise ta.ArgumentError("--name goes with --format; other sessions keep the names that they have")
+    failures: list[str] = []
+    outcomes: list[tuple[ta.Header, int, str]] = []
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        terminal.progress("Importing sessions", None) as advance,
+    ):
+        warnings.simplefilter("always", dsh.DataLossWarning)
+        found = _read(path, format, name, lambda error: failures.append(explain(error)))
+        # Read first, so that a file with nothing to give creates no store.
+        if (first := next(found, None)) is not None:
+            async with place.open(write=True) as host:
+                for header, events in itertools.chain([first], found):
+                    try:
+                        outcomes.append((header, len(events), await _add(host, header, events)))
+                    except (ta.EventError, ta.SessionExistsError, ta.CorruptSessionError) as error:
+                        failures.append(f"{path}: session {sessions.describe(header)}: {explain(error)}")
+                    advance(1)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        terminal.warning(message)
+    if as_json:
+        terminal.print_json(
+            [
+                {"id": str(h.id), "name": h.name, "events": count, "status": status}
+                for h, count, status in outcomes
+            ]
+        )
+    elif outcomes:
+        rows = [(sessions.short_id(h.id), f"{n:,}", status, sessions.label(h)) for h, n, status in outcomes]
+        terminal.print_lines(terminal.table(("ID", "EVENTS", "STATUS", "NAME"), "<><<", rows))
+    for failure in failures:
+        terminal.error(failure)
+    return Exit.FAILURE if failures else None

@@ -1,0 +1,114 @@
+"""Finding sessions, naming them, and putting them in the order of their lineage."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import attrs
+
+import tether_actors as ta
+
+_CANDIDATES_NAMED = 5
+
+
+def short_id(id: ta.SessionId) -> str:
+    """The last group, which is random. The first groups are the time, which siblings share."""
+    return f"{id.int & (2**48 - 1):012x}"
+
+
+def label(header: ta.Header) -> str:
+    """The name, or else what the metadata calls the session."""
+    dsh = header.metadata.get("dsh")
+    given = header.name, header.metadata.get("label"), dsh.get("id") if isinstance(dsh, Mapping) else None
+    return next((text for text in given if isinstance(text, str)), "")
+
+
+def describe(header: ta.Header) -> str:
+    return f"{short_id(header.id)} {label(header)}".rstrip()
+
+
+def info_json(info: ta.SessionInfo) -> dict[str, Any]:
+    absent = dict.fromkeys(("id", "name", "cwd", "parent_id", "origin"))
+    return absent | info.header.to_json() | {"events": info.next_offset}
+
+
+def stats_json(stats: ta.Stats) -> dict[str, Any]:
+    usage = attrs.asdict(stats.usage) | {"total_tokens": stats.usage.total_tokens}
+    return attrs.asdict(stats) | {"tool_calls": stats.tool_calls, "usage": usage}
+
+
+async def find(host: ta.Host, ref: str, *, whole: bool = False) -> ta.SessionInfo:
+    """The session that `ref` means. With `whole`, it must be a name, an id or a short id."""
+    with contextlib.suppress(ta.SessionNotFoundError):
+        return await host.info(ref)
+    everything, hex_ref = await host.list_sessions(limit=None), ref.lower()
+    found = [info for info in everything if short_id(info.id) == hex_ref]
+    if whole and not found:
+        raise ta.SessionNotFoundError(f"no session has the name or the id {ref!r}; a part is not enough here")
+    found = (
+        found
+        or [info for info in everything if label(info.header) == ref]
+        or [info for info in everything if hex_ref in str(info.id) or ref in label(info.header)]
+    )
+    if not found:
+        raise ta.SessionNotFoundError(f"there is no session {ref!r}")
+    if len(found) > 1:
+        named = ", ".join(describe(info.header) for info in found[:_CANDIDATES_NAMED])
+        more = ", ..." if len(found) > _CANDIDATES_NAMED else ""
+        raise ta.SessionNotFoundError(f"{ref!r} could mean {len(found):,} sessions: {named}{more}")
+    return found[0]
+
+
+async def with_descendants(host: ta.Host, root: ta.SessionInfo) -> list[ta.SessionInfo]:
+    tree = [root]
+    for info in tree:
+        tree += [
+            child for child in await host.list_sessions(parent=info.id, limit=None) if child.id != root.id
+        ]
+    return tree
+
+
+async def ancestors(host: ta.Host, info: ta.SessionInfo) -> list[ta.SessionInfo]:
+    """Those that the store has: an imported session may lack its parent."""
+    found = {info.id: info}
+    with contextlib.suppress(ta.SessionNotFoundError):
+        while (parent := info.header.parent_id) is not None and parent not in found:
+            info = found[parent] = await host.info(parent)
+    return list(found.values())[1:]
+
+
+class Node(NamedTuple):
+    info: ta.SessionInfo
+    depth: int
+    branches: str
+
+
+def outline(infos: Iterable[ta.SessionInfo]) -> list[Node]:
+    """Each session after its parent, oldest first, with the lines that draw the tree."""
+    by_id = {info.id: info for info in sorted(infos, key=lambda info: (info.header.created_at, info.id))}
+    children: dict[ta.SessionId | None, list[ta.SessionInfo]] = defaultdict(list)
+    for info in by_id.values():
+        children[info.header.parent_id].append(info)
+    nodes: dict[ta.SessionId, Node] = {}
+    # Those with a parent come last, and are still unplaced only if separate imports have made a loop.
+    for root in sorted(by_id.values(), key=lambda info: info.header.parent_id in by_id):
+        stack = [(Node(root, 0, ""), "")]
+        while stack:
+            node, stem = stack.pop()
+            if nodes.setdefault(node.info.id, node) is node:
+                for from_last, child in enumerate(reversed(children[node.info.id])):
+                    branch, below = ("├─ ", "│  ") if from_last else ("└─ ", "   ")
+                    stack.append((Node(child, node.depth + 1, stem + branch), stem + below))
+    return list(nodes.values())
+
+
+async def read_events(
+    host: ta.Host, id: ta.SessionId, into: list[ta.Event], advance: Callable[[int], object]
+) -> list[ta.Event]:
+    """Read a log, whatever its types. After damage, `into` holds the sound events."""
+    async with host.follow(id, live=False) as feed:
+        async for event in feed:
+            into.append(event)
+            advance(1)
+    return into
