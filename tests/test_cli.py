@@ -139,6 +139,7 @@ def test_a_session_is_a_name_an_id_or_a_unique_part(db):
     id = cli_json("stats", db, "worker-1")["id"]
     for ref in (id, id.upper(), id[-12:], id[-10:-1].upper()):
         assert cli_json("stats", db, ref)["id"] == id
+    assert cli_json("stats", db, "WHAT") == cli_json("stats", db, "what-if")
     assert "could mean 2 sessions" in refusal("show", db, "worker", code=3)
     assert "no session 'nobody'" in refusal("show", db, "nobody", code=3)
 
@@ -156,7 +157,10 @@ def test_a_session_is_a_name_an_id_or_a_unique_part(db):
         (["ls", "--schema", "other"], "postgresql://"),
         (["ls", "--catalog", "json"], "MODULE:NAME"),
         (["ls", "--catalog", "json:nothing"], "AttributeError"),
+        (["ls", "--catalog", "json:loads"], "--catalog json:loads: CatalogError"),
+        (["import", "-"], "cannot read a pipe"),
         (["nonsense"], "No such command"),
+        (["--nonsense"], "No such option"),
     ],
 )
 def test_wrong_usage_gets_one_line(db, arguments, cause):

@@ -1,6 +1,7 @@
 """`export`, `import`, `fork` and `rm`."""
 
 import json
+import os
 
 import pytest
 import trio
@@ -217,3 +218,23 @@ def test_rm_deletes(db):
 def test_rm_without_a_question_takes_no_part_of_a_name(db):
     assert "not enough" in refusal("rm", db, "worker", "--yes", code=3)
     assert len(names(db)) == 3
+
+
+def test_rm_without_a_question_takes_a_label_that_only_one_session_has(db):
+    save(db, *(ta.Log.create(header=ta.Header(metadata={"label": label})) for label in ("one", "two", "two")))
+    assert "could mean 2 sessions" in refusal("rm", db, "two", "--yes", code=3)
+    cli("rm", db, "one", "--yes")
+    assert len(cli_json("ls", db)) == 5
+
+
+@pytest.mark.parametrize("command", ["export", "view"])
+def test_a_dash_is_standard_output(db, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    cli(command, db, "root", "-o", "file")
+    assert cli(command, db, "root", "-o", "-").stdout_bytes == (tmp_path / "file").read_bytes()
+    assert not (tmp_path / "-").exists()
+
+
+def test_a_named_pipe_is_refused_without_waiting_for_a_writer(db, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "cannot read a pipe" in refusal("import", db, tmp_path / "pipe", code=2)

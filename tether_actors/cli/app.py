@@ -3,7 +3,7 @@
 import importlib
 import io
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -33,6 +33,11 @@ _EXITS = {
 }
 
 
+def _refuse(ctx: click.Context, error: click.UsageError) -> NoReturn:
+    terminal.error(f"{error.format_message()} See '{(error.ctx or ctx).command_path} --help'.")
+    ctx.exit(Exit.USAGE)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -44,6 +49,12 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except (click.NoSuchOption, click.BadOptionUsage) as error:
+            _refuse(ctx, error)
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -54,8 +65,7 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             ctx.exit(Exit.INTERRUPTED)
         except click.UsageError as error:
-            terminal.error(f"{error.format_message()} See '{(error.ctx or ctx).command_path} --help'.")
-            ctx.exit(Exit.USAGE)
+            _refuse(ctx, error)
         except (ta.TetherError, OSError) as error:
             terminal.error(explain(error))
             ctx.exit(next((code for kind, code in _EXITS.items() if isinstance(error, kind)), Exit.FAILURE))

@@ -76,9 +76,9 @@ class Place:
         given = [f"{option}={value}" for option, value in options.items() if value is not None]
         return ["STORE" if self.is_url else self.store, *given]
 
-    def check_output(self, path: Path | None) -> None:
+    def check_output(self, path: Path) -> None:
         own_files = [f"{os.path.realpath(self.store)}{suffix}" for suffix in ("", "-wal", "-shm")]
-        if path and path.exists() and any(map(path.samefile, filter(os.path.exists, own_files))):
+        if path.exists() and any(map(path.samefile, filter(os.path.exists, own_files))):
             raise ta.ArgumentError(f"{path} is the store itself; give another file to -o")
 
 
@@ -89,11 +89,11 @@ def _load_catalog(spec: str) -> ta.Catalog:
     sys.path.append(os.getcwd())
     try:
         found = getattr(importlib.import_module(module), name)
+        if isinstance(found, ta.Catalog):
+            return found
+        return ta.Catalog(found if isinstance(found, Iterable) else [found])
     except Exception as error:  # The module is the user's, and may raise anything.
         raise ta.ArgumentError(f"--catalog {spec}: {type(error).__name__}: {error}") from error
-    if isinstance(found, ta.Catalog):
-        return found
-    return ta.Catalog(found if isinstance(found, Iterable) else [found])
 
 
 def command(name: str) -> Callable[[Callable[..., Awaitable[Exit | None]]], click.Command]:
@@ -118,4 +118,5 @@ def command(name: str) -> Callable[[Callable[..., Awaitable[Exit | None]]], clic
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 COUNT = click.IntRange(min=0)
-OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
+DASH = Path("-")

@@ -8,10 +8,11 @@ from typing import Literal, TypeAlias
 
 import attrs
 import click
+import trio
 
 import tether_actors as ta
 from tether_actors.cli import sessions, terminal
-from tether_actors.cli.command import Exit, Place, command, explain, json_option
+from tether_actors.cli.command import DASH, Exit, Place, command, explain, json_option
 from tether_actors.formats import anthropic, dsh, jsonl, openai_chat, openai_responses
 
 _Session: TypeAlias = tuple[ta.Header, Sequence[ta.Event]]
@@ -108,6 +109,9 @@ async def import_command(
     """
     if name is not None and format is None:
         raise ta.ArgumentError("--name goes with --format; other sessions keep the names that they have")
+    # Telling a file's kind takes a reading of its own.
+    if path == DASH or await trio.Path(path).is_fifo():
+        raise ta.ArgumentError(f"{path}: import cannot read a pipe; save it to a file first")
     failures: list[str] = []
     outcomes: list[tuple[ta.Header, int, str]] = []
     with (

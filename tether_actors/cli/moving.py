@@ -7,7 +7,7 @@ from typing import BinaryIO, cast
 import click
 
 from tether_actors.cli import sessions, terminal
-from tether_actors.cli.command import COUNT, OUTPUT, Exit, Place, command, json_option
+from tether_actors.cli.command import COUNT, DASH, OUTPUT, Exit, Place, command, json_option
 from tether_actors.cli.listing import tree_lines
 from tether_actors.cli.terminal import counted
 from tether_actors.formats import jsonl
@@ -23,8 +23,8 @@ class _InertStdout:
 @command("export")
 @click.argument("session", required=False)
 @click.option("--tree", is_flag=True, help="With its descendants.")
-@click.option("-o", "--output", type=OUTPUT, help="Write here, not to standard output.")
-async def export_command(place: Place, session: str | None, tree: bool, output: Path | None) -> None:
+@click.option("-o", "--output", type=OUTPUT, default="-", help="Write here, not to standard output.")
+async def export_command(place: Place, session: str | None, tree: bool, output: Path) -> None:
     """Write a session, or all, as JSON Lines."""
     place.check_output(output)
     async with place.open() as host:
@@ -38,9 +38,9 @@ async def export_command(place: Place, session: str | None, tree: bool, output: 
                 (info.header, await sessions.read_events(host, info.id, [], advance))
                 for info, _, _ in sessions.outline(infos)
             ]
-    jsonl.write(output or cast(BinaryIO, _InertStdout()), logs)
+    jsonl.write(cast(BinaryIO, _InertStdout()) if output == DASH else output, logs)
     sys.stdout.flush()
-    if output is not None:
+    if output != DASH:
         terminal.print_lines(
             [terminal.inert(f"Wrote {counted(len(logs), 'session')} to {output}.")], err=True
         )

@@ -39,18 +39,15 @@ def stats_json(stats: ta.Stats) -> dict[str, Any]:
 
 
 async def find(host: ta.Host, ref: str, *, whole: bool = False) -> ta.SessionInfo:
-    """The session that `ref` means. With `whole`, it must be a name, an id or a short id."""
+    """The session that `ref` means. With `whole`, it must be all of a name, a label, an id or a short id."""
     with contextlib.suppress(ta.SessionNotFoundError):
         return await host.info(ref)
-    everything, hex_ref = await host.list_sessions(limit=None), ref.lower()
-    found = [info for info in everything if short_id(info.id) == hex_ref]
+    everything, folded = await host.list_sessions(limit=None), ref.casefold()
+    found = [info for info in everything if short_id(info.id) == folded]
+    found = found or [info for info in everything if label(info.header) == ref]
     if whole and not found:
         raise ta.SessionNotFoundError(f"no session has the name or the id {ref!r}; a part is not enough here")
-    found = (
-        found
-        or [info for info in everything if label(info.header) == ref]
-        or [info for info in everything if hex_ref in str(info.id) or ref in label(info.header)]
-    )
+    found = found or [i for i in everything if folded in str(i.id) or folded in label(i.header).casefold()]
     if not found:
         raise ta.SessionNotFoundError(f"there is no session {ref!r}")
     if len(found) > 1:

@@ -11,7 +11,7 @@ import trio
 
 import tether_actors as ta
 from tether_actors.cli import sessions, terminal
-from tether_actors.cli.command import OUTPUT, Place, command, explain
+from tether_actors.cli.command import DASH, OUTPUT, Place, command, explain
 from tether_actors.cli.view.contents import Contents
 
 _SCRIPTS = ("common.js", "timeline.js", "conversation.js", "page.js")
@@ -37,7 +37,9 @@ def _page(contents: Contents) -> bytes:
 
 @command("view")
 @click.argument("session")
-@click.option("-o", "--output", type=OUTPUT, required=True, help="The HTML file to write.")
+@click.option(
+    "-o", "--output", type=OUTPUT, required=True, help="The HTML file to write, or - for standard output."
+)
 async def view_command(place: Place, session: str, output: Path) -> None:
     """Write a page that shows a session and its descendants."""
     place.check_output(output)
@@ -54,6 +56,9 @@ async def view_command(place: Place, session: str, output: Path) -> None:
                     contents.add_unreadable(info.header, depth, explain(error))
                     terminal.warning(explain(error))
                 advance(1)
+    if output == DASH:
+        click.echo(_page(contents), nl=False)
+        return
     await trio.Path(output).write_bytes(_page(contents))
     written = f"Wrote {terminal.counted(len(nodes), 'session')} to {output}."
     terminal.print_lines([terminal.inert(written)], err=True)
