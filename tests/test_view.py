@@ -102,6 +102,13 @@ def test_inherited_history_is_set_apart_and_the_address_keeps_the_session(view):
     expect(page.locator(".user .text")).to_have_text(["first question", "other question"])
 
 
+def test_a_fork_does_not_go_by_its_parents_title(view):
+    log = ta.Log.create()
+    log.append(events.SESSION_TITLE, events.Title("A trip"))
+    fork = log.fork()
+    expect(view(log, fork).locator(".lane .name")).to_have_text(["A trip", str(fork.header.id)[-12:]])
+
+
 def test_the_keyboard_reaches_sessions_bars_messages_and_problems(view):
     page = view(*family())
     current = page.locator(".row.current")

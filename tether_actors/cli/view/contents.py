@@ -29,12 +29,12 @@ class Contents:
 
     def add(self, snapshot: ta.Snapshot, depth: int) -> None:
         log, changed_at = snapshot.events, snapshot.surface.projected_at
-        title, stats = snapshot.latest(events.SESSION_TITLE), snapshot.own_stats
+        stats = snapshot.own_stats
         self._total += stats
         self._sessions.append(
             {
                 **_heading(snapshot.header, depth),
-                "title": title and title.read(events.SESSION_TITLE).title,
+                "title": _own_title(snapshot),
                 "status": _status(snapshot),
                 "stats": sessions.stats_json(stats),
                 "spans": [attrs.asdict(span, recurse=False) for span in spans_of(snapshot.own_events())],
@@ -76,6 +76,12 @@ def _heading(header: ta.Header, depth: int) -> dict[str, Any]:
         "inherited": header.inherited_event_count,
         "depth": depth,
     }
+
+
+def _own_title(snapshot: ta.Snapshot) -> str | None:
+    """An inherited title would give a fork the same name as its parent."""
+    title = snapshot.latest(events.SESSION_TITLE)
+    return title.read(events.SESSION_TITLE).title if title and snapshot.is_own_seq(title.seq) else None
 
 
 def _status(snapshot: ta.Snapshot) -> str | None:
