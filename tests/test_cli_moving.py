@@ -190,6 +190,13 @@ def test_other_files_are_refused(tmp_path, content, options):
     assert not (tmp_path / "agents.db").exists()
 
 
+def test_an_empty_file_is_called_empty(tmp_path):
+    (tmp_path / "run.jsonl").touch()
+    assert (
+        refusal("import", "agents.db", "run.jsonl", code=1) == "error: run.jsonl, line 1: the file is empty"
+    )
+
+
 async def test_a_session_in_use_can_be_forked_but_not_deleted(db):
     async with ta.open_host(db) as host, await host.open("worker-1") as session:
         result = await trio.to_thread.run_sync(lambda: cli("rm", db, "worker-1", "--yes", code=5))

@@ -38,6 +38,8 @@ def _read_messages(path: Path, format: str) -> _Session:
 
 
 def _read_file(path: Path) -> Iterator[_Session]:
+    if path.stat().st_size == 0:
+        raise ta.FormatError(f"{path}, line 1: the file is empty")
     if jsonl.is_export(path):
         yield from jsonl.read(path)
         return
