@@ -1,6 +1,7 @@
 """Folds that users define, and the cache of their states."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -14,7 +15,8 @@ from tether_actors.log.json_values import is_count
 
 S = TypeVar("S")
 
-_CACHED_STATES = 32
+_CACHED_REDUCERS = 16
+_STATES_PER_REDUCER = 4
 
 
 @attrs.frozen(eq=False)
@@ -31,10 +33,12 @@ class Reducer(Generic[S]):
         check_label("reducer key", self.key)
         if not is_count(self.version):
             raise ArgumentError(f"the version of the reducer {self.key!r} must be an integer from 0 up")
+        if not callable(self.step) or inspect.iscoroutinefunction(self.step):
+            raise ArgumentError(f"the step of the reducer {self.key!r} must be a plain function")
 
-
-def starting_point(reducer: Reducer[S], header: Header) -> tuple[int, S]:
-    return header.inherited_event_count if reducer.own_only else 0, copy.deepcopy(reducer.initial)
+    def _start(self, header: Header) -> tuple[int, S]:
+        """The offset to fold from, and a state that is the caller's to change."""
+        return header.inherited_event_count if self.own_only else 0, copy.deepcopy(self.initial)
 
 
 def advance(reducer: Reducer[S], state: S, events: Iterable[Event]) -> S:
@@ -53,21 +57,21 @@ class StateCache:
     __slots__ = ("_states",)
 
     def __init__(self) -> None:
-        self._states: dict[tuple[Reducer[Any], int], Any] = {}
+        # By reducer, least recently used first, and then by offset, oldest entry first.
+        self._states: dict[Reducer[Any], dict[int, Any]] = {}
 
     def reduce(self, reducer: Reducer[S], header: Header, events: Sequence[Event]) -> S:
-        usable = [
-            offset for cached, offset in list(self._states) if cached is reducer and offset <= len(events)
-        ]
-        if usable:
-            start = max(usable)
-            state = copy.deepcopy(self._states[reducer, start])
-        else:
-            start, state = starting_point(reducer, header)
+        states = self._states.get(reducer, {})
+        start = max((offset for offset in states if offset <= len(events)), default=None)
+        start, state = reducer._start(header) if start is None else (start, copy.deepcopy(states[start]))
         if start < len(events):
             state = advance(reducer, state, events[start:])
-            own = [entry for entry in self._states if entry[0] is reducer]
-            if len(own) >= 4 or len(self._states) >= _CACHED_STATES:
-                del self._states[next(iter(own or self._states))]
-            self._states[reducer, len(events)] = copy.deepcopy(state)
-        return state  # type: ignore[no-any-return]
+            states[len(events)] = copy.deepcopy(state)
+        if len(states) > _STATES_PER_REDUCER:
+            # The furthest stays, so that a look at old snapshots does not cost the live session a refold.
+            del states[next(offset for offset in states if offset != max(states))]
+        self._states.pop(reducer, None)
+        self._states[reducer] = states
+        if len(self._states) > _CACHED_REDUCERS:
+            del self._states[next(iter(self._states))]
+        return state

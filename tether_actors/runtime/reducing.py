@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 import attrs
 import trio
 
-from tether_actors.errors import TetherError
+from tether_actors.errors import SessionNotFoundError, TetherError
 from tether_actors.log.checksum import pack, unpack
 from tether_actors.log.decoding import decoder_for
 from tether_actors.log.encoding import encoder_for, is_record
 from tether_actors.log.event import unseal
 from tether_actors.log.identity import SessionId
-from tether_actors.log.json_values import MAX_EVENT_BYTES, Budget
-from tether_actors.log.reducer import Reducer, advance, starting_point
-from tether_actors.log.stats import OWN_EVENTS, Stats
+from tether_actors.log.json_values import MAX_EVENT_BYTES, Budget, is_count
+from tether_actors.log.reducer import Reducer, advance
+from tether_actors.log.stats import OWN_EVENTS, OWN_EVENTS_ALONE, UNKNOWN_MODEL, Stats
 from tether_actors.runtime.context import Context
 from tether_actors.runtime.loading import read_page
 from tether_actors.stores.protocol import Listing, SessionInfo
@@ -37,10 +37,10 @@ def _restored(reducer: Reducer[S], info: SessionInfo, checkpoint: bytes | None) 
     if checkpoint is not None:
         with contextlib.suppress(Exception):  # Whatever is wrong with it, a refold mends.
             identity, offset, state = unpack(checkpoint)
-            if identity == _identity(reducer, info) and offset <= info.next_offset:
+            if identity == _identity(reducer, info) and is_count(offset):
                 declared = _state_type(reducer)
                 return offset, decoder_for(declared)(state, declared)
-    return starting_point(reducer, info.header)
+    return reducer._start(info.header)
 
 
 def _checkpoint(reducer: Reducer[S], info: SessionInfo, state: S) -> bytes | None:
@@ -60,6 +60,11 @@ async def reduce_stored(context: Context, info: SessionInfo, reducer: Reducer[S]
     with contextlib.suppress(TetherError):
         checkpoint = await context.ask(store.load_checkpoint, info.token, reducer.key)
     start, state = _restored(reducer, info, checkpoint)
+    if start > info.next_offset:  # Another reader got further since `info` was read, or the log was cut.
+        latest = await context.ask(store.find, info.id, None)
+        if latest is not None and latest.token == info.token and start <= latest.next_offset:
+            return state
+        start, state = reducer._start(info.header)
     offset = start
     while offset < info.next_offset:
         records = await read_page(context, info, offset, info.next_offset)
@@ -75,7 +80,7 @@ async def reduce_stored(context: Context, info: SessionInfo, reducer: Reducer[S]
 
 @attrs.frozen
 class RollUp:
-    """Each session's own events, counted once. A descendant's own origin decides its group."""
+    """Each session's own events, counted once. A child's group takes in all that descends from it."""
 
     own: Stats
     forks: Stats
@@ -87,16 +92,26 @@ class RollUp:
         return self.own + self.forks + self.spawned
 
 
+async def _own_stats(context: Context, info: SessionInfo) -> Stats:
+    stats = (await reduce_stored(context, info, OWN_EVENTS_ALONE)).stats
+    if info.header.inherited_event_count and UNKNOWN_MODEL in stats.usage_by_model:
+        return (await reduce_stored(context, info, OWN_EVENTS)).stats
+    return stats
+
+
 async def roll_up(context: Context, root: SessionInfo) -> RollUp:
-    by_session: dict[SessionId, Stats] = {}
-    forks = spawned = Stats()
-    tree = [root]
-    for info in tree:
-        stats = by_session[info.id] = (await reduce_stored(context, info, OWN_EVENTS)).stats
-        if info is not root and info.header.origin == "fork":
-            forks += stats
-        elif info is not root:
-            spawned += stats
-        children = await context.ask(context.store.list_sessions, Listing(parent=info.id))
-        tree += [child for child in children if child.id != root.id]
-    return RollUp(by_session[root.id], forks, spawned, by_session)
+    async def children(parent: SessionInfo) -> list[SessionInfo]:
+        found = await context.ask(context.store.list_sessions, Listing(parent=parent.id))
+        return [child for child in found if child.id != root.id]  # Restored headers can form a ring.
+
+    by_session = {root.id: await _own_stats(context, root)}
+    groups = {"forks": Stats(), "spawned": Stats()}
+    for child in await children(root):
+        group = "forks" if child.header.origin == "fork" else "spawned"
+        branch = [child]
+        for info in branch:
+            with contextlib.suppress(SessionNotFoundError):  # Deleted since it was listed.
+                by_session[info.id] = await _own_stats(context, info)
+                groups[group] += by_session[info.id]
+                branch += await children(info)
+    return RollUp(own=by_session[root.id], by_session=by_session, **groups)
