@@ -1,0 +1,93 @@
+"""Attaching to a host, and leaving it."""
+
+import inspect
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import trio
+
+from tether_actors import ArgumentError, EventType, Host, events
+from tether_actors.telemetry._collector import find_collector
+from tether_actors.telemetry._pipeline import Pipeline, Settings, Telemetry
+from tether_actors.telemetry._records import Redactor
+from tether_actors.telemetry._sinks import Exporter, ExporterSink, Sink
+
+
+def _otlp_sink(
+    endpoint: str | None, headers: Mapping[str, str] | None, service_name: str | None
+) -> Sink | None:
+    if (collector := find_collector(endpoint, headers, service_name)) is None:
+        return None
+    try:
+        from tether_actors.telemetry._otlp import OtlpSink
+    except ModuleNotFoundError as error:
+        error.add_note("exporting over OTLP needs this package's 'otlp' extra")
+        raise
+    return OtlpSink(collector)
+
+
+@asynccontextmanager
+async def open_telemetry(
+    host: Host,
+    endpoint: str | None = None,
+    *,
+    headers: Mapping[str, str] | None = None,
+    service_name: str | None = None,
+    exporter: Exporter | None = None,
+    redact: Redactor | None = None,
+    skip: Collection[EventType[Any]] = (events.ASSISTANT_CHUNK,),
+    capacity: int = 2048,
+    batch_size: int = 512,
+    batch_delay: float = 1,
+    retries: int = 6,
+    export_timeout: float = 10,
+    close_timeout: float = 3,
+) -> AsyncIterator[Telemetry]:
+    """Export the events that a host commits, to an OTLP/HTTP collector or to `exporter`.
+
+    With no endpoint here or in the environment, and no exporter, it does nothing. Entering is a checkpoint.
+    Leaving, even by cancellation, flushes for at most `close_timeout` seconds.
+    """
+    settings = Settings(
+        capacity=capacity,
+        batch_size=batch_size,
+        batch_delay=batch_delay,
+        retries=retries,
+        export_timeout=export_timeout,
+        close_timeout=close_timeout,
+    )
+    if redact is not None and (not callable(redact) or inspect.iscoroutinefunction(redact)):
+        raise ArgumentError("redact must be a plain function of a header and an event")
+    if not isinstance(skip, Collection) or not all(isinstance(type, EventType) for type in skip):
+        raise ArgumentError("skip must be a list of event types")
+    pipeline = Pipeline(host, settings, redact, frozenset(type.name for type in skip))
+    if exporter is None:
+        # In a thread, as importing httpx and loading certificates would stall the host.
+        sink = await trio.to_thread.run_sync(_otlp_sink, endpoint, headers, service_name)
+    elif callable(exporter) and (endpoint, headers, service_name) == (None, None, None):
+        await trio.lowlevel.checkpoint()
+        sink = ExporterSink(exporter)
+    else:
+        raise ArgumentError(
+            "exporter must be an async function, and takes no endpoint, headers or service_name"
+        )
+    if sink is None:
+        yield Telemetry(pipeline, enabled=False)
+        return
+
+    lone = None
+    try:
+        async with trio.open_nursery(strict_exception_groups=True) as nursery:
+            try:
+                nursery.start_soon(pipeline.run, sink, name="tether_actors telemetry")
+                with host.observe(pipeline.observe):
+                    yield Telemetry(pipeline, enabled=True)
+            finally:
+                pipeline.leave()
+    except BaseExceptionGroup as group:
+        lone, *others = group.exceptions
+        if others:
+            raise
+    if lone is not None:
+        raise lone
