@@ -154,7 +154,6 @@ def test_a_session_is_a_name_an_id_or_a_unique_part(db):
         (["show", "root", "--events", "--transcript"], "not both"),
         (["fork", "root", "--at", "20"], "from 0 to 19"),
         (["ls", "-n", "-1"], "--limit"),
-        (["ls", "--schema", "other"], "postgresql://"),
         (["ls", "--catalog", "json"], "MODULE:NAME"),
         (["ls", "--catalog", "json:nothing"], "AttributeError"),
         (["ls", "--catalog", "json:loads"], "--catalog json:loads: CatalogError"),
@@ -318,7 +317,7 @@ def python(source):
 def test_a_missing_extra_gets_a_hint():
     result = python("import sys; sys.modules['click'] = None; from tether_actors.cli import main; main()")
     assert result.returncode == 1
-    assert result.stderr == "error: the command line needs an extra: pip install 'tether-actors[cli]'\n"
+    assert result.stderr == "error: the command line needs this package's 'cli' extra\n"
 
 
 def test_ls_loads_nothing_that_it_does_not_need(db):

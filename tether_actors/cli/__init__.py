@@ -8,7 +8,7 @@ __all__ = ["main"]
 
 def main() -> None:
     if not all(map(importlib.util.find_spec, ("click", "rich"))):
-        sys.exit("error: the command line needs an extra: pip install 'tether-actors[cli]'")
+        sys.exit("error: the command line needs this package's 'cli' extra")
     from tether_actors.cli.app import app
 
     app(prog_name="tether-actors")

@@ -15,7 +15,7 @@ import click
 import trio
 
 import tether_actors as ta
-from tether_actors.stores import SqliteStore
+from tether_actors.stores.places import store_at
 
 
 class Exit(enum.IntEnum):
@@ -43,7 +43,6 @@ class Place:
     """A store as the command line named it."""
 
     store: str
-    schema: str | None
     catalog: str | None
 
     @property
@@ -52,28 +51,11 @@ class Place:
 
     def open(self, *, write: bool = False) -> AbstractAsyncContextManager[ta.Host, None]:
         catalog = None if self.catalog is None else _load_catalog(self.catalog)
-        return ta.open_host(self._store(read_only=not write), catalog=catalog)
-
-    def _store(self, read_only: bool) -> ta.Store | str:
-        if self.store.startswith(("postgresql://", "postgres://")):
-            try:
-                from tether_actors.stores.postgres import PostgresStore
-            except ImportError:
-                raise ta.StoreError(
-                    "PostgreSQL needs an extra: pip install 'tether-actors[postgres]'"
-                ) from None
-            schema = {} if self.schema is None else {"schema": self.schema}
-            return PostgresStore(self.store, read_only=read_only, **schema)
-        if self.is_url:
-            return self.store  # For `open_host` to refuse.
-        if self.schema is not None:
-            raise ta.ArgumentError("--schema is for a postgresql:// store")
-        return SqliteStore(self.store, read_only=read_only)
+        return ta.open_host(store_at(self.store, read_only=not write), catalog=catalog)
 
     def words(self) -> list[str]:
         """The arguments that name this place again. A URL is left out, as it may hold a password."""
-        options = {"--schema": self.schema, "--catalog": self.catalog}
-        given = [f"{option}={value}" for option, value in options.items() if value is not None]
+        given = [] if self.catalog is None else [f"--catalog={self.catalog}"]
         return ["STORE" if self.is_url else self.store, *given]
 
     def check_output(self, path: Path) -> None:
@@ -103,13 +85,12 @@ def command(name: str) -> Callable[[Callable[..., Awaitable[Exit | None]]], clic
         @click.command(name)
         @click.argument("store")
         @functools.wraps(function)
-        def run(store: str, schema: str | None, catalog: str | None, **options: Any) -> None:
-            code = trio.run(functools.partial(function, Place(store, schema, catalog), **options))
+        def run(store: str, catalog: str | None, **options: Any) -> None:
+            code = trio.run(functools.partial(function, Place(store, catalog), **options))
             click.get_current_context().exit(code or 0)
 
         run.params += [
             click.Option(["--catalog"], metavar="MODULE:NAME", help="Load a plug-in's event types."),
-            click.Option(["--schema"], metavar="NAME", help="The PostgreSQL schema.  [default: tether]"),
         ]
         return run
 

@@ -10,35 +10,15 @@ from typing import Any
 
 import trio
 
-from tether_actors.errors import ArgumentError, StoreError
+from tether_actors.errors import StoreError
 from tether_actors.log.catalog import Catalog
 from tether_actors.log.json_values import MAX_EVENT_BYTES
 from tether_actors.runtime.context import Context, Phase, Settings
 from tether_actors.runtime.host import Host
 from tether_actors.runtime.session import Session
 from tether_actors.runtime.supervisor import Supervisor
-from tether_actors.stores.memory import MemoryStore
+from tether_actors.stores.places import store_at
 from tether_actors.stores.protocol import Store
-from tether_actors.stores.sqlite import SqliteStore
-
-
-def _store_at(place: Store | str | os.PathLike[str] | None) -> Store:
-    if place is None or place == ":memory:":
-        return MemoryStore()
-    if isinstance(place, str) and place.startswith(("postgresql://", "postgres://")):
-        from tether_actors.stores.postgres import PostgresStore
-
-        return PostgresStore(place)
-    if isinstance(place, str) and "://" in place:
-        # Only the scheme is shown, as the rest may hold a password.
-        raise ArgumentError(
-            f"no store has the scheme {place.partition('://')[0]!r}; use a path or postgresql://"
-        )
-    if isinstance(place, str | os.PathLike):
-        return SqliteStore(place)
-    if not hasattr(place, "connect"):
-        raise ArgumentError(f"expected a path, a URL or a Store, got {type(place).__name__}")
-    return place
 
 
 def open_host(
@@ -69,7 +49,7 @@ def open_host(
         observer_grace=observer_grace,
         close_timeout=close_timeout,
     )
-    return _Protected(_hosting(_store_at(store), catalog or Catalog(), settings))
+    return _Protected(_hosting(store_at(store), catalog or Catalog(), settings))
 
 
 class _Protected:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 import psycopg
 import trio
@@ -50,10 +51,25 @@ _TOKENS_A_NOTIFICATION = 300
 _BYTES_A_STATEMENT = 64 * 2**20
 
 
-class PostgresStore:
-    """Each host holds three connections: one writes, one reads, one listens."""
+def _without_schema(url: str) -> tuple[str, str]:
+    address, _, query = url.partition("?")
+    schema, others = "tether", []
+    for parameter in query.split("&"):
+        if parameter.startswith("schema="):
+            schema = unquote(parameter.removeprefix("schema="))
+        else:
+            others.append(parameter)
+    return f"{address}?{'&'.join(others)}".removesuffix("?"), schema
 
-    def __init__(self, url: str, *, schema: str = "tether", read_only: bool = False) -> None:
+
+class PostgresStore:
+    """`url` is libpq's, with one more parameter: `?schema=name`, which is "tether" by default.
+
+    Each host holds three connections: one writes, one reads, one listens.
+    """
+
+    def __init__(self, url: str, *, read_only: bool = False) -> None:
+        url, schema = _without_schema(url)
         try:
             given = conninfo.conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
