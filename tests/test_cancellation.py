@@ -1,5 +1,6 @@
 """Cancellation and Ctrl-C, injected at every step of the scheduler."""
 
+import contextlib
 import itertools
 import signal
 
@@ -159,3 +160,51 @@ def test_ctrl_c_inside_an_observer_leaves_the_host_in_good_order():
             assert (info.next_offset, info.owner) == (1, None)
 
     trio.run(scenario)
+
+
+async def ctrl_c_after(call):
+    result = await call()
+    signal.raise_signal(signal.SIGINT)
+    await trio.testing.wait_all_tasks_blocked()
+    return result
+
+
+@pytest.mark.parametrize("mailbox_size", [1, 100])
+def test_a_pending_ctrl_c_costs_neither_a_finished_result_nor_the_turns_end(mailbox_size):
+    rig = Rigged()
+
+    async def run():
+        async with (
+            ta.open_host(rig, mailbox_size=mailbox_size) as host,
+            await host.create(name="s") as session,
+        ):
+            async with session.turn() as turn, turn.step() as step:
+                await step.reply(calling("c"))
+                rig.once("write", ctrl_c_after)
+                async with step.tool("c") as tool:
+                    session.append_nowait(events.SESSION_TITLE, events.Title("fills the mailbox"))
+                    with contextlib.suppress(trio.WouldBlock):
+                        session.append_nowait(events.SESSION_TITLE, events.Title("fills the mailbox"))
+                    await tool.result("paid")
+
+    async def look():
+        async with ta.open_host(rig.store) as host:
+            snapshot = await host.read("s")
+        assert (snapshot.messages()[-1].text, snapshot.open_turn) == ("paid", None)
+
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(run)
+    trio.run(look)
+
+
+def test_a_ctrl_c_that_is_caught_around_an_open_leaves_no_claim():
+    async def main():
+        async with ta.open_host(rig := Rigged()) as host, ta.open_host(rig.store) as other:
+            await (await host.create(name="s")).aclose()
+            rig.once("claim", ctrl_c_after)
+            with pytest.raises(KeyboardInterrupt):
+                await host.open("s")
+            await trio.sleep(1)
+            assert (await other.open("s")).header.name == "s"
+
+    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))

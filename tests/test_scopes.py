@@ -239,3 +239,56 @@ async def test_a_turn_that_could_not_be_closed_is_mended(mended_by, autojump_clo
             session = await host.open("s")
         snapshot = await session.snapshot()
         assert (snapshot.open_turn, results(snapshot)) == (None, [("c", "not_started")])
+
+
+async def test_a_store_failure_gets_out_of_a_tool_scope_in_a_group_too(autojump_clock):
+    async with ta.open_host(rig := Rigged()) as host, await host.create() as session:
+        await session.add(calling("c"))
+        with pytest.RaisesGroup(ta.StoreError):
+            async with session.tool("c") as tool, trio.open_nursery():
+                rig.once("write", fail)
+                await tool.result("paid")
+        assert results(await session.snapshot()) == [("c", "outcome_unknown")]
+
+
+@pytest.mark.parametrize("more_steps", [0, 1])
+async def test_a_turn_goes_on_and_ends_cleanly_after_a_steps_end_was_not_stored(autojump_clock, more_steps):
+    async with ta.open_host(rig := Rigged()) as host:
+        async with await host.create() as session, session.turn() as turn:
+            with pytest.raises(ConnectionError):
+                async with turn.step():
+                    rig.once("write", fail)
+                    raise ConnectionError
+            for _ in range(more_steps):
+                async with turn.step():
+                    pass
+        assert types((await host.read(session.id)).events).count("step/end") == 1 + more_steps
+        assert await host.list_sessions(unattended=True) == []
+
+
+async def test_a_reply_cannot_land_after_its_step_was_repaired(session):
+    async with session.turn() as turn, turn.step() as step:
+        await session.repair()
+        with pytest.raises(ta.TurnError):
+            await step.reply(calling("c"))
+    assert (await session.snapshot()).pending_calls == ()
+
+
+async def test_a_turn_in_a_task_that_a_turn_waits_for_is_refused_and_one_beside_it_waits(session):
+    async def another():
+        async with session.turn():
+            pass
+
+    async with trio.open_nursery() as beside, session.turn():
+        beside.start_soon(another)
+        with pytest.RaisesGroup(ta.ReentrantAppendError):
+            async with trio.open_nursery() as inside:
+                inside.start_soon(another)
+    assert (await ending(session)).turn == 2
+
+
+async def test_a_step_closes_though_it_streamed_more_than_an_event_can_hold():
+    async with ta.open_host(max_event_bytes=1000) as host, await host.create() as session:
+        async with session.turn() as turn, turn.step() as step:
+            await step.stream(*["\x01a" * 50] * 20)
+        assert (await session.messages())[0].text.startswith("\x01a")

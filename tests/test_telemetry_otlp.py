@@ -137,7 +137,7 @@ async def export(host, *arguments, texts="a", **options):
     return telemetry
 
 
-async def test_the_wire_format(host, session, receiver):
+async def test_the_wire_format(host, session, receiver, mock_clock):
     async with open_telemetry(host, receiver.url):
         _, event = await session.add(calling("a"), Message.tool("a", "no", is_error=True))
     first, record = receiver.accepted
@@ -156,18 +156,18 @@ async def test_the_wire_format(host, session, receiver):
     }
 
 
-async def test_any_json_becomes_an_any_value(host, receiver):
+async def test_any_json_becomes_an_any_value(host, receiver, mock_clock):
     body = {
         "text": 'é\0"\n',
         "flags": [True, False, None],
         "numbers": [0, -(2**63), 1.5],
         "empty": [{}, [], ""],
     }
-    await export(host, receiver.url, redact=lambda *_: {**body, "": 2**64 - 1})
-    assert json.dumps(plain(receiver.accepted[0].body)) == json.dumps({**body, "": str(2**64 - 1)})
+    await export(host, receiver.url, redact=lambda *_: {**body, "big": 2**64 - 1})
+    assert json.dumps(plain(receiver.accepted[0].body)) == json.dumps({**body, "big": str(2**64 - 1)})
 
 
-async def test_a_body_too_deep_for_protobuf_ends_in_json_text(host, receiver):
+async def test_a_body_too_deep_for_protobuf_ends_in_json_text(host, receiver, mock_clock):
     body = "leaf"
     for _ in range(120):
         body = {"k": body}
@@ -178,7 +178,7 @@ async def test_a_body_too_deep_for_protobuf_ends_in_json_text(host, receiver):
     assert json.loads(found) == body
 
 
-async def test_requests_are_bounded_and_share_a_connection(host, receiver):
+async def test_requests_are_bounded_and_share_a_connection(host, receiver, mock_clock):
     texts = ["x" * 1_500_000] * 3 + ["x" * 4_000_000, "x"]
     telemetry = await export(host, receiver.url, texts=texts, redact=lambda _, event: event.data)
     assert (receiver.seqs, len(receiver.bodies), receiver.connections) == ([0, 1, 2, 4], 2, 1)
@@ -186,7 +186,7 @@ async def test_requests_are_bounded_and_share_a_connection(host, receiver):
     assert diagnostics(host) == ["a record was withheld: it is larger than 4000000 bytes"]
 
 
-async def test_no_secret_reaches_the_wire_or_the_log(receiver, caplog):
+async def test_no_secret_reaches_the_wire_or_the_log(receiver, mock_clock, caplog):
     caplog.set_level(logging.DEBUG)
     async with (
         ta.open_host(catalog=catalog()) as host,
@@ -199,7 +199,7 @@ async def test_no_secret_reaches_the_wire_or_the_log(receiver, caplog):
 
 
 @pytest.mark.parametrize("failure", [*map(answer, [429, 502, 503, 504]), "die", "hang"], ids=str)
-async def test_a_passing_failure_is_retried_with_the_same_request(host, receiver, failure):
+async def test_a_passing_failure_is_retried_with_the_same_request(host, receiver, mock_clock, failure):
     receiver.answers = [failure, failure]
     telemetry = await export(host, receiver.url)
     assert receiver.bodies == receiver.bodies[:1] * 3
@@ -207,7 +207,7 @@ async def test_a_passing_failure_is_retried_with_the_same_request(host, receiver
 
 
 @pytest.mark.parametrize("status", [307, 400, 401, 404, 408, 413, 500, 501])
-async def test_any_other_status_is_final_and_its_text_is_not_quoted(host, receiver, status):
+async def test_any_other_status_is_final_and_its_text_is_not_quoted(host, receiver, mock_clock, status):
     receiver.answers = [answer(status, SECRET.encode(), retry_after="1", location=receiver.url)]
     telemetry = await export(host, receiver.url)
     assert (len(receiver.bodies), telemetry.statistics()) == (1, counts(failed=1))
@@ -226,7 +226,7 @@ async def test_any_other_status_is_final_and_its_text_is_not_quoted(host, receiv
         ],
     ],
 )
-async def test_retry_after(host, receiver, header, least, most):
+async def test_retry_after(host, receiver, mock_clock, header, least, most):
     receiver.answers = [answer(429, retry_after=header())]
     await export(host, receiver.url)
     ((earlier, later),) = pairwise(receiver.times)
@@ -249,7 +249,7 @@ def partial(**fields):
     ],
     ids=range(10),
 )
-async def test_a_partial_success_is_counted_and_never_retried(host, receiver, body, rejected):
+async def test_a_partial_success_is_counted_and_never_retried(host, receiver, mock_clock, body, rejected):
     receiver.answers = [answer(200, body)]
     telemetry = await export(host, receiver.url, texts="abc")
     assert (len(receiver.bodies), telemetry.statistics()) == (
@@ -260,7 +260,9 @@ async def test_a_partial_success_is_counted_and_never_retried(host, receiver, bo
     assert diagnostics(host) == (expected if rejected else [])
 
 
-async def test_appends_go_on_while_the_collector_hangs_refuses_throttles_and_dies(host, session, receiver):
+async def test_appends_go_on_while_the_collector_hangs_refuses_throttles_and_dies(
+    host, session, receiver, mock_clock
+):
     async def append_some():
         for _ in range(4):
             before = trio.current_time()
@@ -280,7 +282,7 @@ async def test_appends_go_on_while_the_collector_hangs_refuses_throttles_and_die
     assert telemetry.statistics() == counts(exported=95, failed=5)
 
 
-async def test_leaving_is_bounded_while_the_collector_hangs(host, session, receiver):
+async def test_leaving_is_bounded_while_the_collector_hangs(host, session, receiver, mock_clock):
     receiver.answers = ["hang"]
     async with open_telemetry(host, receiver.url) as telemetry:
         await session.add(Message.user("a"))
@@ -296,7 +298,7 @@ async def test_leaving_is_bounded_while_the_collector_hangs(host, session, recei
         ({"ENDPOINT": "/base", "LOGS_ENDPOINT": "/exact/"}, "/exact/"),
     ],
 )
-async def test_endpoint_variables(host, receiver, monkeypatch, variables, target):
+async def test_endpoint_variables(host, receiver, mock_clock, monkeypatch, variables, target):
     for name, path in variables.items():
         monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", receiver.url + path)
     assert (await export(host)).enabled
@@ -304,7 +306,7 @@ async def test_endpoint_variables(host, receiver, monkeypatch, variables, target
     assert [request.target.decode() for request in receiver.requests] == [target, "/given/v1/logs"]
 
 
-async def test_header_and_service_variables(host, receiver, monkeypatch):
+async def test_header_and_service_variables(host, receiver, mock_clock, monkeypatch):
     async def sent(**options):
         await export(host, receiver.url, **options)
         ours = {name: value for name, value in receiver.headers.items() if name.startswith("x-")}
@@ -320,7 +322,7 @@ async def test_header_and_service_variables(host, receiver, monkeypatch):
     assert await sent(headers={"x-given": "1"}, service_name="till") == ({"x-given": "1"}, "till")
 
 
-async def test_a_password_in_the_url_is_sent_and_not_logged(host, receiver, caplog):
+async def test_a_password_in_the_url_is_sent_and_not_logged(host, receiver, mock_clock, caplog):
     caplog.set_level(logging.DEBUG)
     await export(host, receiver.url.replace("//", f"//me:{SECRET}@"))
     assert receiver.headers["authorization"] == "Basic bWU6aHVudGVyMg=="
@@ -340,7 +342,9 @@ async def test_with_no_endpoint_nothing_is_even_observed(host, session, monkeypa
 
 
 @pytest.mark.parametrize("switch", [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_LOGS_EXPORTER", "none")])
-async def test_the_environment_can_switch_its_own_endpoint_off(host, receiver, monkeypatch, switch):
+async def test_the_environment_can_switch_its_own_endpoint_off(
+    host, receiver, mock_clock, monkeypatch, switch
+):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
     monkeypatch.setenv(*switch)
     assert not (await export(host)).enabled
@@ -359,7 +363,7 @@ async def test_the_environment_can_switch_its_own_endpoint_off(host, receiver, m
         ("LOGS_HEADERS", f"a={SECRET}é"),
     ],
 )
-async def test_a_bad_variable_is_named_and_not_quoted(host, receiver, monkeypatch, name, value):
+async def test_a_bad_variable_is_named_and_not_quoted(host, receiver, mock_clock, monkeypatch, name, value):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
     monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", value.format(address=f"127.0.0.1:{receiver.port}"))
     with pytest.raises(ta.ArgumentError, match=re.escape(f"OTEL_EXPORTER_OTLP_{name} ")) as caught:

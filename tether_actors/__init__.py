@@ -59,8 +59,9 @@ from tether_actors.runtime.host import Host, HostStatistics
 from tether_actors.runtime.lifetime import open_host
 from tether_actors.runtime.reducing import RollUp
 from tether_actors.runtime.reports import ErrorReport
-from tether_actors.runtime.scopes import Step, Tool, Turn
 from tether_actors.runtime.session import Session, SessionStatistics
+from tether_actors.runtime.tool import Tool
+from tether_actors.runtime.turn import Step, Turn
 from tether_actors.stores.protocol import SessionInfo, Store
 
 __all__ = [

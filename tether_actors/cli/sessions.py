@@ -40,7 +40,7 @@ def stats_json(stats: ta.Stats) -> dict[str, Any]:
 
 async def find(host: ta.Host, ref: str, *, whole: bool = False) -> ta.SessionInfo:
     """The session that `ref` means. With `whole`, it must be all of a name, a label, an id or a short id."""
-    with contextlib.suppress(ta.SessionNotFoundError):
+    with contextlib.suppress(ta.SessionNotFoundError, ta.CorruptSessionError):
         return await host.info(ref)
     everything, folded = await host.list_sessions(limit=None), ref.casefold()
     found = [info for info in everything if short_id(info.id) == folded]

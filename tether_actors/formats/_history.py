@@ -56,7 +56,7 @@ def arrange(snapshot: Snapshot, valid_id: re.Pattern[str]) -> list[Message | Rep
     callers, _ = pair_calls(entries)
     history: list[Message | Reply] = []
     used_ids: set[str] = set()
-    awaited: dict[tuple[int, str], list[Answer]] = {}
+    awaited: dict[tuple[int, int], Answer] = {}
     reply: Reply | None = None
     for entry in entries:
         seq, message = entry
@@ -68,19 +68,17 @@ def arrange(snapshot: Snapshot, valid_id: re.Pattern[str]) -> list[Message | Rep
                 reply = Reply(entry)
                 history.append(reply)
                 awaited.clear()
-            for block in message.content:
-                if type(block) is ToolCall:
-                    answer = Answer(block, _unique_id(block.id, seq, valid_id, used_ids))
-                    reply.answers.append(answer)
-                    awaited.setdefault((seq, block.id), []).append(answer)
+            for index, call in enumerate(message.tool_calls):
+                answer = awaited[seq, index] = Answer(call, _unique_id(call.id, seq, valid_id, used_ids))
+                reply.answers.append(answer)
             continue
         reply = None
         if role != "tool":
             history.append(message)
         elif type(result := message.content[0]) is ToolResult:
             caller = callers.get(seq)
-            if caller is not None and (answers := awaited.get((caller.seq, result.call_id))):
-                answers.pop(0).result = result
+            if caller is not None and caller.place in awaited:
+                awaited[caller.place].result = result
             else:
                 history.append(_told(result))
     return history

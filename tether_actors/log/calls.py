@@ -5,37 +5,49 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from tether_actors.log.messages import Message, ToolCall, ToolResult
+from tether_actors.log.messages import CallPlace, Message, ToolCall, ToolResult
 
 CallState: TypeAlias = Literal["waiting", "started", "parked"]
 
 
 @attrs.frozen
 class PendingCall:
-    """A call that the visible message at `seq` makes and no visible result answers."""
+    """A call that no visible result answers. It is `tool_calls[index]` of the visible message at `seq`."""
 
     call: ToolCall
     seq: int
+    index: int
     state: CallState = "waiting"
 
     @property
     def id(self) -> str:
         return self.call.id
 
+    @property
+    def place(self) -> CallPlace:
+        return self.seq, self.index
 
-def find_call(pending: Sequence[PendingCall], call_id: str, *, unstarted: bool = False) -> int | None:
-    """The index of the call that an id means.
 
-    Models reuse ids, so it means the latest message with such a call, and there the first one.
-    """
-    found = None
-    for index in reversed(range(len(pending))):
-        candidate = pending[index]
-        if found is not None and candidate.seq != pending[found].seq:
-            break
-        if candidate.call.id == call_id and not (unstarted and candidate.state == "started"):
-            found = index
-    return found
+def calls_of(seq: int, message: Message) -> list[PendingCall]:
+    return [PendingCall(call, seq, index) for index, call in enumerate(message.tool_calls)]
+
+
+def meant_by(pending: Iterable[PendingCall], call_id: str, place: CallPlace | None) -> list[PendingCall]:
+    """Models reuse ids, so an id means the call at `place`, or else those of the latest message with it."""
+    named = [call for call in pending if call.call.id == call_id]
+    if len(named) < 2:
+        return named
+    return [call for call in named if call.place == place] or [c for c in named if c.seq == named[-1].seq]
+
+
+def first_unstarted(calls: Sequence[PendingCall]) -> PendingCall:
+    """Or else the first."""
+    return next((call for call in calls if call.state != "started"), calls[0])
+
+
+def place_if_shared(pending: Iterable[PendingCall], call: PendingCall) -> CallPlace | None:
+    """What a mark or a result must say, besides the id, to mean this call and no other."""
+    return call.place if sum(other.call.id == call.call.id for other in pending) > 1 else None
 
 
 def pair_calls(
@@ -46,15 +58,17 @@ def pair_calls(
     open_by_id: dict[str, list[PendingCall]] = {}
     unanswered: dict[int, PendingCall] = {}
     for seq, message in entries:
-        for block in message.content if message else ():
-            if type(block) is ToolCall:
-                call = PendingCall(block, seq)
-                open_by_id.setdefault(block.id, []).append(call)
+        if message is None:
+            continue
+        if message.role == "assistant":
+            for call in calls_of(seq, message):
+                open_by_id.setdefault(call.call.id, []).append(call)
                 unanswered[id(call)] = call
-            elif type(block) is ToolResult:
-                candidates = open_by_id.get(block.call_id, [])
-                if (index := find_call(candidates, block.call_id)) is not None:
-                    answered[seq] = unanswered.pop(id(candidates.pop(index)))
+        elif message.role == "tool" and (result := message.tool_result) is not None:
+            candidates = open_by_id.get(result.call_id, [])
+            if meant := meant_by(candidates, result.call_id, result.call_place):
+                candidates.remove(meant[0])
+                answered[seq] = unanswered.pop(id(meant[0]))
     return answered, list(unanswered.values())
 
 

@@ -12,7 +12,7 @@ from tether_actors.errors import CorruptSessionError, EventError, SurfaceError
 from tether_actors.log.decoding import first_problem
 from tether_actors.log.event_type import EventType, encode_payload
 from tether_actors.log.identity import check_label
-from tether_actors.log.json_values import MAX_EVENT_BYTES, copy_json, freeze, is_count
+from tether_actors.log.json_values import MAX_EVENT_BYTES, Copier, copy_json, freeze, is_count
 
 T = TypeVar("T")
 
@@ -88,9 +88,10 @@ class Prepared:
         sources: Iterable[int] = (),
         key: str | None = None,
         max_bytes: int = MAX_EVENT_BYTES,
+        encode: Copier | None = None,
     ) -> None:
         self.type = type
-        self.data, self.text = encode_payload(type.name, type._encode, value, max_bytes)
+        self.data, self.text = encode_payload(type.name, encode or type._encode, value, max_bytes)
         if replace is None and key is None and sources == () and type.required_on_read:
             self.options = PLAIN
         else:

@@ -16,7 +16,15 @@ from tether_actors.errors import (
     UnknownEventTypeError,
 )
 from tether_actors.log import vocabulary
-from tether_actors.log.calls import CallState, PendingCall, find_call, pair_calls, placement_problem
+from tether_actors.log.calls import (
+    CallState,
+    PendingCall,
+    calls_of,
+    first_unstarted,
+    meant_by,
+    pair_calls,
+    placement_problem,
+)
 from tether_actors.log.catalog import Definitions
 from tether_actors.log.event import PLAIN, Event, Replace
 from tether_actors.log.event_type import EventType, MessageProjection, decode_payload
@@ -146,9 +154,9 @@ class Fold:
 
     def _track_calls(self, event: Event, message: Message) -> None:
         if (result := message.tool_result) is None:
-            self.pending += tuple([PendingCall(call, event.seq) for call in message.tool_calls])
-        elif (index := find_call(self.pending, result.call_id)) is not None:
-            self.pending = self.pending[:index] + self.pending[index + 1 :]
+            self.pending += tuple(calls_of(event.seq, message))
+        elif meant := meant_by(self.pending, result.call_id, result.call_place):
+            self.pending = tuple([call for call in self.pending if call is not meant[0]])
         else:
             raise ToolCallError(event.type_name, event.seq, f"the call {result.call_id!r} is not pending")
 
@@ -206,14 +214,14 @@ class Fold:
         before, after = _tool_traffic(old), _tool_traffic(new)
         if before == after and not any(isinstance(item, ToolCall) for item in after):
             return
-        known = {(call.seq, call.id): call.state for call in self.pending}
+        known = {call.place: call.state for call in self.pending}
         replaced = {call.id: call.state for call in self.pending if call.seq in event.sources}
 
         def state(call: PendingCall) -> CallState:
             if call.seq == event.seq:
                 return replaced.get(call.id, "waiting")
             # A call whose result was hidden has run, and must not look safe to run again.
-            return known.get((call.seq, call.id), "started")
+            return known.get(call.place, "started")
 
         _, unanswered = pair_calls(zip(self.nodes, self.messages, strict=True))
         self.pending = tuple([attrs.evolve(call, state=state(call)) for call in unanswered])
@@ -290,12 +298,10 @@ def _step_end(fold: Fold, event: Event, end: vocabulary.StepBoundary) -> None:
 
 def _mark_call(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
     parking = event.is_a(vocabulary.TOOL_PARK)
-    index = find_call(fold.pending, mark.call_id, unstarted=True)
-    if index is None:
-        index = find_call(fold.pending, mark.call_id)
-    if index is not None:
-        call = attrs.evolve(fold.pending[index], state="parked" if parking else "started")
-        fold.pending = (*fold.pending[:index], call, *fold.pending[index + 1 :])
+    if meant := meant_by(fold.pending, mark.call_id, mark.call_place):
+        old = first_unstarted(meant)
+        new = attrs.evolve(old, state="parked" if parking else "started")
+        fold.pending = tuple([new if call is old else call for call in fold.pending])
     elif parking:
         raise ToolCallError(event.type_name, event.seq, f"the call {mark.call_id!r} is not pending")
 

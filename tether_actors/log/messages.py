@@ -8,6 +8,8 @@ import attrs
 from tether_actors.log.json_values import EMPTY, JsonObject, frozen_object
 
 Role: TypeAlias = Literal["system", "developer", "user", "assistant", "tool"]
+# The seq of an assistant message, and an index into its tool calls.
+CallPlace: TypeAlias = tuple[int, int]
 
 
 class Sparse:
@@ -71,9 +73,12 @@ def _blocks(content: "str | Iterable[Block | str]") -> "tuple[Block, ...]":
 
 @attrs.frozen(weakref_slot=False)
 class ToolResult(Sparse):
+    """`call_place` is set only where the model gave several pending calls the same id."""
+
     call_id: str
     content: "tuple[Block, ...]" = attrs.field(default=(), converter=_blocks)
     is_error: bool = False
+    call_place: CallPlace | None = attrs.field(default=None, kw_only=True)
     extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
 
     @property

@@ -2,8 +2,10 @@
 
 from typing import Any, Literal
 
+import attrs
+
 from tether_actors.log import vocabulary
-from tether_actors.log.calls import PendingCall
+from tether_actors.log.calls import PendingCall, place_if_shared
 from tether_actors.log.event import Draft
 from tether_actors.log.messages import Message
 from tether_actors.log.snapshot import Snapshot
@@ -19,12 +21,23 @@ _WHY = {
 }
 
 
-def error_result(pending: PendingCall, why: str, turn: int | None, step: int | None) -> Draft[Any]:
+def answering(snapshot: Snapshot, pending: PendingCall, payload: vocabulary.ToolMessage) -> Draft[Any]:
+    """The draft of a result for this very call, even if another has its id."""
+    place, result = place_if_shared(snapshot.pending_calls, pending), payload.message.tool_result
+    if place is not None and result is not None:
+        message = attrs.evolve(payload.message, content=[attrs.evolve(result, call_place=place)])
+        payload = attrs.evolve(payload, message=message)
+    return Draft(vocabulary.TOOL_RESULT, payload)
+
+
+def error_result(
+    snapshot: Snapshot, pending: PendingCall, why: str, turn: int | None, step: int | None
+) -> Draft[Any]:
     """The result for a call that will get no real one."""
     started = pending.state == "started"
     message = Message.tool(pending.id, (_STARTED if started else _NOT_STARTED).format(why=why), is_error=True)
     code = "outcome_unknown" if started else "not_started"
-    return Draft(vocabulary.TOOL_RESULT, vocabulary.ToolMessage(message, turn=turn, step=step, code=code))
+    return answering(snapshot, pending, vocabulary.ToolMessage(message, turn=turn, step=step, code=code))
 
 
 def plan_repair(
@@ -36,7 +49,7 @@ def plan_repair(
     """
     turn, step = snapshot.open_turn, snapshot.open_step
     drafts = [
-        error_result(pending, _WHY[cause], turn, step)
+        error_result(snapshot, pending, _WHY[cause], turn, step)
         for pending in snapshot.pending_calls
         if pending.state != "parked" or cause == "forked"
     ]

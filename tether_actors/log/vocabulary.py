@@ -8,7 +8,7 @@ import attrs
 from tether_actors.log.event import Draft
 from tether_actors.log.event_type import EventType
 from tether_actors.log.json_values import EMPTY, Invalid, JsonObject, frozen_object, is_count, mismatch
-from tether_actors.log.messages import Message, Role, Sparse, ToolResult, Usage
+from tether_actors.log.messages import CallPlace, Message, Role, Sparse, ToolResult, Usage
 
 
 @attrs.frozen
@@ -67,6 +67,7 @@ class CallMark(Sparse):
 
     call_id: str
     name: str | None = None
+    call_place: CallPlace | None = attrs.field(default=None, kw_only=True)
     turn: int | None = attrs.field(default=None, kw_only=True)
     step: int | None = attrs.field(default=None, kw_only=True)
 

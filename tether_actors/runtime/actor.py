@@ -14,6 +14,7 @@ from tether_actors.runtime.closed import HostClosedError
 from tether_actors.runtime.context import Context
 from tether_actors.runtime.mailbox import Lane, Mailbox, Request
 from tether_actors.runtime.observers import Observers
+from tether_actors.runtime.turn_lock import TurnLock
 from tether_actors.runtime.writer import Writer
 from tether_actors.stores.protocol import Claim
 
@@ -39,7 +40,6 @@ class Actor:
         "openings",
         "stopping",
         "token",
-        "turn_holder",
         "turn_lock",
         "writer",
     )
@@ -58,9 +58,9 @@ class Actor:
         self.handles = self.openings = 0
         self.needs_repair = self.stopping = False
         self.ended = trio.Event()
-        self.open_scopes = 0
-        self.turn_lock: trio.Semaphore | None = None
-        self.turn_holder: trio.lowlevel.Task | None = None
+        # While any scope is here, the session is released as unclean, and its next opener repairs it.
+        self.open_scopes: list[object] = []
+        self.turn_lock: TurnLock | None = None
         self._on_lost = on_lost
         self._staged: list[Request] = []
         self._records: list[bytes] = []
@@ -134,9 +134,8 @@ class Actor:
         try:
             is_staged = self._admit(request)
         except BaseException as error:
-            if staged and isinstance(
-                error, Exception
-            ):  # The refusal may rest on events that are never stored.
+            # The refusal may rest on events that are never stored.
+            if staged and isinstance(error, Exception):
                 request.taken = False
                 return False
             self._answer(request, error)

@@ -214,7 +214,7 @@ class Host:
     async def delete(self, ref: SessionRef, *, cascade: bool = False) -> None:
         """Erase a closed session. One with descendants is refused, unless they are to go too."""
         with self._context.operation():
-            await self._supervisor.delete(await self._supervisor.find(ref), cascade)
+            await self._supervisor.delete(await self._supervisor.find(ref, even_damaged=True), cascade)
 
     async def reduce(self, ref: SessionRef, reducer: Reducer[T]) -> T:
         """Fold a stored log, starting from its checkpoint, and leave a new checkpoint."""

@@ -27,7 +27,19 @@ class Request:
     `decide` runs in the actor and sees only stored events. For a read its value is the answer.
     """
 
-    __slots__ = ("answered", "awaited", "batch", "decide", "error", "key", "lane", "result", "taken", "task")
+    __slots__ = (
+        "answered",
+        "awaited",
+        "batch",
+        "decide",
+        "error",
+        "key",
+        "lane",
+        "result",
+        "taken",
+        "task",
+        "withdrawable",
+    )
 
     def __init__(
         self,
@@ -40,7 +52,7 @@ class Request:
         self.batch = batch
         self.key = key
         self.decide = decide
-        self.awaited = True
+        self.awaited = self.withdrawable = True
         self.taken = False
         self.answered = False
         self.task: trio.lowlevel.Task | None = None
@@ -54,7 +66,7 @@ class Request:
 
     def _withdraw(self, _: object) -> Abort:
         # Trio calls this at the moment of cancellation, so a request is withdrawn or taken, never both.
-        if self.taken:
+        if self.taken or not self.withdrawable:
             return Abort.FAILED
         self.answered = True
         self.task = None
@@ -82,6 +94,26 @@ class Mailbox:
                 request.lane.raised = True
             raise request.error
         return request.result
+
+    @trio.lowlevel.enable_ki_protection
+    async def insist(self, request: Request) -> Any:
+        """A call that nothing interrupts. A shield would not do: trio lets a Ctrl-C through it."""
+        request.withdrawable, request.task = False, current_task()
+        try:
+            self.put_nowait(request)
+        except trio.WouldBlock:
+            trio.lowlevel.spawn_system_task(self._put_or_refuse, request)
+        await wait_task_rescheduled(request._withdraw)
+        if request.error is not None:
+            raise request.error
+        return request.result
+
+    async def _put_or_refuse(self, request: Request) -> None:
+        try:
+            await self.put(request)
+        except SessionClosedError as error:
+            request.error = error
+            request.answer()
 
     async def put(self, request: Request) -> None:
         try:

@@ -45,6 +45,10 @@ def _asks_to_exit(error: BaseException) -> bool:
     return isinstance(error, exits) or (isinstance(error, BaseExceptionGroup) and bool(error.subgroup(exits)))
 
 
+def _without_cancellation(error: BaseException) -> BaseException | None:
+    return error.split(trio.Cancelled)[1] if isinstance(error, BaseExceptionGroup) else error
+
+
 class Observers:
     """Trio runs woken tasks in any order, so answers are held back until every woken observer has run."""
 
@@ -155,6 +159,7 @@ class Observers:
         while observer.subscribed:
             if observer.cursor == self._offset:
                 idle = observer.idle = trio.Event()
+                self._announce_progress()
                 try:
                     await idle.wait()
                 finally:
@@ -171,8 +176,8 @@ class Observers:
             except BaseException as error:
                 if _asks_to_exit(error):
                     self._context.interrupt(error)
-                else:
-                    self._report(observer, error)
+                elif (failure := _without_cancellation(error)) is not None:
+                    self._report(observer, failure)
             observer.cursor += 1
             if self._moved is not None:
                 self._announce_progress()

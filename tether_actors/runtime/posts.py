@@ -15,6 +15,7 @@ from tether_actors.errors import (
 from tether_actors.log.event import Event, Prepared, record_of, seal, unseal
 from tether_actors.log.event_type import EventType, decode_payload
 from tether_actors.log.identity import now_ms
+from tether_actors.log.json_values import copy_json
 from tether_actors.runtime.actor import Actor
 from tether_actors.runtime.changes import Signal
 from tether_actors.runtime.context import Context
@@ -59,13 +60,19 @@ class Postman:
                     await trio.sleep(_RETRY_SECONDS)
                     self._called.set()
 
-    async def deliver(self) -> None:
+    async def deliver(self, only: int | None = None) -> None:
+        """The posts of one session, by its token, or of all."""
         context = self._context
         async with self._delivering:
             failures: dict[int, StoreError] = {}
             for post in await context.ask(context.store.posts):
                 actor = self._actors.get(post.token)
-                if actor is None or actor.needs_repair or post.token in failures:
+                if (
+                    actor is None
+                    or actor.needs_repair
+                    or post.token in failures
+                    or only not in (None, post.token)
+                ):
                     continue
                 try:
                     await self._append(actor, post.record)
@@ -81,11 +88,11 @@ class Postman:
                 raise failure
 
     async def _append(self, actor: Actor, record: bytes) -> None:
-        event, _ = unseal(record, 0, actor.journal.header.id)
+        event, data = unseal(record, 0, actor.journal.header.id)
         type = self._context.catalog._definitions.types.get(event.type_name)
         if type is None:
             raise UnknownEventTypeError(event.type_name, None, "the owner's catalog has no such type")
-        new = Prepared(
-            type, event.read(type), key=event.key, max_bytes=self._context.settings.max_event_bytes
-        )
+        # As JSON, since the sender's payload class may have fields that ours lacks.
+        limit = self._context.settings.max_event_bytes
+        new = Prepared(type, data, key=event.key, max_bytes=limit, encode=copy_json)
         await actor.mailbox.call(Request(Lane(), [new], event.key))

@@ -27,8 +27,9 @@ from tether_actors.runtime.feeds import ActorFeed, Feed
 from tether_actors.runtime.handle import Handle
 from tether_actors.runtime.loading import load_events
 from tether_actors.runtime.mailbox import Request
-from tether_actors.runtime.scopes import Tool, Turn
 from tether_actors.runtime.supervisor import Closing, Supervisor
+from tether_actors.runtime.tool import Tool
+from tether_actors.runtime.turn import Turn
 from tether_actors.stores.protocol import Parent
 
 T = TypeVar("T")

@@ -6,18 +6,19 @@ from typing import Any, TypeVar
 
 import trio
 
-from tether_actors.errors import SessionNotFoundError, StoreError, TetherError
+from tether_actors.errors import CorruptSessionError, SessionNotFoundError, StoreError, TetherError
 from tether_actors.log.event import Event, record_of
 from tether_actors.log.identity import SessionId, SessionRef, id_and_name
 from tether_actors.log.journal import Journal
 from tether_actors.log.repair import plan_repair
 from tether_actors.runtime.actor import Actor
+from tether_actors.runtime.closed import HostClosedError
 from tether_actors.runtime.context import Context, Phase
 from tether_actors.runtime.loading import Logs
 from tether_actors.runtime.mailbox import Lane
 from tether_actors.runtime.observers import Observer, Observers
 from tether_actors.runtime.posts import Postman
-from tether_actors.stores.protocol import Claim, Parent, SessionInfo
+from tether_actors.stores.protocol import Claim, NotStoredError, Parent, SessionInfo
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ class Supervisor:
         self._host_observers: dict[object, Callable[[Any, Event], object]] = {}
         self._subscriptions: dict[Actor, dict[object, Observer]] = {}
         self._locks: dict[SessionId, tuple[trio.Lock, list[None]]] = {}
-        self._retries: set[trio.CancelScope] = set()
+        self._retries: dict[SessionId, trio.CancelScope] = {}
 
     def notify(self, token: int | None) -> None:
         self.context.changes.notify(token)
@@ -60,11 +61,13 @@ class Supervisor:
             if not users:
                 del self._locks[id]
 
-    async def find(self, ref: SessionRef) -> SessionInfo:
+    async def find(self, ref: SessionRef, *, even_damaged: bool = False) -> SessionInfo:
         await trio.lowlevel.checkpoint_if_cancelled()
         info = await self.context.ask(self.context.store.find, *id_and_name(ref))
         if info is None:
             raise SessionNotFoundError(f"there is no session {str(ref)!r}")
+        if info.is_damaged and not even_damaged:
+            raise CorruptSessionError(info.id, 0, "its header is unreadable")
         return info
 
     def observers_of(self, actor: Actor) -> Observers:
@@ -140,7 +143,7 @@ class Supervisor:
                     actor.needs_repair = False
                     self.postman.call()
                 if has_posts:
-                    await self.postman.deliver()
+                    await self.postman.deliver(info.token)
                 elif self.postman.notices != notices:
                     self.postman.call()
                 return actor
@@ -154,8 +157,9 @@ class Supervisor:
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
             return await self.context.ask(call, *arguments, shield=True)
-        except StoreError:
-            self._disown_soon(id)  # The claim may have landed all the same.
+        except (StoreError, KeyboardInterrupt) as error:
+            if not isinstance(error, NotStoredError):  # The claim may have landed all the same.
+                self._disown_soon(id)
             raise
 
     async def _load(self, info: SessionInfo, claim: Claim) -> Journal:
@@ -167,6 +171,8 @@ class Supervisor:
             raise
 
     def _start(self, journal: Journal, claim: Claim) -> Actor:
+        if self.context.phase is Phase.CLOSED:
+            raise HostClosedError("the host was closed during the call")
         actor = self.owners[claim.token] = Actor(self.context, journal, claim, self._lost)
         self.running.add(actor)
         self.context.nursery.start_soon(actor.run, name="tether_actors actor")
@@ -195,9 +201,9 @@ class Supervisor:
 
     def _disown_soon(self, id: SessionId) -> None:
         """Keep trying to drop a claim that no actor stands behind, or other hosts would find it busy."""
-        if self.context.phase is not Phase.CLOSED:  # Disconnecting frees every claim.
-            scope = trio.CancelScope()
-            self._retries.add(scope)
+        # Disconnecting frees every claim.
+        if self.context.phase is not Phase.CLOSED and id not in self._retries:
+            scope = self._retries[id] = trio.CancelScope()
             self.context.nursery.start_soon(self._disown, id, scope)
 
     @trio.lowlevel.enable_ki_protection
@@ -212,12 +218,18 @@ class Supervisor:
                     break
                 await trio.sleep(pause)
                 pause = min(2 * pause, 5)
-        self._retries.remove(scope)
+        del self._retries[id]
 
     async def delete(self, info: SessionInfo, cascade: bool) -> None:
         async with self._serialised(info.id):
             await trio.lowlevel.checkpoint_if_cancelled()
-            for token in await self.context.ask(self.context.store.delete, info.token, cascade, shield=True):
+            try:
+                tokens = await self.context.ask(self.context.store.delete, info.token, cascade, shield=True)
+            except (StoreError, KeyboardInterrupt):  # Any of the tree may be gone all the same.
+                self.logs.clear()
+                self.context.changes.notify(None)
+                raise
+            for token in tokens:
                 self.logs.take(token)
                 self.context.changes.notify(token)
 
@@ -294,7 +306,7 @@ class Supervisor:
                 for observers in busy:
                     await observers.finish()
         context.enter(Phase.CLOSED)
-        for scope in self._retries:
+        for scope in self._retries.values():
             scope.cancel()
         context.changes.notify(None)
         await context.end_operations()

@@ -200,6 +200,9 @@ class _PostgresDatabase(Database):
             self.query(f"CREATE TABLE tether_format AS SELECT {SCHEMA_VERSION} AS version")
 
     def _is_set_up(self) -> bool:
+        barred = "SELECT 1 FROM pg_namespace WHERE nspname = ? AND NOT has_schema_privilege(oid, 'USAGE')"
+        if self.query(barred, self.schema):
+            raise StoreError(f"{self._store!r}: permission denied for schema: the role lacks USAGE on it")
         tables = self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = ?", self.schema)
         if ("tether_format",) not in tables:
             if tables:

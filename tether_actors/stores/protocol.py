@@ -17,7 +17,7 @@ ABANDONED = 0
 
 
 class NotStoredError(StoreError):
-    """From `Connection.write`: the store is certain that the write has not landed and never will."""
+    """The store is certain that the write, or the claim, has not landed and never will."""
 
 
 @attrs.frozen
@@ -25,7 +25,8 @@ class SessionInfo:
     """A session as its store has it, without its log.
 
     `token` is never given to another session, even one with the same id. `owner` is the id of the host
-    that claimed it last, alive or not, or None after a clean release.
+    that claimed it last, alive or not, or None after a clean release. If `is_damaged`, the header has only
+    what the store's index remembers, and the session can be listed and deleted but not read.
     """
 
     header: Header
@@ -33,6 +34,7 @@ class SessionInfo:
     token: int
     epoch: int
     owner: int | None
+    is_damaged: bool = False
 
     @property
     def id(self) -> SessionId:

@@ -2,8 +2,10 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple, TypeVar
+
+import attrs
 
 from tether_actors.errors import (
     CorruptSessionError,
@@ -52,7 +54,9 @@ CREATE TABLE checkpoints (
 )
 """
 
-_INFO = "SELECT id, header, next_offset, token, epoch, owner FROM sessions"
+_INFO = (
+    "SELECT header, next_offset, token, epoch, owner, id, name, created_at, parent_id, origin FROM sessions"
+)
 
 _CHAIN = """
 WITH RECURSIVE chain (token, base, shared) AS (
@@ -89,11 +93,14 @@ class RowsRefusedError(NotStoredError):
 
 
 def _info(row: Sequence[Any]) -> SessionInfo:
+    with suppress(ValueError, TypeError):
+        return SessionInfo(Header.from_json(unpack(row[0])), *row[1:5])
+    id, name, created_at, parent_id, origin = row[5:]
     try:
-        header = Header.from_json(unpack(row[1]))
-    except (ValueError, TypeError) as error:
-        raise CorruptSessionError(row[0], 0, f"its header is unreadable: {error}") from error
-    return SessionInfo(header, *row[2:])
+        indexed = Header(id=id, name=name, created_at=created_at, parent_id=parent_id, origin=origin)
+    except ValueError as error:
+        raise CorruptSessionError(id, 0, f"its header is unreadable: {error}") from error
+    return attrs.evolve(SessionInfo(indexed, *row[1:5]), is_damaged=True)
 
 
 class Database(abc.ABC):
@@ -292,7 +299,7 @@ class Database(abc.ABC):
                 runs.append(self.query(f"{sql} ORDER BY seq", holder, start, stop))
                 stop = first
         records = [record for run in reversed(runs) for (record,) in run]
-        if len(records) < end - start:
+        if len(records) < end - start or not all(records):
             self._extent(token)  # Tells a deletion meanwhile from damage.
         return Page(records, next_offset)
 

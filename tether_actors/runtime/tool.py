@@ -1,0 +1,145 @@
+"""The scope of one run of a tool."""
+
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, TypeAlias
+
+import orjson
+import trio
+
+from tether_actors.errors import (
+    TetherError,
+    ToolCallError,
+)
+from tether_actors.log import vocabulary
+from tether_actors.log.calls import PendingCall, first_unstarted, meant_by, place_if_shared
+from tether_actors.log.event import Draft, Event
+from tether_actors.log.event_type import EventType
+from tether_actors.log.json_values import EMPTY, JsonObject
+from tether_actors.log.messages import Block, Message, ToolCall
+from tether_actors.log.repair import answering, error_result
+from tether_actors.log.sanitize import sanitize
+from tether_actors.log.snapshot import Snapshot
+from tether_actors.log.vocabulary import CallMark, ToolMessage
+from tether_actors.runtime.handle import Handle
+from tether_actors.runtime.scope import Scope, describe
+
+AnyCall: TypeAlias = ToolCall | PendingCall | str
+
+
+def unstarted(snapshot: Snapshot, type: EventType[CallMark], call: AnyCall) -> PendingCall:
+    """The pending call that the caller means. Another with the same id never stands in for it."""
+    candidates: Sequence[PendingCall] = snapshot.pending_calls
+    if isinstance(call, PendingCall):
+        candidates = [each for each in candidates if each.place == call.place]
+    elif isinstance(call, ToolCall):
+        candidates = [c for c in candidates if (c.call.name, c.call.arguments) == (call.name, call.arguments)]
+    call_id = call if isinstance(call, str) else call.id
+    meant = meant_by(candidates, call_id, None)
+    if not meant or (found := first_unstarted(meant)).state == "started":
+        why = "has already started" if meant else "is not pending"
+        raise ToolCallError(type.name, snapshot.next_offset, f"the call {call_id!r} {why}")
+    return found
+
+
+def marking(
+    snapshot: Snapshot, type: EventType[CallMark], call: PendingCall, turn: int | None, step: int | None
+) -> list[Draft[Any]]:
+    place = place_if_shared(snapshot.pending_calls, call)
+    return [Draft(type, CallMark(call.id, call.call.name, call_place=place, turn=turn, step=step))]
+
+
+def _as_content(output: object) -> Block | str:
+    clean = sanitize(output)
+    return clean if isinstance(clean, str | Block) else orjson.dumps(sanitize(clean)).decode()
+
+
+class Tool(Scope):
+    """One run of a tool. Entering commits that the call has started, and refuses one that already has."""
+
+    call: ToolCall
+
+    def __init__(
+        self, handle: Handle, call: AnyCall, propagate: bool, turn: int | None, step: int | None
+    ) -> None:
+        super().__init__(handle, turn)
+        self._asked = call
+        self._propagate = propagate
+        self._step = step
+        self._answered = False
+        self._refusal: TetherError | None = None
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aexit__(
+        self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        if self._answered:
+            self._is_open = False
+            self._actor.open_scopes.remove(self)
+            return False
+        return await self._leave(error)
+
+    async def _open(self) -> None:
+        def start(snapshot: Snapshot) -> list[Draft[Any]]:
+            call = unstarted(snapshot, vocabulary.TOOL_CALL, self._asked)
+            self.call, self._place = call.call, call.place
+            return marking(snapshot, vocabulary.TOOL_CALL, call, self._turn_number, self._step)
+
+        await self._handle.write_planned(start)
+
+    def _still_pending(self, snapshot: Snapshot) -> PendingCall | None:
+        """An edit of its message moves a call, so its place alone does not find it."""
+        running = [call for call in snapshot.pending_calls if call.state == "started"]
+        here = [call for call in running if call.place == self._place]
+        return next(iter(here or [call for call in running if call.call == self.call]), None)
+
+    def _payload(self, *content: Block | str, is_error: bool, **more: Any) -> ToolMessage:
+        message = Message.tool(self.call.id, *content, is_error=is_error)
+        return ToolMessage(message, turn=self._turn_number, step=self._step, **more)
+
+    @trio.lowlevel.enable_ki_protection
+    async def result(self, *output: object, is_error: bool = False, meta: JsonObject = EMPTY) -> Event:
+        """Commit the result, even if cancellation is already pending.
+
+        It passes through `sanitize`. Strings and blocks stand as they are; other values become JSON text.
+        """
+        self._check_open(vocabulary.TOOL_RESULT)
+        payload = self._payload(*map(_as_content, output), is_error=is_error, meta=sanitize(meta))
+
+        def answer(snapshot: Snapshot) -> Draft[Any]:
+            if (pending := self._still_pending(snapshot)) is None:
+                reason = f"the call {self.call.id!r} is not pending"
+                raise ToolCallError(vocabulary.TOOL_RESULT.name, snapshot.next_offset, reason)
+            return answering(snapshot, pending, payload)
+
+        try:
+            event = await self._keep(answer)
+        except TetherError as error:
+            # A refused payload is the tool's failure. A failed store is not, and the caller must hear of it.
+            self._refusal = None if isinstance(error, ValueError) else error
+            raise
+        self._answered = True
+        return event
+
+    def _holds_refusal(self, error: BaseException) -> bool:
+        if isinstance(error, BaseExceptionGroup):
+            return any(map(self._holds_refusal, error.exceptions))
+        return error is self._refusal
+
+    def _absorbs(self, error: BaseException) -> bool:
+        return isinstance(error, Exception) and not self._propagate and not self._holds_refusal(error)
+
+    def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]:
+        if (pending := self._still_pending(snapshot)) is None:
+            return []
+        if error is None:
+            why = "the tool gave none"
+        elif self._holds_refusal(error):
+            why = "the store failed"
+        elif isinstance(error, Exception):
+            return [
+                answering(snapshot, pending, self._payload(describe(error), is_error=True, code="exception"))
+            ]
+        else:
+            why = "cancelled"
+        return [error_result(snapshot, pending, why, self._turn_number, self._step)]
