@@ -1,4 +1,4 @@
-"""Real processes on one SQLite file, killed, paused and raced."""
+"""Real processes on one store, killed, paused and raced."""
 
 import os
 import random
@@ -15,9 +15,9 @@ from tests.support import texts, users
 from tether_actors import Message
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "agents.db"
+@pytest.fixture(params=["sqlite", "postgres"])
+def path(request, tmp_path):
+    return tmp_path / "agents.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
 
 
 @pytest.fixture
@@ -43,11 +43,16 @@ def heard(process):
     return process.stdout.readline().strip()
 
 
+def after_a_death(path):
+    """A dead process's flock is gone at once. PostgreSQL needs a moment to see that its socket has closed."""
+    return "wait" if isinstance(path, str) else "raise"
+
+
 def tell(process):
     print(file=process.stdin, flush=True)
 
 
-async def test_a_kill_at_any_moment_loses_nothing_acknowledged(path, start):
+async def test_a_kill_at_any_moment_loses_nothing_acknowledged(path, start, tmp_path):
     rng, acknowledged = random.Random(3), []
     for round in range(6):
         process = start("flood", str(round))
@@ -58,12 +63,29 @@ async def test_a_kill_at_any_moment_loses_nothing_acknowledged(path, start):
         process.wait()
         async with ta.open_host(path) as host:
             logs = {
-                info.name: texts(await (await host.open(info.id)).messages())
+                info.name: texts(await (await host.open(info.id, on_busy=after_a_death(path))).messages())
                 for info in await host.list_sessions()
             }
         assert all(logs[name][int(seq)] == text for name, seq, text in acknowledged)
         assert all(log[::2] == log[1::2] and len(set(log)) * 2 == len(log) for log in logs.values())
-    assert [file.name for file in path.parent.iterdir()] == ["agents.db"]
+    assert {file.name for file in tmp_path.iterdir()} <= {"agents.db"}
+
+
+async def test_four_processes_contend_for_the_same_sessions_under_sigkill(path, start):
+    rng, acknowledged = random.Random(5), []
+    running = [start("contend", str(tag)) for tag in range(4)]
+    for tag in range(4, 12):
+        victim = running.pop(0)
+        lines = [heard(victim) for _ in range(rng.randint(1, 20))]
+        victim.kill()
+        acknowledged += [line.split() for line in [*lines, *victim.stdout]]
+        running += [start("contend", str(tag))] if tag < 8 else []
+    async with ta.open_host(path) as host:
+        logs = {
+            info.name: texts((await host.read(info.id)).messages()) for info in await host.list_sessions()
+        }
+    assert all(logs[name][int(seq)] == text for name, seq, text in acknowledged)
+    assert all(log[::2] == log[1::2] and len(set(log)) * 2 == len(log) for log in logs.values())
 
 
 async def test_another_process_reads_and_follows_while_the_owner_writes(path, start):
@@ -117,9 +139,10 @@ async def test_a_forked_child_cannot_use_the_host_and_keeps_no_lock_alive(path, 
         parent.kill()
         parent.wait()
         os.kill(int(child), 0)
-        assert await (await host.open("s")).messages() == []
+        assert await (await host.open("s", on_busy=after_a_death(path))).messages() == []
 
 
+@pytest.mark.parametrize("path", ["sqlite"], indirect=True)
 async def test_after_the_disk_refuses_a_write_the_next_good_one_is_kept(path, start):
     seq, error = heard(process := start("fill")).split(" ", 1)
     assert (process.wait(), "nothing was stored" in error, "full" in error) == (0, True, True)

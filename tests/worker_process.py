@@ -1,8 +1,10 @@
 """The other process of tests/test_processes.py. It says on standard output what was acknowledged."""
 
+import contextlib
 import itertools
 import logging
 import os
+import random
 import resource
 import signal
 import sys
@@ -33,6 +35,17 @@ async def flood(host, tag):
     async with trio.open_nursery() as nursery:
         for name in "abcd":
             nursery.start_soon(write, name)
+
+
+async def contend(host, tag):
+    for number in itertools.count():
+        name, text = random.choice("abc"), f"{tag}.{number}"
+        with contextlib.suppress(ta.SessionLostError):
+            on_busy = random.choice(["wait", "takeover"])
+            async with await host.open(name, create=True, on_busy=on_busy) as session:
+                first, _ = await session.add(Message.user(text), Message.assistant(text))
+                say(name, first.seq, text)
+        await trio.sleep(0.005)
 
 
 async def race(host, tag):
