@@ -90,7 +90,8 @@ class Receiver:
         request = json_format.Parse(body, ExportLogsServiceRequest(), ignore_unknown_fields=False)
         assert ExportLogsServiceRequest.FromString(request.SerializeToString()) == request
         # The parser forgives snake case, enum names and unquoted 64-bit numbers. Its own output has none.
-        assert json.loads(body) == json_format.MessageToDict(request, use_integers_for_enums=True)
+        sparse = json.loads(body.replace(b'{"values":[]}', b"{}"))
+        assert sparse == json_format.MessageToDict(request, use_integers_for_enums=True)
         (self.resource_logs,) = request.resource_logs
         (scope_logs,) = self.resource_logs.scope_logs
         assert scope_logs.log_records

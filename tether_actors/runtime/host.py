@@ -229,8 +229,10 @@ class Host:
     @trio.lowlevel.enable_ki_protection
     async def post(self, ref: SessionRef, type: EventType[T], data: T, *, key: str | None = None) -> None:
         """Durably send an event to a session. Its owner, or its next opener, appends it exactly once."""
+        await self._post(ref, post_record(type, data, key, self._context.settings.max_event_bytes))
+
+    async def _post(self, ref: SessionRef, record: bytes) -> None:
         context = self._context
-        record = post_record(type, data, key, context.settings.max_event_bytes)
         with context.operation():
             info = await self._supervisor.find(ref)
             await trio.lowlevel.checkpoint()

@@ -1,0 +1,85 @@
+"""Trio as the guest of an asyncio loop. It runs for as long as it has a job, on the loop's own thread."""
+
+import asyncio
+import contextvars
+import signal
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import trio
+
+# A job gives the function that reports its end.
+Job: TypeAlias = Callable[[], Awaitable[Callable[[], None]]]
+
+
+class _Guest(threading.local):
+    """A thread can hold only one trio run, so its hosts share this one."""
+
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._waiting: deque[tuple[Job, contextvars.Context]] = deque()
+        self._jobs = 0
+        self._last_report: Callable[[], None] | None = None
+
+    def start(self, loop: asyncio.AbstractEventLoop, job: Job) -> None:
+        if self._loop is None:
+            self._begin(loop)
+        elif self._loop is not loop:
+            raise RuntimeError("a host of another event loop is still open in this thread")
+        self._waiting.append((job, contextvars.copy_context()))
+        if not self._idle.is_set():
+            self._spawn()
+
+    def _begin(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._idle = trio.Event()
+        trio.lowlevel.start_guest_run(
+            self._main,
+            run_sync_soon_threadsafe=loop.call_soon_threadsafe,
+            run_sync_soon_not_threadsafe=loop.call_soon,
+            done_callback=self._ended,
+            host_uses_signal_set_wakeup_fd=True,
+        )
+        self._loop = loop
+
+    def _spawn(self) -> None:
+        self._jobs += 1
+        trio.lowlevel.spawn_system_task(
+            self._run_next, name="tether_actors.aio", context=contextvars.Context()
+        )
+
+    async def _run_next(self) -> None:
+        # Trio starts tasks in any order, so each takes the oldest job, and calls queue up as they were made.
+        job, context = self._waiting.popleft()
+        for variable, value in context.items():
+            variable.set(value)
+        report = await job()
+        self._jobs -= 1
+        if self._jobs:
+            report()
+        else:
+            self._last_report = report  # Held back, so that its caller finds nothing left running.
+            self._idle.set()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _main(self) -> None:
+        while not self._idle.is_set():
+            try:
+                await self._idle.wait()
+            except KeyboardInterrupt:  # Trio takes SIGINT unless the loop has, but it is the loop's to raise.
+                asyncio.get_running_loop().call_soon(signal.default_int_handler, signal.SIGINT, None)
+
+    def _ended(self, outcome: Any) -> None:
+        loop, self._loop = self._loop, None
+        if self._waiting and loop is not None:
+            self._begin(loop)
+            for _ in self._waiting:
+                self._spawn()
+        if self._last_report is not None:
+            self._last_report()
+            self._last_report = None
+        outcome.unwrap()
+
+
+guest = _Guest()

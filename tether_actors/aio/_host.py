@@ -1,0 +1,140 @@
+"""The host."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, ParamSpec, TypeVar
+
+import trio
+
+import tether_actors as ta
+from tether_actors.aio._bridge import Bridge
+from tether_actors.aio._session import Session, copied, observing
+from tether_actors.aio._streams import ErrorChannel, Feed, following
+from tether_actors.log.header import Origin
+from tether_actors.log.identity import SessionRef
+from tether_actors.log.json_values import JsonObject
+from tether_actors.runtime.posts import post_record
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Host:
+    """`tether_actors.Host`, for asyncio. Get one from `open_host`."""
+
+    def __init__(self, bridge: Bridge, inner: ta.Host, background: trio.Nursery) -> None:
+        self._bridge = bridge
+        self._inner = inner
+        # For adapters. Its tasks are cancelled just before the host is left.
+        self._background = background
+
+    @property
+    def catalog(self) -> ta.Catalog:
+        return self._inner.catalog
+
+    @property
+    def errors(self) -> ErrorChannel:
+        return ErrorChannel(self._bridge, self._inner.errors)
+
+    def report(
+        self,
+        source: str,
+        exception: BaseException,
+        *,
+        session_id: ta.SessionId | None = None,
+        seq: int | None = None,
+    ) -> None:
+        self._bridge.check_loop()
+        self._inner.report(source, exception, session_id=session_id, seq=seq)
+
+    async def _session(
+        self, get: Callable[P, Awaitable[ta.Session]], *args: P.args, **kwargs: P.kwargs
+    ) -> Session:
+        return Session(self._bridge, await self._bridge.call(get, *args, **kwargs))
+
+    async def create(
+        self,
+        *,
+        id: ta.SessionId | str | None = None,
+        name: str | None = None,
+        metadata: JsonObject | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        seed: Iterable[ta.Event] | None = None,
+    ) -> Session:
+        seed = None if seed is None else list(seed)
+        return await self._session(
+            self._inner.create, id=id, name=name, metadata=copied(metadata), cwd=cwd, seed=seed
+        )
+
+    async def restore(self, header: ta.Header, events: Iterable[ta.Event]) -> Session:
+        return await self._session(self._inner.restore, header, list(events))
+
+    async def open(
+        self,
+        ref: SessionRef,
+        *,
+        create: bool = False,
+        repair: bool = True,
+        on_busy: Literal["raise", "wait", "takeover"] = "raise",
+    ) -> Session:
+        return await self._session(self._inner.open, ref, create=create, repair=repair, on_busy=on_busy)
+
+    async def info(self, ref: SessionRef) -> ta.SessionInfo:
+        return await self._bridge.call(self._inner.info, ref)
+
+    async def read(self, ref: SessionRef, at: int | None = None) -> ta.Snapshot:
+        return await self._bridge.call(self._inner.read, ref, at)
+
+    async def fork(
+        self,
+        ref: SessionRef,
+        at: int | None = None,
+        *,
+        id: ta.SessionId | str | None = None,
+        name: str | None = None,
+        metadata: JsonObject | None = None,
+    ) -> Session:
+        return await self._session(self._inner.fork, ref, at, id=id, name=name, metadata=copied(metadata))
+
+    async def list_sessions(
+        self,
+        *,
+        parent: SessionRef | None = None,
+        origin: Origin | None = None,
+        unattended: bool = False,
+        limit: int | None = 100,
+        before: ta.SessionInfo | SessionRef | None = None,
+    ) -> list[ta.SessionInfo]:
+        return await self._bridge.call(
+            self._inner.list_sessions,
+            parent=parent,
+            origin=origin,
+            unattended=unattended,
+            limit=limit,
+            before=before,
+        )
+
+    async def delete(self, ref: SessionRef, *, cascade: bool = False) -> None:
+        await self._bridge.call(self._inner.delete, ref, cascade=cascade)
+
+    async def reduce(self, ref: SessionRef, reducer: ta.Reducer[T]) -> T:
+        return await self._bridge.call(lambda: self._inner.reduce(ref, reducer))
+
+    async def roll_up(self, ref: SessionRef) -> ta.RollUp:
+        return await self._bridge.call(self._inner.roll_up, ref)
+
+    async def post(self, ref: SessionRef, type: ta.EventType[T], data: T, *, key: str | None = None) -> None:
+        record = post_record(type, data, key, self._inner._context.settings.max_event_bytes)
+        await self._bridge.call(self._inner._post, ref, record)
+
+    def follow(
+        self, ref: SessionRef, start: int = 0, *, live: bool = True
+    ) -> AbstractAsyncContextManager[Feed]:
+        return following(self._bridge, self._inner.follow(ref, start, live=live))
+
+    def observe(self, observer: Callable[[Session, ta.Event], object]) -> ta.Registration:
+        return self._inner.observe(observing(self._bridge, observer))
+
+    def statistics(self) -> ta.HostStatistics:
+        return self._inner.statistics()

@@ -1,0 +1,114 @@
+"""Turns, steps and tool runs."""
+
+import asyncio
+from types import TracebackType
+from typing import Any, Generic, Self, TypeVar
+from weakref import WeakKeyDictionary
+
+import tether_actors as ta
+from tether_actors.aio._bridge import Bridge
+from tether_actors.events import Chunk
+from tether_actors.log.json_values import EMPTY, JsonObject
+from tether_actors.runtime.turn_lock import nested_turn
+
+S = TypeVar("S", ta.Turn, ta.Step, ta.Tool)
+
+# The sessions that each task has a turn of. Trio cannot tell, as each call is a new task to it.
+_turns_held: WeakKeyDictionary[Any, set[object]] = WeakKeyDictionary()
+
+
+class _Scope(Generic[S]):
+    def __init__(self, bridge: Bridge, inner: S) -> None:
+        self._bridge = bridge
+        self._inner: S = inner
+
+    async def __aenter__(self) -> Self:
+        await self._bridge.call(self._inner.__aenter__)
+        return self
+
+
+class Turn(_Scope[ta.Turn]):
+    @property
+    def number(self) -> int:
+        return self._inner.number
+
+    @property
+    def seq(self) -> int:
+        return self._inner.seq
+
+    @property
+    def reason(self) -> str | None:
+        return self._inner.reason
+
+    @reason.setter
+    def reason(self, reason: str | None) -> None:
+        self._inner.reason = reason
+
+    def step(self) -> "Step":
+        return Step(self._bridge, self._inner.step())
+
+    async def __aenter__(self) -> Self:
+        self._held = _turns_held.setdefault(asyncio.current_task(), set())
+        if self._inner._actor in self._held:
+            raise nested_turn()
+        await super().__aenter__()
+        self._held.add(self._inner._actor)
+        return self
+
+    async def __aexit__(
+        self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._held.discard(self._inner._actor)
+        await self._bridge.call(self._inner.__aexit__, type, error, traceback)
+
+
+class Step(_Scope[ta.Step]):
+    @property
+    def number(self) -> int:
+        return self._inner.number
+
+    @property
+    def snapshot(self) -> ta.Snapshot:
+        return self._inner.snapshot
+
+    async def stream(self, *deltas: str | Chunk) -> None:
+        await self._bridge.call(self._inner.stream, *deltas)
+
+    async def reply(
+        self,
+        message: ta.Message,
+        *,
+        usage: ta.Usage | None = None,
+        model: str | None = None,
+        first_token_time: int | None = None,
+    ) -> ta.Event:
+        return await self._bridge.call(
+            self._inner.reply, message, usage=usage, model=model, first_token_time=first_token_time
+        )
+
+    def tool(self, call: ta.ToolCall | ta.PendingCall | str, *, propagate: bool = False) -> "Tool":
+        return Tool(self._bridge, self._inner.tool(call, propagate=propagate))
+
+    async def park(self, call: ta.ToolCall | ta.PendingCall | str) -> ta.Event:
+        return await self._bridge.call(self._inner.park, call)
+
+    async def __aexit__(
+        self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self._bridge.call(self._inner.__aexit__, type, error, traceback)
+
+
+class Tool(_Scope[ta.Tool]):
+    @property
+    def call(self) -> ta.ToolCall:
+        return self._inner.call
+
+    async def result(self, *output: object, is_error: bool = False, meta: JsonObject = EMPTY) -> ta.Event:
+        return await self._bridge.call(
+            self._inner.result, *map(ta.sanitize, output), is_error=is_error, meta=ta.sanitize(meta)
+        )
+
+    async def __aexit__(
+        self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        return await self._bridge.call(self._inner.__aexit__, type, error, traceback)
