@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import tether_actors as ta
 from tests.model_server import Call, ModelServer, Reply
 from tests.outside import ROOT, dsh_folders, dsh_log
 
@@ -71,3 +72,22 @@ def test_orchestrate_talks_to_an_openai_compatible_server(run):
     with ModelServer(*[asking] * 3, *[Reply("Served.")] * 9) as server:
         output = run("orchestrate", "--base-url", server.openai_url, "--model", "scripted")
     assert (server.rejections, "assistant: Served." in output, "tokens in all" in output) == ([], True, True)
+
+
+def test_asyncio_agent(run):
+    lines = run("asyncio_agent").splitlines()
+    assert lines[:3] == ["user: Sing a line.", "assistant: la la la", "user: Sing an opera."]
+    assert lines[3].startswith("assistant: la")
+
+
+async def test_an_approval_of_the_agents_sdk_is_resumed_in_a_new_process(run, monkeypatch, tmp_path):
+    with ModelServer(Reply(calls=[Call("refund", '{"order": 7}')]), Reply("Done."), Reply("Bye.")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.openai_url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        outputs = [
+            run("agents_sdk", "scripted", said) for said in ("Refund order 7.", "--approve", "Thanks.")
+        ]
+    assert (outputs, server.rejections) == (["Waiting for --approve.\n", "Done.\n", "Bye.\n"], [])
+    async with ta.open_host(tmp_path / "agents.db") as host:
+        said = [message.text for message in (await host.read("support-42")).messages()]
+    assert said == ["Refund order 7.", "", "Refunded order 7.", "Done.", "Thanks.", "Bye."]
