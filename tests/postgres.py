@@ -19,9 +19,7 @@ def with_schema(server, schema):
 def cluster():
     """A server of our own, which a test may stop if it starts it again."""
     if BINARIES is None:
-        missing(
-            "PostgreSQL is not installed; without it, most tests can use the URL in TETHER_TEST_POSTGRES"
-        )
+        missing("PostgreSQL is not installed; without it, most tests can use the URL in TETHER_TEST_POSTGRES")
     with Cluster() as cluster:
         yield cluster
 

@@ -53,7 +53,7 @@ _BYTES_A_STATEMENT = 64 * 2**20
 
 def _without_schema(url: str) -> tuple[str, str]:
     address, _, query = url.partition("?")
-    schema, others = "tether", []
+    schema, others = "tether_actors", []
     for parameter in query.split("&"):
         if parameter.startswith("schema="):
             schema = unquote(parameter.removeprefix("schema="))
@@ -63,7 +63,7 @@ def _without_schema(url: str) -> tuple[str, str]:
 
 
 class PostgresStore:
-    """`url` is libpq's, with one more parameter: `?schema=name`, which is "tether" by default.
+    """`url` is libpq's, with one more parameter: `?schema=name`, which is "tether_actors" by default.
 
     Each host holds three connections: one writes, one reads, one listens.
     """
