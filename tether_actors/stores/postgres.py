@@ -18,6 +18,8 @@ from tether_actors.stores.protocol import Connection, Notify, NotStoredError
 from tether_actors.stores.sql import SCHEMA_VERSION, Database, RowsRefusedError, Write
 from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
 
+__all__ = ["PostgresStore"]
+
 _CONNECTION_DEFAULTS = {
     "application_name": "tether_actors",
     "connect_timeout": 10,
