@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -15,20 +15,16 @@ from tether_actors.aio._guest import guest
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# For each task whose cancellation came too late for a call, what delivers it again.
-_owed: dict[asyncio.Task[Any], Callable[[], None]] = {}
+# For each task whose cancellation came too late for a call: its `cancelling()` before that, and the message.
+_owed: dict[asyncio.Task[Any], tuple[int, Any]] = {}
 
 
-def _cancel_again_soon(task: asyncio.Task[Any], earlier: int, message: Any) -> None:
-    """Not at once: an `asyncio.timeout` that ends before the task next waits takes its request back."""
-
-    def deliver() -> None:
-        if _owed.pop(task, None) is not None and task.cancelling() > earlier:
+def _cancel_again(task: asyncio.Task[Any]) -> None:
+    if task in _owed:
+        earlier, message = _owed.pop(task)
+        if task.cancelling() > earlier:
             task.uncancel()
             task.cancel(message)
-
-    _owed[task] = deliver
-    task.get_loop().call_soon(deliver)
 
 
 class _Call(asyncio.Future[None]):
@@ -41,14 +37,19 @@ class _Call(asyncio.Future[None]):
         self._value: Any = None
         self._error: BaseException | None = None
         self._cancelled_with: tuple[Any] | None = None
+        self._earlier = 0
         guest.start(loop, self._run)
 
     def cancel(self, msg: Any = None) -> bool:
         self._cancelled_with = (msg,)
-        self.scope.cancel()
+        self._earlier = min(self._earlier, self._waiter.cancelling() - 1)
+        # Not at once: `asyncio.run` calls this from its signal handler, which may interrupt trio anywhere.
+        self.get_loop().call_soon(self.scope.cancel)
         return True
 
     async def _run(self) -> Callable[[], None]:
+        if self._cancelled_with is not None:
+            self.scope.cancel()
         try:
             with self.scope:
                 self._value = await self._function()
@@ -56,18 +57,21 @@ class _Call(asyncio.Future[None]):
             self._error = error
         return partial(self.set_result, None)
 
-    async def outcome(self) -> Any:
+    async def outcome(self, *, withdrawable: bool = True) -> Any:
         task = asyncio.current_task()
         assert task is not None
-        earlier = task.cancelling()
+        self._waiter, self._earlier = task, task.cancelling()
         if task in _owed and not self.done():
-            _owed[task]()
+            self._earlier = min(self._earlier, _owed[task][0])
+            _cancel_again(task)
         await self
         if self._cancelled_with is not None:
             (message,) = self._cancelled_with
-            if self.scope.cancelled_caught and self._error is None:
+            if withdrawable and self.scope.cancelled_caught and self._error is None:
                 raise asyncio.CancelledError() if message is None else asyncio.CancelledError(message)
-            _cancel_again_soon(task, min(earlier, task.cancelling() - 1), message)
+            # Not at once: an `asyncio.timeout` that ends before the task next waits takes its request back.
+            _owed[task] = self._earlier, message
+            self.get_loop().call_soon(_cancel_again, task)
         if self._error is not None:
             raise self._error
         return self._value
@@ -94,6 +98,8 @@ class Bridge:
         self.check_loop()
         entered: list[T] = []
         ready, leave = trio.Event(), trio.Event()
+        task, in_block, interrupted = asyncio.current_task(), False, False
+        assert task is not None
 
         async def hold() -> None:
             try:
@@ -104,29 +110,52 @@ class Bridge:
             finally:
                 ready.set()
 
+        def interrupt(_: object) -> None:
+            """The manager ended under its block, as when an observer asks the program to exit."""
+            nonlocal interrupted
+            interrupted = in_block and task.cancel()
+
         holding = _Call(self._loop, hold)
         try:
             await self.call(ready.wait)
             if entered:
-                yield entered[0]
+                in_block = True
+                holding.add_done_callback(interrupt)
+                try:
+                    yield entered[0]
+                finally:
+                    in_block = False
+                    if interrupted:
+                        task.uncancel()
         except BaseException:
             holding.scope.cancel()
-            with contextlib.suppress(
-                Exception
-            ):  # As in trio, the body's exception is the one that comes out.
-                await holding.outcome()
+            try:
+                await holding.outcome(withdrawable=False)
+            except Exception:
+                if interrupted:  # Otherwise, as in trio, the block's exception is the one that comes out.
+                    raise
             raise
         leave.set()
         await holding.outcome()
 
-    async def call_back(self, awaitable: Awaitable[T], context: contextvars.Context) -> T:
+    async def call_back(
+        self, awaitable: Awaitable[T], context: contextvars.Context, after: Callable[[], None] = lambda: None
+    ) -> T:
         """From trio: wait for asyncio code. If cancelled, cancel it and wait for it to end."""
 
         async def run() -> T:
-            return await awaitable
+            try:
+                return await awaitable
+            finally:
+                after()
+
+        def ended(_: object) -> None:
+            if isinstance(awaitable, Coroutine):
+                awaitable.close()  # `asyncio.run` may have cancelled the task before it began.
+            done.set()
 
         done, task = trio.Event(), self._loop.create_task(run(), context=context)
-        task.add_done_callback(lambda _: done.set())
+        task.add_done_callback(ended)
         try:
             await done.wait()
         except trio.Cancelled:

@@ -26,7 +26,7 @@ class Host:
     def __init__(self, bridge: Bridge, inner: ta.Host, background: trio.Nursery) -> None:
         self._bridge = bridge
         self._inner = inner
-        # For adapters. Its tasks are cancelled just before the host is left.
+        # For adapters. Its tasks are cancelled as the host is left.
         self._background = background
 
     @property

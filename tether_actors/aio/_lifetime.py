@@ -1,7 +1,8 @@
 """Opening a host, and attaching telemetry to one. Both take the arguments of their trio namesakes."""
 
+import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -17,12 +18,29 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+async def _keep_background(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+    async with trio.open_nursery() as background:
+        task_status.started(background)
+        await trio.sleep_forever()
+
+
 @asynccontextmanager
 async def _hosting(bridge: Bridge, manager: AbstractAsyncContextManager[ta.Host]) -> AsyncIterator[Host]:
-    async with manager as host, trio.open_nursery() as background:
+    async with manager as host:
         host._context.observed_here = functools.partial(observed_here, bridge)  # type: ignore[method-assign]
-        yield Host(bridge, host, background)
-        background.cancel_scope.cancel()
+        # Among the host's own tasks, so that waiting for these counts towards `close_timeout`.
+        background = await host._context.nursery.start(_keep_background)
+        try:
+            yield Host(bridge, host, background)
+        finally:
+            background.cancel_scope.cancel()
+
+
+async def _export(exporter: Callable[[Any], Awaitable[object]], records: object) -> None:
+    try:
+        await exporter(records)
+    except asyncio.CancelledError as error:  # Not by us. It costs this batch, and must not end the exporting.
+        raise RuntimeError("the exporter was cancelled") from error
 
 
 def _host_opener(
@@ -44,7 +62,7 @@ def _telemetry_opener(
     @functools.wraps(opener)
     def open_telemetry(host: Host, /, *args: Any, **kwargs: Any) -> AbstractAsyncContextManager[T]:
         if callable(exporter := kwargs.get("exporter")):
-            kwargs["exporter"] = host._bridge.calling_back(exporter)
+            kwargs["exporter"] = functools.partial(_export, host._bridge.calling_back(exporter))
         return host._bridge.enter(opener(host._inner, *args, **kwargs))
 
     return open_telemetry

@@ -2,18 +2,22 @@
 
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import attrs
 
 import tether_actors as ta
 from tether_actors.aio._bridge import Bridge
+from tether_actors.aio._scopes import turns_around
 
 
 @attrs.define
 class _ObserverCall:
     bridge: Bridge
     observed: object | None
+
+    def end(self) -> None:
+        self.observed = None
 
 
 # asyncio has no tree of tasks, so "nested" means created during the call. The mark is wiped when it ends.
@@ -30,12 +34,7 @@ def as_trio_observer(
 ) -> Callable[[ta.Session, ta.Event], object]:
     """`notify` calls `observer`, whose name the error reports keep."""
     subscribed_in = contextvars.copy_context()
-
-    async def to_its_end(call: _ObserverCall, result: Awaitable[object]) -> None:
-        try:
-            await result
-        finally:
-            call.observed = None
+    subscribed_in.run(turns_around.set, ())  # No turn waits for an observer.
 
     def observe(session: ta.Session, event: ta.Event) -> object:
         call, context = _ObserverCall(bridge, session._actor.observers), subscribed_in.copy()
@@ -46,7 +45,7 @@ def as_trio_observer(
         finally:
             if not inspect.isawaitable(result):
                 call.observed = result = None
-        return None if result is None else bridge.call_back(to_its_end(call, result), context)
+        return None if result is None else bridge.call_back(result, context, call.end)
 
     observe.__qualname__ = getattr(observer, "__qualname__", type(observer).__qualname__)
     return observe

@@ -1,9 +1,8 @@
 """Turns, steps and tool runs."""
 
-import asyncio
+from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Generic, Self, TypeVar
 
 import tether_actors as ta
 from tether_actors.aio._bridge import Bridge
@@ -13,8 +12,8 @@ from tether_actors.runtime.turn_lock import nested_turn
 
 S = TypeVar("S", ta.Turn, ta.Step, ta.Tool)
 
-# The sessions that each task has a turn of. Trio cannot tell, as each call is a new task to it.
-_turns_held: WeakKeyDictionary[Any, set[object]] = WeakKeyDictionary()
+# Trio cannot tell, as each call is a new task to it. A task made during a turn is inside it until it ends.
+turns_around: ContextVar[tuple[ta.Turn, ...]] = ContextVar("turns around", default=())
 
 
 class _Scope(Generic[S]):
@@ -48,17 +47,17 @@ class Turn(_Scope[ta.Turn]):
         return Step(self._bridge, self._inner.step())
 
     async def __aenter__(self) -> Self:
-        self._held = _turns_held.setdefault(asyncio.current_task(), set())
-        if self._inner._actor in self._held:
+        around = [turn for turn in turns_around.get() if turn._is_open]
+        if any(turn._actor is self._inner._actor for turn in around):
             raise nested_turn()
         await super().__aenter__()
-        self._held.add(self._inner._actor)
+        turns_around.set((*around, self._inner))
         return self
 
     async def __aexit__(
         self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._held.discard(self._inner._actor)
+        turns_around.set(tuple(turn for turn in turns_around.get() if turn is not self._inner))
         await self._bridge.call(self._inner.__aexit__, type, error, traceback)
 
 

@@ -134,11 +134,16 @@ class TetherSession:
                 self._held = session
                 with contextlib.suppress(RuntimeError):  # The host is being left, and will let go itself.
                     self._host._background.start_soon(self._let_go, session)
-            await self._held._handle.write_planned(plan)
+            try:
+                await self._held._handle.write_planned(plan)
+            except (ta.SessionLostError, ta.OutcomeUnknownError):
+                self._held = None  # It can store nothing more, so the next write claims afresh.
+                raise
 
     async def _let_go(self, session: ta.Session) -> None:
         await trio.sleep(self._hold)
         async with self._lock:
-            self._held = None
+            if self._held is session:
+                self._held = None
         with contextlib.suppress(ta.TetherError):  # `host.errors` has it.
             await session.aclose()
