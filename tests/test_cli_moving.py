@@ -3,12 +3,14 @@
 import json
 import os
 
+import attrs
 import pytest
 import trio
 
 import tether_actors as ta
 from tests.cli_support import cli, cli_json, family, new_log, refusal, save, with_host
 from tether_actors import Message
+from tether_actors.formats import jsonl
 
 MESSAGES = {
     "openai-chat": [
@@ -103,6 +105,55 @@ def test_a_cut_export_gives_only_its_whole_sessions(db, tmp_path):
     (tmp_path / "cut.jsonl").write_text("\n".join(cli("export", db).stdout.splitlines()[:-2]))
     assert "cut.jsonl, line 40: the file is cut short" in cli("import", "copy.db", "cut.jsonl", code=1).stderr
     assert everything("copy.db") == everything(db)[1:]
+
+
+@pytest.mark.parametrize(
+    ("type", "data", "cause"),
+    [
+        ("user/message", {"role": "user", "content": 5}, "$.content"),
+        ("step/start", {"turn": 1, "step": 1}, "must nest"),
+        ("plugin/unknown", {}, "--catalog"),
+    ],
+)
+def test_a_bad_event_gets_its_line_and_stops_only_the_sessions_that_hold_it(tmp_path, type, data, cause):
+    events = [ta.Event("x/note", 0, 0, None, ignorable=True), ta.Event(type, 1, 0, data)]
+    root = ta.Header()
+    fork = ta.Header(parent_id=root.id, origin="fork", is_seeded=True, inherited_event_count=2)
+    path, bad = tmp_path / "run.jsonl", [(root, events), (fork, events)]
+    jsonl.write(path, bad)
+    path.write_text(path.read_text().replace("\n", "\n\n"))
+    errors = cli("import", "agents.db", path, code=1).stderr.splitlines()
+    for error, header in zip(errors, (root, fork), strict=True):
+        assert f"run.jsonl, line 7: session {header.id}" in error
+        assert cause in error
+    assert not (tmp_path / "agents.db").exists()
+    jsonl.write(path, [*bad, (ta.Header(name="sound"), events[:1])])
+    assert statuses("agents.db", path, code=1) == ["imported"]
+    assert names("agents.db") == ["sound"]
+
+
+@attrs.frozen
+class Note:
+    text: str
+
+
+NOTE = ta.EventType("plugin/note", Note, required_on_read=False)
+
+
+@pytest.mark.parametrize("path", ["run.jsonl", "dsh", "dsh/main/session.v4.jsonl"])
+@pytest.mark.parametrize("cause", ["$.text", "limit"])
+def test_what_only_the_host_would_refuse_gets_its_line(tmp_path, path, cause):
+    data = {"text": "x" * 2**25 if cause == "limit" else 5}
+    row = {"type": NOTE.name, "seq": 0, "time": 0, "data": data, "ignorable": True}
+    if path == "run.jsonl":
+        jsonl.write(path, [(ta.Header(), [ta.Event(NOTE.name, 0, 0, data, max_bytes=2**26)])])
+    else:
+        log = dsh_log(tmp_path / "dsh", "main")
+        log.write_text(f"{log.read_text()}\n{json.dumps(row)}\n")
+    error = refusal("import", "agents.db", path, "--catalog", f"{__name__}:NOTE", code=1)
+    assert ".jsonl, line 3: " in error
+    assert cause in error
+    assert not (tmp_path / "agents.db").exists()
 
 
 def test_a_taken_name_stops_only_its_own_session(db):

@@ -132,6 +132,13 @@ def test_damage_is_refused_with_its_file_and_line(save, old, new, complaint):
         list(jsonl.read(save(exported(family()).replace(old, new, 1))))
 
 
+def test_a_check_gives_a_forks_own_bad_event_its_line(save):
+    path = save(exported(family()).replace(b'"inherited":true', b'"inherited":5', 1))
+    assert len(list(jsonl.read(path))) == 3
+    with pytest.raises(ta.FormatError, match=r"file.jsonl, line 7: .* at seq 2: \$.inherited"):
+        list(jsonl.read(path, check=ta.fold_surface))
+
+
 def test_sessions_out_of_order_or_repeated_are_refused(save):
     root, fork = (exported([session]).partition(b"\n")[2] for session in family()[:2])
     first = b'{"format":"tether-actors","version":1,"sessions":2}\n'

@@ -12,10 +12,12 @@ import trio
 
 import tether_actors as ta
 from tether_actors.cli import sessions, terminal
-from tether_actors.cli.command import DASH, Exit, Place, command, explain, json_option
+from tether_actors.cli.command import DASH, Exit, Place, _load_catalog, command, explain, json_option
 from tether_actors.formats import anthropic, dsh, jsonl, openai_chat, openai_responses
 
 _Session: TypeAlias = tuple[ta.Header, Sequence[ta.Event]]
+_Check: TypeAlias = Callable[[Sequence[ta.Event]], object]
+_Fail: TypeAlias = Callable[[ta.TetherError], object]
 
 _PARSERS = {
     "openai-chat": openai_chat.parse,
@@ -37,14 +39,14 @@ def _read_messages(path: Path, format: str) -> _Session:
     return log.header, log.snapshot().events
 
 
-def _read_file(path: Path) -> Iterator[_Session]:
+def _read_file(path: Path, check: _Check, fail: _Fail) -> Iterator[_Session]:
     if path.stat().st_size == 0:
         raise ta.FormatError(f"{path}, line 1: the file is empty")
     if jsonl.is_export(path):
-        yield from jsonl.read(path)
+        yield from jsonl.read(path, check=check, on_error=fail)
         return
     try:
-        snapshot = dsh.read(path)
+        snapshot = dsh.read(path, check=check)
     except ta.FormatError as error:
         if _is_message_list(path):
             choices = ", ".join(_PARSERS)
@@ -61,16 +63,21 @@ def _is_message_list(path: Path) -> bool:
 
 
 def _read(
-    path: Path, format: str | None, name: str | None, fail: Callable[[ta.TetherError], object]
+    path: Path, format: str | None, name: str | None, catalog: ta.Catalog | None, fail: _Fail
 ) -> Iterator[_Session]:
+    def check(events: Sequence[ta.Event]) -> None:
+        """Refuse what the host would, while the reader still knows the line."""
+        ta.Log.create(seed=events, catalog=catalog)
+
     try:
         if format is not None:
             header, events = _read_messages(path, format)
             yield attrs.evolve(header, name=name), events
         elif path.is_dir():
-            yield from ((found.header, found.events) for found in dsh.read_folder(path, on_error=fail))
+            for found in dsh.read_folder(path, check=check, on_error=fail):
+                yield found.header, found.events
         else:
-            yield from _read_file(path)
+            yield from _read_file(path, check, fail)
     except ta.TetherError as error:
         fail(error)
 
@@ -114,6 +121,7 @@ async def import_command(
     # Telling a file's kind takes a reading of its own.
     if path == DASH or await trio.Path(path).is_fifo():
         raise ta.ArgumentError(f"{path}: import cannot read a pipe; save it to a file first")
+    catalog = None if place.catalog is None else _load_catalog(place.catalog)
     failures: list[str] = []
     outcomes: list[tuple[ta.Header, int, str]] = []
     with (
@@ -121,7 +129,7 @@ async def import_command(
         terminal.progress("Importing sessions", None) as advance,
     ):
         warnings.simplefilter("always", dsh.DataLossWarning)
-        found = _read(path, format, name, lambda error: failures.append(explain(error)))
+        found = _read(path, format, name, catalog, lambda error: failures.append(explain(error)))
         # Read first, so that a file with nothing to give creates no store.
         if (first := next(found, None)) is not None:
             async with place.open(write=True) as host:

@@ -2,12 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import orjson
 
-from tether_actors.errors import ArgumentError, FormatError, SeedError, UnsupportedFormatError
+from tether_actors.errors import (
+    ArgumentError,
+    EventError,
+    FormatError,
+    SeedError,
+    TetherError,
+    UnsupportedFormatError,
+)
 from tether_actors.formats._fields import Fields
 from tether_actors.formats._lineage import parents_first
 from tether_actors.formats._lines import (
@@ -17,6 +24,7 @@ from tether_actors.formats._lines import (
     file_chunks,
     located,
     parse_object,
+    place,
     split_lines,
 )
 from tether_actors.formats._objects import read_objects
@@ -90,8 +98,18 @@ def is_export(path: FilePath) -> bool:
         return False
 
 
-def read(path: FilePath, *, max_line_bytes: int = MAX_LINE_BYTES) -> Iterator[tuple[Header, Sequence[Event]]]:
-    """Each session's header and whole log, parents first. A session is given only once it is complete."""
+def read(
+    path: FilePath,
+    *,
+    check: Callable[[Sequence[Event]], object] | None = None,
+    on_error: Callable[[TetherError], object] | None = None,
+    max_line_bytes: int = MAX_LINE_BYTES,
+) -> Iterator[tuple[Header, Sequence[Event]]]:
+    """Each session's header and whole log, parents first. A session is given only once it is complete.
+
+    `check` is given each log, and an `EventError` from it gains the event's line. With `on_error`, that
+    session is left out and reading goes on. Damage to the file itself always raises.
+    """
     reader = _Reader(path, max_line_bytes)
     with reader.row("its first line") as first:
         if first.peek("format") != _FORMAT:
@@ -100,7 +118,16 @@ def read(path: FilePath, *, max_line_bytes: int = MAX_LINE_BYTES) -> Iterator[tu
             raise UnsupportedFormatError(f"the file has version {version}; we read version {_VERSION}")
         total = first.count("sessions")
     for index in range(total):
-        yield reader.session(f"session {index + 1} of {total}")
+        header, events = reader.session(f"session {index + 1} of {total}")
+        try:
+            if check is not None:
+                reader.check(header, events, check)
+        except TetherError as error:
+            if on_error is None:
+                raise
+            on_error(error)
+        else:
+            yield header, events
     if (extra := next(reader.lines, None)) is not None:
         raise FormatError(f"{extra.place}: more follows the {total} session(s) that the first line announces")
 
@@ -111,6 +138,8 @@ class _Reader:
         self._last = Line(path, 1, b"", True)
         self._max_line_bytes = max_line_bytes
         self._logs: dict[SessionId | None, tuple[Segments, int]] = {}
+        # A session's parent, the count of events that stand on the parent's lines, and the lines of the rest.
+        self._places: dict[SessionId | None, tuple[SessionId | None, int, list[int]]] = {}
         self._named_as_parents: set[SessionId | None] = set()
 
     @contextlib.contextmanager
@@ -130,10 +159,27 @@ class _Reader:
             _check_inheritance(header, length)
             events = self._begin_log(header, shared)
             self._logs[header.id] = events, length
+        lines: list[int] = []
+        self._places[header.id] = header.parent_id, shared, lines
         for seq in range(shared, length):
             with self.row(f"seq {seq} of session {header.id}, which has {length} events") as row:
                 events.append(self._event(row, seq))
+            lines.append(self._last.number)
         return header, View(events, range(length))
+
+    def check(
+        self, header: Header, events: Sequence[Event], check: Callable[[Sequence[Event]], object]
+    ) -> None:
+        try:
+            check(events)
+        except EventError as error:
+            if error.seq is None:
+                raise
+            parent, shared, lines = self._places[header.id]
+            while error.seq < shared:
+                parent, shared, lines = self._places[parent]
+            with located(f"{place(self._last.path, lines[error.seq - shared])}: session {header.id}"):
+                raise
 
     def _begin_log(self, header: Header, shared: int) -> Segments:
         if header.id in self._logs:

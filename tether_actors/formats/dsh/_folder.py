@@ -11,7 +11,7 @@ from tether_actors.errors import FormatError, TetherError
 from tether_actors.formats._lineage import parents_first
 from tether_actors.formats._lines import MAX_LINE_BYTES, FilePath
 from tether_actors.formats.dsh._files import MAX_LOG_BYTES, LogFile
-from tether_actors.formats.dsh._session import read_header, read_session
+from tether_actors.formats.dsh._session import Check, read_header, read_session
 from tether_actors.log.header import Header
 from tether_actors.log.identity import SessionId
 from tether_actors.log.snapshot import Snapshot
@@ -37,6 +37,7 @@ def _raise(error: TetherError) -> NoReturn:
 def read_folder(
     path: FilePath,
     *,
+    check: Check | None = None,
     on_error: Callable[[TetherError], object] | None = None,
     max_line_bytes: int = MAX_LINE_BYTES,
     max_bytes: int = MAX_LOG_BYTES,
@@ -64,7 +65,7 @@ def read_folder(
     for id in order:
         file = LogFile(sessions[id].path, max_line_bytes, max_bytes)
         try:
-            snapshot = read_session(file, parents[id] if parents[id] in yielded else None)
+            snapshot = read_session(file, parents[id] if parents[id] in yielded else None, check)
         except TetherError as error:
             report(error)
         else:

@@ -2,8 +2,8 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -22,16 +22,25 @@ from tether_actors.log.vocabulary import SESSION_END_SEED
 
 _NEWEST_VERSION = 4
 
+Check: TypeAlias = Callable[[Sequence[Event]], object]
 
-def read(path: FilePath, *, max_line_bytes: int = MAX_LINE_BYTES, max_bytes: int = MAX_LOG_BYTES) -> Snapshot:
+
+def read(
+    path: FilePath,
+    *,
+    check: Check | None = None,
+    max_line_bytes: int = MAX_LINE_BYTES,
+    max_bytes: int = MAX_LOG_BYTES,
+) -> Snapshot:
     """The session in a dsh log, as it stands: nothing is repaired.
 
     The header has no `parent_id`, which takes the parent's own file: `read_folder` links them.
+    `check` is given the events, and an `EventError` from it gains the event's line.
     """
-    return read_session(LogFile(path, max_line_bytes, max_bytes), None)
+    return read_session(LogFile(path, max_line_bytes, max_bytes), None, check)
 
 
-def read_session(file: LogFile, parent_id: SessionId | None) -> Snapshot:
+def read_session(file: LogFile, parent_id: SessionId | None, check: Check | None) -> Snapshot:
     file.check_whole()
     rows = file.rows()
     header_line, header = read_header(file.path, rows)
@@ -51,6 +60,8 @@ def read_session(file: LogFile, parent_id: SessionId | None) -> Snapshot:
         origin: Origin = "spawn" if original.get("origin") == "subagent" else "fork"
         header = attrs.evolve(header, parent_id=parent_id, origin=origin)
     try:
+        if check is not None:
+            check(events)
         return Log.restore(header, events).snapshot()
     except EventError as error:
         line = header_line if error.seq is None else lines[error.seq]
