@@ -2,13 +2,14 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import attrs
 import pytest
 import trio
 
 import tether_actors as ta
-from tests.support import NOTE, Rigged, catalog, fail, outcome, reports, texts
+from tests.support import NOTE, Rigged, at_once, catalog, fail, outcome, reports, texts
 from tether_actors import Message, events
 from tether_actors.stores import SqliteStore
 
@@ -127,3 +128,20 @@ async def test_a_create_that_outlasts_the_host_is_told_so(autojump_clock):
             async with ta.open_host(Rigged(create=late), close_timeout=2) as host:
                 nursery.start_soon(create)
                 await trio.sleep(1)
+
+
+async def test_a_refused_create_or_open_fails_none_that_share_its_transaction(store):
+    async with ta.open_host(store) as host, ta.open_host(store) as other:
+        for index in range(20):
+            session = await other.create(name=f"old {index}")
+            if index % 2:
+                await session.aclose()
+        opened = await at_once(*[partial(host.open, f"old {index}") for index in range(20)])
+        assert list(map(type, opened)) == [ta.SessionBusyError, ta.Session] * 10
+
+        names = [f"{('old', 'new')[index % 2]} {index}" for index in range(20)]
+        created = await at_once(*[partial(host.create, name=name) for name in names])
+        assert list(map(type, created)) == [ta.SessionExistsError, ta.Session] * 10
+        for session in [*opened[1::2], *created[1::2]]:
+            await session.add(Message.user(session.header.name))
+            assert texts((await other.read(session.id)).messages()) == [session.header.name]

@@ -6,6 +6,7 @@ import sqlite3
 import stat
 import threading
 from contextlib import closing
+from functools import partial
 
 import pytest
 import trio
@@ -290,3 +291,24 @@ async def test_the_database_of_format_1_opens_whole(path):
         assert (await host.roll_up("root")).total.usage_by_model == {"m": ta.Usage(11, 22, 3, 4, 5)}
         assert texts((await host.read("fork")).messages()) == ["prompt", "rules", "old", "fork's"]
         assert results(await (await host.open("crashed")).snapshot()) == [("c", "not_started")]
+
+
+async def test_every_commit_but_a_claim_is_synced(tmp_path, monkeypatch):
+    levels = []
+
+    class Watched(sqlite3.Connection):
+        def execute(self, sql, *parameters):
+            if sql == "COMMIT":
+                levels.append(super().execute("PRAGMA synchronous").fetchone()[0])
+            return super().execute(sql, *parameters)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Watched))
+    normal, full = 1, 2
+    async with ta.open_host(tmp_path / "agents.db") as host:
+        await (await host.create(name="a")).aclose()
+        assert set(levels) == {full}
+        levels.clear()
+        async with await host.open("a") as session:
+            await session.add(Message.user("kept"))
+        await host.delete("a")
+    assert levels == [normal, full, full, full]

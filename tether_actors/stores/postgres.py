@@ -15,7 +15,8 @@ from psycopg import conninfo, sql
 from tether_actors.errors import ArgumentError, StoreError
 from tether_actors.stores.forking import lock_descriptors
 from tether_actors.stores.protocol import Connection, Notify, NotStoredError
-from tether_actors.stores.sql import SCHEMA_VERSION, Database, RowsRefusedError, Write
+from tether_actors.stores.schema import SCHEMA_VERSION, check_version, table_statements
+from tether_actors.stores.sql import Database, RowsRefusedError, Write
 from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
 
 __all__ = ["PostgresStore"]
@@ -169,7 +170,8 @@ class _PostgresDatabase(Database):
         return rows
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, durable: bool = True) -> Iterator[None]:
+        """Always durable, since a host can outlive its server's crash."""
         self._execute("BEGIN")
         self._in_transaction = True
         try:
@@ -198,7 +200,8 @@ class _PostgresDatabase(Database):
             # A host that waited for the lock may have cached that the schema does not exist.
             self.query("LOCK TABLE pg_catalog.pg_namespace IN ACCESS SHARE MODE")
             serial = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
-            self.create_tables(serial=serial, text='TEXT COLLATE "C"', bytes="BYTEA")
+            for statement in table_statements(serial, 'TEXT COLLATE "C"', "BYTEA"):
+                self.query(statement)
             self.query(f"CREATE TABLE tether_format AS SELECT {SCHEMA_VERSION} AS version")
 
     def _is_set_up(self) -> bool:
@@ -212,7 +215,7 @@ class _PostgresDatabase(Database):
             return False
         table = sql.Identifier(self.schema, "tether_format")
         (version,) = self._execute(sql.SQL("SELECT version FROM {}").format(table)).fetchone()
-        self.check_version(repr(self._store), version)
+        check_version(repr(self._store), version)
         return True
 
     def heartbeat(self) -> None:

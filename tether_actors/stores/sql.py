@@ -1,8 +1,10 @@
-"""What SQLite and PostgreSQL share: the tables, and every transaction on them. All of it blocks."""
+"""The queries and transactions that SQLite and PostgreSQL share. All of it blocks."""
 
 import abc
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
@@ -10,9 +12,10 @@ import attrs
 from tether_actors.errors import (
     CorruptSessionError,
     HasDescendantsError,
+    SessionBusyError,
     SessionExistsError,
     SessionLostError,
-    UnsupportedFormatError,
+    SessionNotFoundError,
 )
 from tether_actors.log.checksum import pack, unpack
 from tether_actors.log.header import Header
@@ -32,27 +35,7 @@ from tether_actors.stores.protocol import (
 )
 
 T = TypeVar("T")
-
-SCHEMA_VERSION = 1
-
-_SCHEMA = """
-CREATE TABLE sessions (
-    token {serial}, id {text} NOT NULL UNIQUE, name {text} UNIQUE, created_at BIGINT NOT NULL,
-    parent_id {text}, origin TEXT, base BIGINT, shared BIGINT NOT NULL,
-    next_offset BIGINT NOT NULL, epoch BIGINT NOT NULL, owner BIGINT, header {bytes} NOT NULL
-);
-CREATE INDEX sessions_by_age ON sessions (created_at, id);
-CREATE INDEX sessions_by_parent ON sessions (parent_id, created_at, id) WHERE parent_id IS NOT NULL;
-CREATE INDEX sessions_by_owner ON sessions (owner) WHERE owner IS NOT NULL;
-CREATE TABLE events (
-    session BIGINT NOT NULL, seq BIGINT NOT NULL, record {bytes} NOT NULL, PRIMARY KEY (session, seq)
-);
-CREATE TABLE posts (id {serial}, session BIGINT NOT NULL, record {bytes} NOT NULL);
-CREATE INDEX posts_by_session ON posts (session);
-CREATE TABLE checkpoints (
-    session BIGINT NOT NULL, reducer {text} NOT NULL, state {bytes} NOT NULL, PRIMARY KEY (session, reducer)
-)
-"""
+R = TypeVar("R")
 
 _INFO = (
     "SELECT header, next_offset, token, epoch, owner, id, name, created_at, parent_id, origin FROM sessions"
@@ -73,6 +56,12 @@ WITH RECURSIVE tree (token, id) AS (
     SELECT s.token, s.id FROM sessions s JOIN tree t ON s.parent_id = t.id
 ) SELECT token, id, owner FROM sessions WHERE token IN (SELECT token FROM tree) ORDER BY token
 """
+
+
+class Creation(NamedTuple):
+    header: Header
+    records: Sequence[bytes]
+    parent: Parent | None
 
 
 class Write(NamedTuple):
@@ -117,7 +106,8 @@ class Database(abc.ABC):
         """Run a statement with `?` placeholders, and give its rows."""
 
     @abc.abstractmethod
-    def transaction(self) -> AbstractContextManager[None]: ...
+    def transaction(self, durable: bool = True) -> AbstractContextManager[None]:
+        """One that is not `durable` may be lost, but only together with this host and all that follows it."""
 
     @abc.abstractmethod
     def advance(self, writes: list[Write]) -> int:
@@ -146,16 +136,6 @@ class Database(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> None: ...
-
-    def create_tables(self, **column_types: str) -> None:
-        for statement in _SCHEMA.format(**column_types).split(";"):
-            self.query(statement)
-
-    def check_version(self, place: str, version: int) -> None:
-        if version > SCHEMA_VERSION:
-            raise UnsupportedFormatError(
-                f"{place} has format {version}, from a newer release; this one reads up to {SCHEMA_VERSION}"
-            )
 
     def _locked(self, token: int, columns: str) -> Any:
         rows = self.query(f"SELECT {columns} FROM sessions WHERE token = ?{self.for_update}", token)
@@ -192,74 +172,103 @@ class Database(abc.ABC):
         )
         return [_info(row) for row in rows]
 
-    def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
-        base, shared = parent or (None, 0)
-        with self.transaction():
-            self.become_live()
-            if base is not None:
-                self._locked(base, "1")
-            rows = self.query(
-                "INSERT INTO sessions (id, name, created_at, parent_id, origin, base, shared, next_offset,"
-                " epoch, owner, header) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)"
-                " ON CONFLICT DO NOTHING RETURNING token",
-                str(header.id),
-                header.name,
-                header.created_at,
-                header.parent_id and str(header.parent_id),
-                header.origin,
-                base,
-                shared,
-                shared + len(records),
-                self.host_id,
-                pack(header.to_json()),
-            )
-            if not rows:
-                taken = header.id if self.find(header.id, None) else header.name
-                raise SessionExistsError(f"there is already a session {str(taken)!r}")
-            token = rows[0][0]
-            if records:
-                self.insert([Write(token, 1, shared, records)])
-        return Claim(token, 1, shared + len(records))
-
-    def claim(self, token: int, takeover: bool) -> Claim:
-        with self.transaction():
-            self.become_live()
-            id, owner, epoch, next_offset = self._locked(token, "id, owner, epoch, next_offset")
-            if not takeover and owner != self.host_id and self._is_held(owner):
-                raise busy(id)
-            self.query(
-                "UPDATE sessions SET epoch = ?, owner = ? WHERE token = ?", epoch + 1, self.host_id, token
-            )
-            has_posts = bool(self.query("SELECT 1 FROM posts WHERE session = ? LIMIT 1", token))
-        return Claim(token, epoch + 1, next_offset, owner is None, has_posts)
-
-    def _together(self, action: Callable[[list[T]], None], items: list[T]) -> list[Exception | None]:
+    def _together(
+        self, action: Callable[[list[T]], Sequence[R | Exception]], items: list[T], durable: bool = True
+    ) -> Sequence[R | Exception]:
         """One transaction for all; if an item spoils it, halve the group until that item is alone."""
         try:
-            with self.transaction():
-                action(items)
+            with self.transaction(durable):
+                return action(items)
         except (SessionLostError, RowsRefusedError) as error:
             if len(items) == 1:
                 return [error]
-            half = len(items) // 2
-            return self._together(action, items[:half]) + self._together(action, items[half:])
+            halves = items[: len(items) // 2], items[len(items) // 2 :]
+            return [outcome for half in halves for outcome in self._together(action, half, durable)]
         except Exception as error:
             return [error] * len(items)
-        return [None] * len(items)
 
-    def write(self, writes: list[Write]) -> list[Exception | None]:
+    def _claim_each(
+        self, claim: Callable[[T], Claim], lock_order: Callable[[T], Any], items: list[T]
+    ) -> Sequence[Claim | Exception]:
+        self.become_live()
+        outcomes: dict[int, Claim | Exception] = {}
+        for index in sorted(range(len(items)), key=lambda index: lock_order(items[index])):
+            try:
+                outcomes[index] = claim(items[index])
+            except (SessionBusyError, SessionExistsError, SessionNotFoundError) as error:
+                outcomes[index] = error  # Raised before anything was changed, so the others go on.
+        return [outcomes[index] for index in range(len(items))]
+
+    def create(self, creations: list[Creation]) -> Sequence[Claim | Exception]:
+        def lock_order(creation: Creation) -> tuple[int, str]:
+            return creation.parent.token if creation.parent else 0, creation.header.name or ""
+
+        return self._together(partial(self._claim_each, self._create, lock_order), creations)
+
+    def _create(self, creation: Creation) -> Claim:
+        header, records, parent = creation
+        base, shared = parent or (None, 0)
+        if base is not None:
+            self._locked(base, "1")
+        rows = self.query(
+            "INSERT INTO sessions (id, name, created_at, parent_id, origin, base, shared, next_offset,"
+            " epoch, owner, header) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)"
+            " ON CONFLICT DO NOTHING RETURNING token",
+            str(header.id),
+            header.name,
+            header.created_at,
+            header.parent_id and str(header.parent_id),
+            header.origin,
+            base,
+            shared,
+            shared + len(records),
+            self.host_id,
+            pack(header.to_json()),
+        )
+        if not rows:
+            taken = (
+                header.id
+                if self.query("SELECT 1 FROM sessions WHERE id = ?", str(header.id))
+                else header.name
+            )
+            raise SessionExistsError(f"there is already a session {str(taken)!r}")
+        token = rows[0][0]
+        if records:
+            self.insert([Write(token, 1, shared, records)])
+        return Claim(token, 1, shared + len(records))
+
+    def claim(self, wanted: list[tuple[int, bool]]) -> Sequence[Claim | Exception]:
+        """Each item is a token, and whether to take it over."""
+        return self._together(partial(self._claim_each, self._claim, itemgetter(0)), wanted, durable=False)
+
+    def _claim(self, wanted: tuple[int, bool]) -> Claim:
+        token, takeover = wanted
+        id, owner, epoch, next_offset = self._locked(token, "id, owner, epoch, next_offset")
+        if not takeover and owner != self.host_id and self._is_held(owner):
+            raise busy(id)
+        ((posted,),) = self.query(
+            "UPDATE sessions SET epoch = ?, owner = ? WHERE token = ?"
+            " RETURNING EXISTS (SELECT 1 FROM posts WHERE session = token)",
+            epoch + 1,
+            self.host_id,
+            token,
+        )
+        return Claim(token, epoch + 1, next_offset, owner is None, bool(posted))
+
+    def write(self, writes: list[Write]) -> Sequence[Exception | None]:
         return self._together(self._write, writes)
 
-    def _write(self, writes: list[Write]) -> None:
+    def _write(self, writes: list[Write]) -> list[None]:
         if self.advance(writes) != len(writes):
             raise lost()
         self.insert(writes)
         self.announce([write.token for write in writes])
+        return [None] * len(writes)
 
-    def release(self, releases: list[Release]) -> list[Exception | None]:
+    def release(self, releases: list[Release]) -> Sequence[Exception | None]:
         return self._together(self._release, releases)
 
-    def _release(self, releases: list[Release]) -> None:
+    def _release(self, releases: list[Release]) -> list[None]:
         for id, epoch, clean in sorted(releases, key=lambda release: release.id):
             self.query(
                 "UPDATE sessions SET owner = ? WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",
@@ -268,6 +277,7 @@ class Database(abc.ABC):
                 self.host_id,
                 epoch,
             )
+        return [None] * len(releases)
 
     def fence(self, claim: Claim) -> Claim | None:
         with self.transaction():

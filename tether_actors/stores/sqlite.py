@@ -13,7 +13,8 @@ from typing import Any
 from tether_actors.errors import StoreError
 from tether_actors.stores.host_locks import HostLocks
 from tether_actors.stores.protocol import Connection, Notify, NotStoredError
-from tether_actors.stores.sql import SCHEMA_VERSION, Database, RowsRefusedError, Write
+from tether_actors.stores.schema import SCHEMA_VERSION, check_version, table_statements
+from tether_actors.stores.sql import Database, RowsRefusedError, Write
 from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
 
 _APPLICATION_ID = int.from_bytes(b"Teth")
@@ -75,6 +76,7 @@ class _SqliteDatabase(Database):
         self._store = store
         self._connection: sqlite3.Connection | None = None
         self._data_version: int | None = None
+        self._is_durable = True
 
     def _failure(self, error: sqlite3.Error | OSError) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0)
@@ -106,8 +108,12 @@ class _SqliteDatabase(Database):
             raise self._failure(error) from error
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, durable: bool = True) -> Iterator[None]:
         try:
+            # Only a crash of the machine loses a commit that is not synced, and that ends every host too.
+            if durable != self._is_durable:
+                self._execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                self._is_durable = durable
             self._execute("BEGIN IMMEDIATE")
             yield
             self._execute("COMMIT")
@@ -125,7 +131,8 @@ class _SqliteDatabase(Database):
             self._use_wal()
             with self.transaction():
                 if self._is_empty():
-                    self.create_tables(serial="INTEGER PRIMARY KEY AUTOINCREMENT", text="TEXT", bytes="BLOB")
+                    for statement in table_statements("INTEGER PRIMARY KEY AUTOINCREMENT", "TEXT", "BLOB"):
+                        self.query(statement)
                     self.query("CREATE TABLE reclaimable AS SELECT 0 AS bytes")
                     self.query(f"PRAGMA application_id={_APPLICATION_ID}")
                     self.query(f"PRAGMA user_version={SCHEMA_VERSION}")
@@ -157,7 +164,7 @@ class _SqliteDatabase(Database):
             " FROM pragma_application_id, pragma_user_version, pragma_page_count"
         )
         if application == _APPLICATION_ID:
-            self.check_version(str(self._store._path), version)
+            check_version(str(self._store._path), version)
             return False
         # SQLite takes a file of one byte for an empty database.
         if application or version or tables or (not pages and self._store._path.stat().st_size == 1):

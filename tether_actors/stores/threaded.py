@@ -9,7 +9,7 @@ import trio
 from tether_actors.log.header import Header
 from tether_actors.log.identity import SessionId
 from tether_actors.stores.protocol import Claim, Listing, Notify, Page, Parent, Post, SessionInfo
-from tether_actors.stores.sql import Database, Release, Write
+from tether_actors.stores.sql import Creation, Database, Release, Write
 from tether_actors.stores.worker import Worker
 
 
@@ -53,10 +53,10 @@ class ThreadedConnection:
         return await self._reads.call(self._reader.list_sessions, listing)
 
     async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
-        return await self._writes.call(self._writer.create, header, records, parent)
+        return await self._writes.call_in_group(self._writer.create, Creation(header, records, parent))
 
     async def claim(self, token: int, takeover: bool) -> Claim:
-        return await self._writes.call(self._writer.claim, token, takeover)
+        return await self._writes.call_in_group(self._writer.claim, (token, takeover))
 
     async def write(self, claim: Claim, start: int, records: Sequence[bytes]) -> None:
         await self._writes.call_in_group(self._writer.write, Write(claim.token, claim.epoch, start, records))

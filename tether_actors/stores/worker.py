@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import trio
@@ -12,10 +12,11 @@ import trio
 from tether_actors.errors import StoreError
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class _Job:
-    __slots__ = ("arguments", "done", "error", "function", "grouped", "result", "wanted")
+    __slots__ = ("arguments", "done", "function", "grouped", "outcome", "wanted")
 
     def __init__(self, function: Callable[..., Any], arguments: Any, grouped: bool) -> None:
         self.function = function
@@ -23,8 +24,7 @@ class _Job:
         self.grouped = grouped
         self.wanted = True
         self.done = trio.Event()
-        self.result: Any = None
-        self.error: Exception | None = None
+        self.outcome: Any = None
 
 
 def _finish(jobs: list[_Job]) -> None:
@@ -33,7 +33,7 @@ def _finish(jobs: list[_Job]) -> None:
 
 
 class Worker:
-    """Calls run in order. A cancelled caller leaves at once, and its call is skipped unless it has begun.
+    """A cancelled caller leaves at once, and its call is skipped unless it has begun.
 
     The thread is our own, not one of trio's pool, so that it can take all that queued up during a commit.
     """
@@ -52,9 +52,10 @@ class Worker:
         result: T = await self._submit(_Job(function, arguments, False))
         return result
 
-    async def call_in_group(self, function: Callable[[list[T]], list[Exception | None]], item: T) -> None:
-        """`function` gets the items of all neighbouring calls to it, and gives each one's error or None."""
-        await self._submit(_Job(function, item, True))
+    async def call_in_group(self, function: Callable[[list[T]], Sequence[R | Exception]], item: T) -> R:
+        """`function` gets the items of all waiting calls to it, and gives each one's result or error."""
+        result: R = await self._submit(_Job(function, item, True))
+        return result
 
     def close(self) -> None:
         if not self._closing:
@@ -72,9 +73,9 @@ class Worker:
             await job.done.wait()
         finally:
             job.wanted = False
-        if job.error is not None:
-            raise job.error
-        return job.result
+        if isinstance(job.outcome, Exception):
+            raise job.outcome
+        return job.outcome
 
     def _run(self, tick: Callable[[], None] | None, interval: float | None) -> None:
         last_tick = time.monotonic()
@@ -93,13 +94,11 @@ class Worker:
                 last_tick = time.monotonic()
 
     def _serve(self, jobs: list[_Job]) -> None:
-        runs: list[list[_Job]] = []
+        # All their callers are waiting at once, so none depends on another's having run.
+        runs: dict[object, list[_Job]] = {}
         for job in jobs:
-            if job.grouped and runs and runs[-1][0].function == job.function:
-                runs[-1].append(job)
-            else:
-                runs.append([job])
-        for run in runs:
+            runs.setdefault(job.function if job.grouped else job, []).append(job)
+        for run in runs.values():
             if wanted := [job for job in run if job.wanted]:
                 self._perform(wanted)
                 with contextlib.suppress(trio.RunFinishedError):
@@ -109,10 +108,10 @@ class Worker:
         first = jobs[0]
         try:
             if first.grouped:
-                for job, error in zip(jobs, first.function([job.arguments for job in jobs]), strict=True):
-                    job.error = error
+                for job, outcome in zip(jobs, first.function([job.arguments for job in jobs]), strict=True):
+                    job.outcome = outcome
             else:
-                first.result = first.function(*first.arguments)
+                first.outcome = first.function(*first.arguments)
         except Exception as error:
             for job in jobs:
-                job.error = error
+                job.outcome = error
