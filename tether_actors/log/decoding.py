@@ -22,7 +22,7 @@ from tether_actors.log.encoding import (
     origin_of,
 )
 from tether_actors.log.json_values import Invalid, mismatch
-from tether_actors.log.messages import Block, Opaque, Text
+from tether_actors.log.messages import ROLES, Block, Message, Opaque, Text
 
 _Hook: TypeAlias = Callable[[Any, Any], Any]
 
@@ -59,21 +59,30 @@ class _StrictConverter(cattrs.Converter):
                 typeddicts.make_dict_structure_fn(declared, self, **self._resolved(declared))
             ),
         )
+        self.register_structure_hook(Message, _plain_text_or(self.get_structure_hook(Message)))
+
+    def _late(self, declared: Any) -> _Hook:
+        """The hook for a type, looked up at its first use, since the type may contain itself."""
+        hook = None
+
+        def structure(value: Any, _: Any) -> Any:
+            nonlocal hook
+            hook = hook or self.get_structure_hook(declared)
+            return hook(value, declared)
+
+        return self._block if declared == Block else structure
 
     def _resolved(self, cls: type) -> dict[str, Any]:
         """Overrides for fields with a quoted name in their annotation, which cattrs does not look into."""
-
-        def hook(hint: Any) -> _Hook:
-            return lambda value, _: self.structure(value, hint)
-
         written = inspect.get_annotations(cls)
-        hints = hints_of(cls).items()
-        return {name: override(struct_hook=hook(hint)) for name, hint in hints if written.get(name) != hint}
+        quoted = {name: hint for name, hint in hints_of(cls).items() if written.get(name) != hint}
+        return {name: override(struct_hook=self._late(hint)) for name, hint in quoted.items()}
 
     def _sequence(self, declared: Any) -> _Hook:
         origin, arguments = origin_of(declared), get_args(declared)
         build = list if origin is list else tuple
         fixed = origin is tuple and bool(arguments) and arguments[-1] is not ...
+        hooks = [self._late(argument) for argument in (arguments if fixed else arguments[:1] or [Any])]
 
         def structure(value: Any, _: Any) -> Any:
             if type(value) is not list:
@@ -83,9 +92,7 @@ class _StrictConverter(cattrs.Converter):
             items: list[Any] = []
             try:
                 for item in value:
-                    items.append(
-                        self.structure(item, arguments[len(items) if fixed else 0] if arguments else Any)
-                    )
+                    items.append(hooks[len(items) if fixed else 0](item, None))
             except Exception as error:
                 raise first_problem(error).within(len(items)) from None
             return build(items)
@@ -102,6 +109,7 @@ class _StrictConverter(cattrs.Converter):
         if len(records) > 1:
             members = [member for member in members if member not in records]
             choose = _disambiguator(self, records)
+        hooks = [self._late(member) for member in members]
 
         def structure(value: Any, _: Any) -> Any:
             if value is None and optional:
@@ -109,9 +117,9 @@ class _StrictConverter(cattrs.Converter):
             if choose is not None and type(value) is dict:
                 return self.structure(value, choose(value))
             errors = []
-            for member in members:
+            for hook in hooks:
                 try:
-                    return self.structure(value, member)
+                    return hook(value, None)
                 except Exception as error:
                     errors.append(first_problem(error))
             raise max(errors, key=lambda error: len(error.steps), default=mismatch("an object", value))
@@ -125,6 +133,19 @@ class _StrictConverter(cattrs.Converter):
             raise Invalid("expected a string or an object with a type")
         cls = _BLOCK_CLASSES.get(value["type"])
         return Opaque(value["type"], value) if cls is None else self.structure(value, cls)
+
+
+def _plain_text_or(hook: _Hook) -> _Hook:
+    """Most messages are one text, and skipping cattrs for those takes a third off opening a log."""
+
+    def structure(value: Any, declared: Any) -> Any:
+        if type(value) is dict and len(value) == 2:
+            role, content = value.get("role"), value.get("content")
+            if type(content) is list and len(content) == 1 and type(content[0]) is str and role in ROLES:
+                return Message(ROLES[ROLES.index(role)], content[0])  # One copy of the role for all.
+        return hook(value, declared)
+
+    return structure
 
 
 def _disambiguator(converter: cattrs.Converter, records: list[type]) -> Callable[[Any], Any]:

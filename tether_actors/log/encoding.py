@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import itertools
 import types
 import typing
 from collections import abc
@@ -68,8 +67,11 @@ def _one_of(options: abc.Sequence[Any], expected: str) -> Copier:
             type(None),
         ):
             raise CatalogError(f"{option!r} cannot be part of a payload: it is not a str, int or bool")
+    strings = {option for option in options if type(option) is str}
 
     def copy(value: Any, depth: int, budget: Budget) -> Any:
+        if type(value) is str and value in strings:
+            return value
         for option in options:
             if type(value) is type(option) and value == option:
                 return value.value if isinstance(value, enum.Enum) else value
@@ -154,18 +156,17 @@ def _union(members: tuple[Any, ...]) -> Copier:
 
 def _sequence(origin: Any, arguments: tuple[Any, ...]) -> Copier:
     fixed = origin is tuple and bool(arguments) and arguments[-1] is not ...
-    copiers = (
-        [encoder_for(argument) for argument in arguments]
-        if fixed
-        else itertools.repeat(encoder_for(arguments[0] if arguments else Any))
-    )
+    copiers = [encoder_for(argument) for argument in (arguments if fixed else arguments[:1] or [Any])]
 
     def copy(value: Any, depth: int, budget: Budget) -> Any:
         if not isinstance(value, (list, tuple)):
             raise mismatch("a list or tuple", value)
-        if fixed and len(value) != len(arguments):
+        if not fixed:
+            return copy_items(value, copiers[0], depth, budget)
+        if len(value) != len(arguments):
             raise Invalid(f"expected {len(arguments)} items, got {len(value)}")
-        return copy_items(value, copiers, depth, budget)
+        in_turn = iter(copiers)
+        return copy_items(value, lambda *item: next(in_turn)(*item), depth, budget)
 
     return copy
 

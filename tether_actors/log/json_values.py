@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self, TypeAlias
 
 from tether_actors.errors import PayloadError
@@ -102,11 +102,11 @@ def copy_float(value: object, depth: int, budget: Budget) -> float:
     return value
 
 
-def copy_items(items: Any, copiers: Iterable[Copier], depth: int, budget: Budget) -> list[Any]:
+def copy_items(items: Any, copier: Copier, depth: int, budget: Budget) -> list[Any]:
     budget.enter(len(items), depth)
     copy: list[Any] = []
     try:
-        for item, copier in zip(items, copiers, strict=False):
+        for item in items:
             copy.append(copier(item, depth + 1, budget))
     except Invalid as error:
         raise error.within(len(copy), items) from None
@@ -140,7 +140,7 @@ def copy_json(value: object, depth: int, budget: Budget) -> Any:
     if value is None or kind is bool:
         return value
     if isinstance(value, list | tuple):
-        return copy_items(value, iter(lambda: copy_json, None), depth, budget)
+        return copy_items(value, copy_json, depth, budget)
     if isinstance(value, Mapping):
         return copy_members(value, lambda _: copy_json, depth, budget)
     if isinstance(value, Invalid):

@@ -1,13 +1,14 @@
 """Messages and their blocks, in no provider's shape."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import attrs
 
 from tether_actors.log.json_values import EMPTY, JsonObject, frozen_object
 
 Role: TypeAlias = Literal["system", "developer", "user", "assistant", "tool"]
+ROLES = get_args(Role)
 # The seq of an assistant message, and an index into its tool calls.
 CallPlace: TypeAlias = tuple[int, int]
 
