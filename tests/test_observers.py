@@ -259,7 +259,8 @@ def test_observers_write_to_each_other_and_close_their_own_while_the_host_is_can
         trio.run(scenario, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
-async def test_observers_that_never_stop_answering_each_other_cannot_hold_the_host(autojump_clock):
+@pytest.mark.parametrize("attempt", range(10))  # The order in which sessions are drained varies.
+async def test_observers_that_never_stop_answering_each_other_cannot_hold_the_host(autojump_clock, attempt):
     async with ta.open_host(Rigged(write=slowly), observer_grace=3.5) as host:
         ping, pong = await host.create(), await host.create()
 

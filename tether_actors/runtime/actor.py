@@ -90,6 +90,7 @@ class Actor:
             lane, [], None, lambda log: prepare_all(plan(log.snapshot()), None, limit) + (then or [])
         )
 
+    @trio.lowlevel.enable_ki_protection
     async def drain(self) -> None:
         """Wait until all that is queued has been answered."""
         with contextlib.suppress(TetherError):

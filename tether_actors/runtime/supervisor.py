@@ -295,8 +295,9 @@ class Supervisor:
     async def shut_down(self) -> None:
         context = self.context
         self.postman.scope.cancel()
-        for actor in list(self.running):
-            await actor.drain()
+        async with trio.open_nursery() as nursery:
+            for actor in self.running:
+                nursery.start_soon(actor.drain)
         remaining = trio.current_effective_deadline() - trio.current_time()
         with trio.move_on_after(max(0, min(context.settings.observer_grace, remaining / 2))):
             # Observers may write to each other's sessions, so look again until all are idle at once.
