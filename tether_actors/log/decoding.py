@@ -22,7 +22,7 @@ from tether_actors.log.encoding import (
     origin_of,
 )
 from tether_actors.log.json_values import Invalid, mismatch
-from tether_actors.log.messages import ROLES, Block, Message, Opaque, Text
+from tether_actors.log.messages import ROLES, Block, Message, Opaque, Text, plain_message
 
 _Hook: TypeAlias = Callable[[Any, Any], Any]
 
@@ -142,7 +142,7 @@ def _plain_text_or(hook: _Hook) -> _Hook:
         if type(value) is dict and len(value) == 2:
             role, content = value.get("role"), value.get("content")
             if type(content) is list and len(content) == 1 and type(content[0]) is str and role in ROLES:
-                return Message(ROLES[ROLES.index(role)], content[0])  # One copy of the role for all.
+                return plain_message(ROLES[ROLES.index(role)], content[0])  # One copy of the role for all.
         return hook(value, declared)
 
     return structure

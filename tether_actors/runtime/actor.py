@@ -90,11 +90,16 @@ class Actor:
             lane, [], None, lambda log: prepare_all(plan(log.snapshot()), None, limit) + (then or [])
         )
 
+    @property
+    def is_idle(self) -> bool:
+        return bool(self.mailbox.requests.statistics().tasks_waiting_receive)
+
     @trio.lowlevel.enable_ki_protection
     async def drain(self) -> None:
         """Wait until all that is queued has been answered."""
-        with contextlib.suppress(TetherError):
-            await self.read(id)
+        if not self.is_idle:
+            with contextlib.suppress(TetherError):
+                await self.read(id)
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:

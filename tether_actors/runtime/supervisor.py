@@ -297,7 +297,8 @@ class Supervisor:
         self.postman.scope.cancel()
         async with trio.open_nursery() as nursery:
             for actor in self.running:
-                nursery.start_soon(actor.drain)
+                if not actor.is_idle:
+                    nursery.start_soon(actor.drain)
         remaining = trio.current_effective_deadline() - trio.current_time()
         with trio.move_on_after(max(0, min(context.settings.observer_grace, remaining / 2))):
             # Observers may write to each other's sessions, so look again until all are idle at once.
