@@ -11,6 +11,8 @@ import attrs
 
 from tether_actors.errors import CatalogError
 from tether_actors.log.json_values import (
+    EMPTY,
+    MAX_DEPTH,
     Budget,
     Copier,
     Invalid,
@@ -22,7 +24,19 @@ from tether_actors.log.json_values import (
     copy_str,
     mismatch,
 )
-from tether_actors.log.messages import Block, Media, Opaque, Reasoning, Sparse, Text, ToolCall, ToolResult
+from tether_actors.log.messages import (
+    ROLES,
+    Block,
+    Media,
+    Message,
+    Opaque,
+    Reasoning,
+    Sparse,
+    Text,
+    ToolCall,
+    ToolResult,
+    is_plain_text,
+)
 
 BLOCK_TAGS: dict[type, str] = {
     Text: "text",
@@ -56,6 +70,25 @@ def _copy_block(block: Any, depth: int, budget: Budget) -> Any:
     if kind not in BLOCK_TAGS:
         raise mismatch("a block", block)
     return {"type": BLOCK_TAGS[kind], **encoder_for(kind)(block, depth, budget)}
+
+
+def _plain_text_or(copier: Copier) -> Copier:
+    """A short cut for a message of one text. Whatever might be refused is left to the general walk."""
+
+    def copy(value: Any, depth: int, budget: Budget) -> Any:
+        if is_plain_text(value) and value.extra is value.content[0].extra is EMPTY and depth < MAX_DEPTH - 1:
+            role, text = value.role, value.content[0].text
+            if (
+                type(role) is type(text) is str
+                and role in ROLES
+                and text.isascii()
+                and len(text) < budget.left
+            ):
+                budget.left -= len(text) + 1
+                return {"role": role, "content": [text]}
+        return copier(value, depth, budget)
+
+    return copy
 
 
 def _one_of(options: abc.Sequence[Any], expected: str) -> Copier:
@@ -128,7 +161,7 @@ def _compile(declared: Any) -> Copier:
     if isinstance(declared, type) and hasattr(declared, "__required_keys__"):
         return _typed_dict(declared)
     if is_record(declared):
-        return _record(declared)
+        return _plain_text_or(_record(declared)) if declared is Message else _record(declared)
     raise CatalogError(
         f"{declared!r} cannot be part of a payload: use attrs classes, dataclasses, TypedDicts, enums,"
         " sequences, mappings with str keys, unions and JSON scalars"

@@ -29,7 +29,7 @@ from tether_actors.log.catalog import Definitions
 from tether_actors.log.event import PLAIN, Event, Replace
 from tether_actors.log.event_type import EventType, MessageProjection, decode_payload
 from tether_actors.log.json_values import is_count
-from tether_actors.log.messages import Message, Text, ToolCall, ToolResult
+from tether_actors.log.messages import Message, ToolCall, ToolResult, is_plain_text
 from tether_actors.log.segments import Segments
 
 _MARK_INTERVAL = 256
@@ -141,7 +141,7 @@ class Fold:
         self.revision += 1
         if message is None:
             self.has_blanks = True
-        elif not _is_plain_text(message):
+        elif not is_plain_text(message) or message.role == "tool":
             _check_message(event, message)
             if options.replace is None:
                 self._track_calls(event, message)
@@ -234,15 +234,6 @@ def _call(refusal: type[EventError], event: Event, callback: Any, *arguments: An
         raise
     except Exception as error:
         raise refusal(event.type_name, event.seq, str(error) or type(error).__name__) from error
-
-
-def _is_plain_text(message: Message) -> bool:
-    return (
-        type(message) is Message
-        and len(message.content) == 1
-        and type(message.content[0]) is Text
-        and message.role != "tool"
-    )
 
 
 def _check_message(event: Event, message: object) -> None:

@@ -138,6 +138,11 @@ class Message(Sparse):
         return first if isinstance(first, ToolResult) else None
 
 
+def is_plain_text(message: object) -> bool:
+    """Whether it is a message of one text block, as most are."""
+    return type(message) is Message and len(message.content) == 1 and type(message.content[0]) is Text
+
+
 _set_text, _set_text_extra = (vars(Text)[name].__set__ for name in ("text", "extra"))
 _set_role, _set_content, _set_extra = (vars(Message)[name].__set__ for name in ("role", "content", "extra"))
 
