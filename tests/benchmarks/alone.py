@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 import tracemalloc
 from functools import partial
 
@@ -135,7 +136,14 @@ async def many_sessions(job):
 class _LongestStep(trio.abc.Instrument):
     """From the end of one wait for I/O to the start of the next, nothing new can be served."""
 
-    longest, since = 0, None
+    longest = longest_collection = 0
+    since = None
+
+    def on_collection(self, phase, info):
+        if phase == "start":
+            self.collecting_since = clock()
+        else:
+            self.longest_collection = max(self.longest_collection, clock() - self.collecting_since)
 
     def after_io_wait(self, timeout):
         self.since = clock()
@@ -153,9 +161,16 @@ async def stall(job):
     gc.collect()
     async with ta.open_host(path) as host:
         trio.lowlevel.add_instrument(steps)
+        gc.callbacks.append(steps.on_collection)
         start = clock()
         assert len(await (await host.open("long")).messages()) == job.size(100_000)
-        return {"stall": 1e3 * steps.longest, "long open": 1e3 * (clock() - start)}
+        seconds = {
+            "long open": clock() - start,
+            "stall": steps.longest,
+            "stall: gc": steps.longest_collection,
+        }
+        gc.callbacks.remove(steps.on_collection)
+    return {figure: 1e3 * value for figure, value in seconds.items()}
 
 
 async def render(job):
@@ -166,10 +181,10 @@ async def render(job):
         log.add(Message.user(text()), Message.assistant(text(), call), Message.tool(call.id, text()))
         log.add(Message.assistant(text()))
     for format in (openai_chat, openai_responses, anthropic):
-        gc.collect()
-        start = clock()
-        format.render(log.snapshot())
-        figures[f"render {format.__name__.rpartition('.')[2]}"] = 1e3 * (clock() - start)
+        seconds = timeit.repeat(
+            partial(format.render, log.snapshot()), "gc.enable(); gc.collect()", number=1, globals={"gc": gc}
+        )
+        figures[f"render {format.__name__.rpartition('.')[2]}"] = 1e3 * statistics.median(seconds)
     return figures
 
 

@@ -68,6 +68,4 @@ if __name__ == "__main__":
         }.items():
             for callers in (1, 100):
                 guest, thread = compare(new_place, callers)
-                print(
-                    f"{store}, {callers} at once: {guest:,.0f}/s as a guest, {thread:,.0f} in a thread"
-                )
+                print(f"{store}, {callers} at once: {guest:,.0f}/s as a guest, {thread:,.0f} in a thread")

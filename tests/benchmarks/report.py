@@ -32,6 +32,7 @@ ALONE = {
     "many: leave": ("Leaving the host with all of them open", "s"),
     "long open": ("Cold open of 100,000 messages", "ms"),
     "stall": ("The longest stall of the trio loop meanwhile", "ms"),
+    "stall: gc": ("The longest pass of Python's garbage collector meanwhile", "ms"),
     "render openai_chat": ("Rendering 10,000 messages for Chat Completions", "ms"),
     "render openai_responses": ("The same for Responses", "ms"),
     "render anthropic": ("The same for Anthropic", "ms"),
