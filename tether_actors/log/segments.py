@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar, overload
 
 from tether_actors.log.event import Event
@@ -11,34 +12,57 @@ T_co = TypeVar("T_co", covariant=True)
 
 SEGMENT_SIZE = 1024
 
+_columns = attrgetter("_type_name", "_time", "_options", "_record")
+
+
+class _Packed:
+    """A full segment, by column.
+
+    The garbage collector skips tuples of plain values. Events would add a third to its longest pause.
+    """
+
+    __slots__ = ("_first", "_options", "_records", "_times", "_type_names")
+
+    def __init__(self, events: list[Event]) -> None:
+        self._first = events[0]._seq
+        self._type_names, self._times, self._options, self._records = zip(*map(_columns, events), strict=True)
+
+    def __getitem__(self, index: int) -> Event:
+        event = Event.__new__(Event)
+        event._seq, event._record = self._first + index, self._records[index]
+        event._type_name, event._time = self._type_names[index], self._times[index]
+        event._options = self._options[index]
+        return event
+
 
 class Segments:
     """Full segments never change, so a fork shares them."""
 
     __slots__ = ("_segments",)
 
-    def __init__(self, segments: list[list[Event]] | None = None) -> None:
+    def __init__(self, segments: list[Any] | None = None) -> None:
         self._segments = segments or [[]]
 
     def __getitem__(self, seq: int) -> Event:
-        return self._segments[seq // SEGMENT_SIZE][seq % SEGMENT_SIZE]
+        event: Event = self._segments[seq // SEGMENT_SIZE][seq % SEGMENT_SIZE]
+        return event
 
     def append(self, event: Event) -> None:
         last = self._segments[-1]
         last.append(event)
         if len(last) == SEGMENT_SIZE:
-            self._segments.append([])
+            self._segments[-1:] = _Packed(last), []
 
     def prefix(self, length: int) -> "Segments":
         full, rest = divmod(length, SEGMENT_SIZE)
-        return Segments([*self._segments[:full], self._segments[full][:rest]])
+        return Segments([*self._segments[:full], list(itertools.islice(self._segments[full], rest))])
 
     def truncate(self, length: int) -> list[Event]:
         """Remove and return the events from `length` on, which nobody may have seen."""
         full, rest = divmod(length, SEGMENT_SIZE)
-        removed = list(itertools.chain(self._segments[full][rest:], *self._segments[full + 1 :]))
-        del self._segments[full + 1 :], self._segments[full][rest:]
-        return removed
+        tail = list(itertools.chain(*self._segments[full:]))
+        self._segments[full:] = [tail[:rest]]
+        return tail[rest:]
 
 
 class _Indexable(Protocol[T_co]):
