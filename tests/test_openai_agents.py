@@ -227,3 +227,22 @@ def test_a_crash_adds_no_item_and_a_message_of_several_items_pops_one_at_a_time(
 
     trio.run(crash_after, store := MemoryStore(), "s", Message.user("go"), calling("a", "b"))
     asyncio.run(main())
+
+
+@on_asyncio
+async def test_closing_ends_the_hold():
+    store = MemoryStore()
+    async with aio.open_host(store) as host, aio.open_host(store) as other:
+        session = TetherSession(host, "s", hold=3600)
+        await session.add_items([said("one")])
+        session.close()
+        await TetherSession(other, "s", hold=0).add_items([said("two")])
+
+        await session.add_items([said("three")])
+        assert await session.get_items() == [said("one"), said("two"), said("three")]
+        await session.aclose()
+        await other.delete(session.ref)
+        await session.add_items([said("anew")])
+        assert await session.get_items() == [said("anew")]
+    session.close()
+    await session.aclose()

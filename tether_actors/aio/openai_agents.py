@@ -66,6 +66,7 @@ class TetherSession:
         self._host = host
         self._hold = hold
         self._held: ta.Session | None = None
+        self._holds: dict[ta.Session, trio.CancelScope] = {}
         self._lock = trio.Lock()
         self._converted: list[ta.Message] = []
         self._items_as_json: list[bytes] = []
@@ -114,6 +115,17 @@ class TetherSession:
 
         await self._host._bridge.call(self._write, plan, create=False)
 
+    def close(self) -> None:
+        """Start to let go of the claim, without waiting out `hold`. A later write claims again."""
+        for hold in self._holds.values():
+            hold.cancel()
+
+    async def aclose(self) -> None:
+        """`close`, and wait until it is done."""
+        self.close()
+        for session in list(self._holds):
+            await self._host._bridge.call(self._release, session)
+
     async def _messages(self) -> list[ta.Message]:
         async with self._lock:
             try:
@@ -131,19 +143,24 @@ class TetherSession:
                     )
                 except ta.SessionNotFoundError:
                     return
-                self._held = session
+                self._held, self._holds[session] = session, trio.CancelScope()
                 with contextlib.suppress(RuntimeError):  # The host is being left, and will let go itself.
-                    self._host._background.start_soon(self._let_go, session)
+                    self._host._background.start_soon(self._let_go, session, self._holds[session])
             try:
                 await self._held._handle.write_planned(plan)
             except (ta.SessionLostError, ta.OutcomeUnknownError):
                 self._held = None  # It can store nothing more, so the next write claims afresh.
                 raise
 
-    async def _let_go(self, session: ta.Session) -> None:
-        await trio.sleep(self._hold)
+    async def _let_go(self, session: ta.Session, hold: trio.CancelScope) -> None:
+        with hold:
+            await trio.sleep(self._hold)
+        await self._release(session)
+
+    async def _release(self, session: ta.Session) -> None:
         async with self._lock:
             if self._held is session:
                 self._held = None
         with contextlib.suppress(ta.TetherError):  # `host.errors` has it.
             await session.aclose()
+        self._holds.pop(session, None)
