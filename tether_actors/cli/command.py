@@ -50,8 +50,10 @@ class Place:
         return "://" in self.store
 
     def open(self, *, write: bool = False) -> AbstractAsyncContextManager[ta.Host, None]:
-        catalog = None if self.catalog is None else _load_catalog(self.catalog)
-        return ta.open_host(store_at(self.store, read_only=not write), catalog=catalog)
+        return ta.open_host(store_at(self.store, read_only=not write), catalog=self.load_catalog())
+
+    def load_catalog(self) -> ta.Catalog | None:
+        return None if self.catalog is None else _load_catalog(self.catalog)
 
     def words(self) -> list[str]:
         """The arguments that name this place again. A URL is left out, as it may hold a password."""

@@ -12,7 +12,7 @@ import trio
 
 import tether_actors as ta
 from tether_actors.cli import sessions, terminal
-from tether_actors.cli.command import DASH, Exit, Place, _load_catalog, command, explain, json_option
+from tether_actors.cli.command import DASH, Exit, Place, command, explain, json_option
 from tether_actors.formats import anthropic, dsh, jsonl, openai_chat, openai_responses
 
 _Session: TypeAlias = tuple[ta.Header, Sequence[ta.Event]]
@@ -121,7 +121,7 @@ async def import_command(
     # Telling a file's kind takes a reading of its own.
     if path == DASH or await trio.Path(path).is_fifo():
         raise ta.ArgumentError(f"{path}: import cannot read a pipe; save it to a file first")
-    catalog = None if place.catalog is None else _load_catalog(place.catalog)
+    catalog = place.load_catalog()
     failures: list[str] = []
     outcomes: list[tuple[ta.Header, int, str]] = []
     with (
