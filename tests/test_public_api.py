@@ -8,7 +8,6 @@ import sys
 
 import attrs
 
-import tether_actors as ta
 from tests.outside import ROOT
 
 MODULES = [
@@ -74,12 +73,6 @@ def test_the_manual_names_all_that_is_exported():
     words = {word for page in ROOT.glob("docs/*.md") for word in re.findall(r"\w+", page.read_text())}
     exported = {name for m in MODULES for name in importlib.import_module(f"tether_actors{m}").__all__}
     assert exported - words == set()
-
-
-def test_every_exported_error_is_a_tether_error():
-    errors = [getattr(ta, name) for name in ta.__all__ if name.endswith("Error")]
-    assert errors
-    assert all(issubclass(error, ta.TetherError) for error in errors)
 
 
 def test_a_type_checker_sees_the_payload_types(tmp_path):

@@ -214,3 +214,21 @@ async def test_a_hosts_observer_that_is_stuck_in_one_session_goes_on_in_another(
     await (await host.create()).add(Message.user("free"))
     assert seen == ["free"]
     released.set()
+
+
+async def test_a_bad_payload_is_refused_before_re_entry_is():
+    async with ta.open_host(catalog=catalog()) as host, await host.create() as session:
+
+        async def write_back(borrowed, event):
+            await borrowed.append(NOTE, Note(float("nan")))
+
+        session.observe(write_back)
+        await session.add(Message.user("a"))
+        assert type((await host.errors.receive()).exception) is ta.PayloadError
+
+
+async def test_a_takeover_repairs_what_the_displaced_owner_left_open(store):
+    async with ta.open_host(store) as first, ta.open_host(store) as second:
+        await (await first.create(name="s")).add(calling("c1"))
+        taken = await second.open("s", on_busy="takeover")
+        assert results(await taken.snapshot()) == [("c1", "not_started")]
