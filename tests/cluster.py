@@ -48,6 +48,9 @@ class Cluster:
     def crash(self):
         self._run("pg_ctl", "stop", "--wait", "-m", "immediate")
 
+    def log(self):
+        return (self._folder / "log").read_text(errors="replace")
+
     def _run(self, program, *arguments):
         command = [BINARIES / program, "-D", self._data, *arguments]
         done = subprocess.run(command, cwd=self._folder, user=self._user, capture_output=True, text=True)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import traceback
 from contextlib import asynccontextmanager
+from functools import partial
 
 import psycopg
 import pytest
@@ -14,7 +15,7 @@ import tether_actors as ta
 from tests.cluster import PASSWORD, free_port
 from tests.postgres import with_schema
 from tests.proxy import Proxy
-from tests.support import Rigged, outcome, reports, texts
+from tests.support import Rigged, at_once, outcome, reports, texts
 from tether_actors import Message, events
 from tether_actors.stores.postgres import PostgresStore
 
@@ -320,3 +321,41 @@ async def test_a_commit_notifies_the_other_hosts_of_its_session(url, admin, sche
                 while not told.is_set():
                     await session.add(Message.user("a"))
     assert told.is_set()
+
+
+@pytest.mark.parametrize("race", ["release and claim", "ids", "forks"])
+async def test_two_hosts_groups_take_their_locks_in_one_order(cluster, url, admin, race):
+    earlier = len(cluster.log())
+    async with ta.open_host(url) as host, ta.open_host(url) as other:
+        ids = [ta.SessionId.create() for _ in range(8)]
+        old = [await host.create(id=id) for id in reversed(ids[:4])]
+        ours, theirs = {
+            "release and claim": (
+                [session.aclose for session in old],
+                [partial(other.open, session.id, on_busy="takeover") for session in old],
+            ),
+            "ids": (
+                [partial(host.create, id=id) for id in ids[4:]],
+                [partial(other.create, id=id) for id in reversed(ids[4:])],
+            ),
+            "forks": (
+                [partial(host.fork, id, name=name) for id, name in zip(ids[:2], "ab", strict=True)],
+                [partial(other.fork, id, name=name) for id, name in zip(ids[2:4], "ba", strict=True)],
+            ),
+        }[race]
+        admin.execute(
+            "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql"
+            " AS 'BEGIN PERFORM pg_sleep(0.05); RETURN NULL; END';"
+            " CREATE TRIGGER slow AFTER INSERT OR UPDATE ON sessions FOR EACH ROW EXECUTE FUNCTION slow()"
+        )
+        # Each writer is held up in a creation, so that what comes next forms one group.
+        let_through, found = gate(admin, "AFTER INSERT ON sessions"), {}
+        with trio.fail_after(20):
+            async with meanwhile(found, 0, host.create), meanwhile(found, 1, other.create):
+                await until_waiting(admin, 2)
+                async with meanwhile(found, "all", at_once, *ours, *theirs):
+                    await trio.sleep(0.3)
+                    let_through()
+        assert not [each for each in found["all"] if isinstance(each, ta.StoreError)]
+    # Only the server can tell: the loser of a deadlock tries again, a second later.
+    assert "deadlock detected" not in cluster.log()[earlier:]

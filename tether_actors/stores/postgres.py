@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -246,6 +246,12 @@ class _PostgresDatabase(Database):
     def announce(self, tokens: list[int]) -> None:
         named = " ".join(map(str, tokens)) if len(tokens) <= _TOKENS_A_NOTIFICATION else ""
         self.query("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {named}")
+
+    def lock_in_order(self, column: str, values: Sequence[object]) -> None:
+        if values:
+            self._execute(
+                f"SELECT FROM sessions WHERE {column} = ANY(%b) ORDER BY token FOR UPDATE", [values]
+            )
 
     def erase(self, tokens: list[int]) -> None:
         """The server's own vacuum and WAL retention decide when the bytes go."""

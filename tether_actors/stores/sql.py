@@ -127,6 +127,10 @@ class Database(abc.ABC):
     def announce(self, tokens: list[int]) -> None:
         """Called in a transaction that changes these sessions."""
 
+    @abc.abstractmethod
+    def lock_in_order(self, column: str, values: Sequence[object]) -> None:
+        """Lock sessions in the order of their tokens, as every transaction must, or hosts would deadlock."""
+
     def erase_events(self, token: int) -> None:
         self.query("DELETE FROM events WHERE session = ?", token)
 
@@ -200,10 +204,12 @@ class Database(abc.ABC):
         return [outcomes[index] for index in range(len(items))]
 
     def create(self, creations: list[Creation]) -> Sequence[Claim | Exception]:
-        def lock_order(creation: Creation) -> tuple[int, str]:
-            return creation.parent.token if creation.parent else 0, creation.header.name or ""
+        return self._together(self._create_all, creations)
 
-        return self._together(partial(self._claim_each, self._create, lock_order), creations)
+    def _create_all(self, creations: list[Creation]) -> Sequence[Claim | Exception]:
+        self.lock_in_order("token", [parent.token for _, _, parent in creations if parent])
+        # An insertion waits for another host's of the same name or id, so these need an order too.
+        return self._claim_each(self._create, lambda new: new.header.name or str(new.header.id), creations)
 
     def _create(self, creation: Creation) -> Claim:
         header, records, parent = creation
@@ -269,7 +275,8 @@ class Database(abc.ABC):
         return self._together(self._release, releases)
 
     def _release(self, releases: list[Release]) -> list[None]:
-        for id, epoch, clean in sorted(releases, key=lambda release: release.id):
+        self.lock_in_order("id", [release.id for release in releases])
+        for id, epoch, clean in releases:
             self.query(
                 "UPDATE sessions SET owner = ? WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",
                 None if clean else ABANDONED,

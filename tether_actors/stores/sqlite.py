@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
@@ -226,6 +226,9 @@ class _SqliteDatabase(Database):
 
     def announce(self, tokens: list[int]) -> None:
         """Other hosts poll `data_version` instead."""
+
+    def lock_in_order(self, column: str, values: Sequence[object]) -> None:
+        """A transaction locks the whole file."""
 
     def erase_events(self, token: int) -> None:
         # Emptied, not deleted. A deletion makes SQLite move other sessions' rows between pages, and even
