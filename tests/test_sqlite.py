@@ -312,3 +312,13 @@ async def test_every_commit_but_a_claim_is_synced(tmp_path, monkeypatch):
             await session.add(Message.user("kept"))
         await host.delete("a")
     assert levels == [normal, full, full, full]
+
+
+async def test_callers_that_fail_together_each_get_an_error_of_their_own(path):
+    async with ta.open_host(SqliteStore(path, lock_timeout=0.2)) as host:
+        with closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            errors = await at_once(*[host.create] * 10)
+    assert all(isinstance(error, ta.StoreError) and "locked" in str(error) for error in errors)
+    assert all(isinstance(error.__cause__, sqlite3.Error) for error in errors)
+    assert len(set(map(id, errors))) == 10

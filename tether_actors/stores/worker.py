@@ -1,6 +1,7 @@
 """A thread that makes blocking calls for trio tasks, and joins those that can share a transaction."""
 
 import contextlib
+import copy
 import queue
 import threading
 import time
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 import trio
 
-from tether_actors.errors import StoreError
+from tether_actors.errors import StoreError, TetherError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -73,6 +74,9 @@ class Worker:
             await job.done.wait()
         finally:
             job.wanted = False
+        if job.grouped and isinstance(job.outcome, TetherError):
+            # A group may share one error, whose traceback would gather the frames of all its callers.
+            raise copy.copy(job.outcome) from job.outcome.__cause__
         if isinstance(job.outcome, Exception):
             raise job.outcome
         return job.outcome
