@@ -351,3 +351,27 @@ def test_values_and_errors_can_be_pickled():
         log.append(events.SESSION_TITLE, None)
     copy = pickle.loads(pickle.dumps(refusal.value))
     assert (str(copy), copy.path) == (str(refusal.value), "$")
+
+
+@attrs.frozen
+class Signed(Message):
+    by: str = "nobody"
+
+
+@pytest.mark.parametrize("value", [Signed("user", "hi"), Signed("user", "hi", by="me")])
+async def test_a_subclass_of_message_comes_back_as_itself(value):
+    signed = ta.EventType("test/signed", Signed)
+    async with ta.open_host(catalog=ta.Catalog([signed])) as host:
+        event = await (await host.create()).append(signed, value)
+    assert event.read(signed) == value
+
+
+async def test_a_plain_message_meets_the_size_limit_where_any_other_does():
+    async def refusal(text, limit):
+        async with ta.open_host(max_event_bytes=limit) as host:
+            with pytest.raises(ta.PayloadError) as caught:
+                await (await host.create()).add(Message.user(text))
+        return str(caught.value)
+
+    for limit in range(95, 110):
+        assert await refusal("e" * 100, limit) == await refusal("é" * 100, limit)

@@ -59,7 +59,10 @@ class _StrictConverter(cattrs.Converter):
                 typeddicts.make_dict_structure_fn(declared, self, **self._resolved(declared))
             ),
         )
-        self.register_structure_hook(Message, _plain_text_or(self.get_structure_hook(Message)))
+        # Not registered by class, which would catch its subclasses too.
+        self.register_structure_hook_func(
+            lambda declared: declared is Message, _plain_text_or(self.get_structure_hook(Message))
+        )
 
     def _late(self, declared: Any) -> _Hook:
         """The hook for a type, looked up at its first use, since the type may contain itself."""

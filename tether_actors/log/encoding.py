@@ -49,6 +49,8 @@ BLOCK_TAGS: dict[type, str] = {
 SEQUENCES = (list, tuple, abc.Sequence)
 MAPPINGS = (dict, abc.Mapping)
 _ALWAYS_WRITTEN = object()
+# What `Budget.enter` charges for a record and a list of one item.
+_AROUND_A_TEXT = 4
 
 
 def origin_of(declared: Any) -> Any:
@@ -82,9 +84,9 @@ def _plain_text_or(copier: Copier) -> Copier:
                 type(role) is type(text) is str
                 and role in ROLES
                 and text.isascii()
-                and len(text) < budget.left
+                and len(text) + _AROUND_A_TEXT <= budget.left
             ):
-                budget.left -= len(text) + 1
+                budget.left -= len(text) + _AROUND_A_TEXT
                 return {"role": role, "content": [text]}
         return copier(value, depth, budget)
 
