@@ -246,3 +246,13 @@ async def test_closing_ends_the_hold():
         assert await session.get_items() == [said("anew")]
     session.close()
     await session.aclose()
+
+
+@on_asyncio
+async def test_another_thread_may_close_it():
+    store = MemoryStore()
+    async with aio.open_host(store) as host, aio.open_host(store) as other:
+        session = TetherSession(host, "s", hold=3600)
+        await session.add_items([said("one")])
+        await asyncio.to_thread(session.close)
+        await TetherSession(other, "s", hold=0).add_items([said("two")])

@@ -117,8 +117,10 @@ class TetherSession:
 
     def close(self) -> None:
         """Start to let go of the claim, without waiting out `hold`. A later write claims again."""
-        for hold in self._holds.values():
-            hold.cancel()
+        # As with `SQLiteSession`, any thread may call this, also after the loop has ended.
+        with contextlib.suppress(RuntimeError):
+            for hold in list(self._holds.values()):
+                self._host._bridge._loop.call_soon_threadsafe(hold.cancel)
 
     async def aclose(self) -> None:
         """`close`, and wait until it is done."""
