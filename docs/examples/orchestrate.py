@@ -9,6 +9,7 @@ import argparse
 import json
 import logging
 import os
+import shlex
 import sys
 from functools import partial
 
@@ -159,8 +160,11 @@ async def main(arguments: argparse.Namespace) -> None:
         tokens = (await host.roll_up(coordinator.id)).total.usage.total_tokens
 
     async for report in host.errors:
-        print(f"\nThe host reported, and went on: {report.source} at seq {report.seq}: {report.exception}")
-    print(f"\n{tokens} tokens in all. The sessions are in {arguments.store}.")
+        print(
+            f"\nThe host outlived a staged failure: {report.source} at seq {report.seq}: {report.exception}"
+        )
+    print(f"\n{tokens} tokens in all. To see the run as a page, with the cli extra:")
+    print(f"  tether-actors view {shlex.quote(arguments.store)} {coordinator.id} -o run.html")
 
 
 if __name__ == "__main__":
