@@ -274,7 +274,7 @@ def test_a_damaged_frame_is_not_taken_for_a_torn_one(tmp_path):
 def test_a_compressed_log_names_the_extra_that_it_needs(tmp_path, monkeypatch):
     path = save(tmp_path, map(frame, lines()), "s.zstd")
     monkeypatch.setitem(sys.modules, "zstandard", None)
-    with pytest.raises(ta.FormatError, match=r"tether-actors\[zstd\]"):
+    with pytest.raises(ta.FormatError, match="'zstd' extra"):
         dsh.read(path)
 
 

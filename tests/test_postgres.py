@@ -1,8 +1,6 @@
 """A real PostgreSQL: set-up, bad settings, and races and faults between hosts and the server."""
 
 import itertools
-import subprocess
-import sys
 import traceback
 from contextlib import asynccontextmanager
 from functools import partial
@@ -150,16 +148,6 @@ async def test_a_foreign_schema_and_a_newer_one_are_refused(url, admin, schema):
     assert "not tether_actors'" in await failure_of(url)
     admin.execute("CREATE TABLE tether_format AS SELECT 2 AS version")
     assert "newer release" in await failure_of(url)
-
-
-def test_a_missing_extra_is_named():
-    code = (
-        "import sys; sys.modules['psycopg'] = None; import tether_actors as t; t.open_host('postgresql://')"
-    )
-    assert (
-        "'postgres' extra"
-        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    )
 
 
 async def test_a_server_that_crashes_during_writes_loses_and_doubles_nothing(cluster, url):

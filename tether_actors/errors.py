@@ -122,7 +122,7 @@ class HasDescendantsError(TetherError):
     def __init__(self, session: str, descendants: Sequence[str]) -> None:
         named = ", ".join(descendants[:20]) + (", ..." if len(descendants) > 20 else "")
         super().__init__(f"session {session} has {len(descendants)} descendant(s): {named}")
-        self.descendants = tuple(descendants)
+        self.descendants: tuple[str, ...] = tuple(descendants)
 
 
 class StoreError(TetherError):

@@ -49,6 +49,8 @@ def _host_opener(
     @functools.wraps(opener)
     @asynccontextmanager
     async def open_host(*args: P.args, **kwargs: P.kwargs) -> AsyncIterator[Host]:
+        if trio.lowlevel.in_trio_task():
+            raise RuntimeError("this open_host needs asyncio; on trio use tether_actors.open_host")
         bridge = Bridge()
         async with bridge.enter(_hosting(bridge, opener(*args, **kwargs))) as host:
             yield host

@@ -7,14 +7,17 @@ from typing import Any
 
 import orjson
 import trio
-from agents import SessionSettings, TResponseInputItem
 
 import tether_actors as ta
 from tether_actors.aio._host import Host
 from tether_actors.events import draft_of
+from tether_actors.extras import needs_extra
 from tether_actors.formats.openai_responses import parse, parse_opaque, to_items
 from tether_actors.log.editing import plan_rewind
 from tether_actors.log.identity import id_and_name
+
+with needs_extra("openai-agents"):
+    from agents import SessionSettings, TResponseInputItem
 
 __all__ = ["TetherSession"]
 

@@ -69,7 +69,7 @@ class Place:
 def _load_catalog(spec: str) -> ta.Catalog:
     module, _, name = spec.partition(":")
     if not module or not name:
-        raise ta.ArgumentError(f"--catalog takes MODULE:NAME, unlike {spec!r}")
+        raise ta.ArgumentError(f"--catalog takes MODULE:NAME, and got {spec!r}")
     sys.path.append(os.getcwd())
     try:
         found = getattr(importlib.import_module(module), name)

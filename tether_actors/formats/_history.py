@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import orjson
 
+from tether_actors.errors import ArgumentError
 from tether_actors.log.calls import pair_calls
 from tether_actors.log.messages import Block, Media, Message, Opaque, Text, ToolCall, ToolResult, is_blank
 from tether_actors.log.snapshot import Snapshot
@@ -52,6 +53,10 @@ def arrange(snapshot: Snapshot, valid_id: re.Pattern[str]) -> list[Message | Rep
     A result moves up to its call unless a later reply has seen the placeholder there. Such a result, like
     one whose call is hidden, is told in a user message where it stands, and no earlier request changes.
     """
+    if not isinstance(snapshot, Snapshot):
+        raise ArgumentError(
+            f"render takes a Snapshot, such as step.snapshot, not a {type(snapshot).__name__}"
+        )
     entries = snapshot.entries()
     callers, _ = pair_calls(entries)
     history: list[Message | Reply] = []

@@ -82,3 +82,9 @@ class Catalog:
         if definition is None:
             del entries[name]
         self._definitions = attrs.evolve(self._definitions, **{table: entries})
+
+
+def catalog_or_core(catalog: Catalog | None) -> Catalog:
+    if not isinstance(catalog, Catalog | None):
+        raise CatalogError(f"expected a Catalog, such as Catalog([MY_TYPE]), got {type(catalog).__name__}")
+    return catalog or Catalog()

@@ -10,7 +10,7 @@ import orjson
 
 from tether_actors.errors import CorruptSessionError, EventError, SurfaceError
 from tether_actors.log.decoding import first_problem
-from tether_actors.log.event_type import EventType, encode_payload
+from tether_actors.log.event_type import EventType, encode_payload, name_of
 from tether_actors.log.identity import check_label
 from tether_actors.log.json_values import MAX_EVENT_BYTES, Copier, copy_json, freeze, is_count
 
@@ -91,7 +91,7 @@ class Prepared:
         encode: Copier | None = None,
     ) -> None:
         self.type = type
-        self.data, self.text = encode_payload(type.name, encode or type._encode, value, max_bytes)
+        self.data, self.text = encode_payload(name_of(type), encode or type._encode, value, max_bytes)
         if replace is None and key is None and sources == () and type.required_on_read:
             self.options = PLAIN
         else:
@@ -174,11 +174,11 @@ class Event:
         return self._options.key
 
     def is_a(self, type: EventType[Any]) -> bool:
-        return self._type_name == type.name
+        return self._type_name == name_of(type)
 
     def read(self, type: EventType[T]) -> T:
         """A new, typed copy of the payload."""
-        if self._type_name != type.name:
+        if self._type_name != name_of(type):
             raise TypeError(f"the event at seq {self._seq} is a {self._type_name!r}, not a {type.name!r}")
         try:
             return type._decode(data_of(self), type.cls)

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import attrs
 import orjson
 
-from tether_actors.errors import CatalogError, ReentrantAppendError
+from tether_actors.errors import ArgumentError, CatalogError, ReentrantAppendError
 from tether_actors.log.decoding import decoder_for, first_problem
 from tether_actors.log.encoding import encoder_for
 from tether_actors.log.identity import check_label
@@ -62,6 +62,12 @@ class MessageProjection(Generic[T]):
 
     type: EventType[T]
     project: Callable[[T, Mapping[int, Message]], Mapping[int, Message]]
+
+
+def name_of(type: EventType[Any]) -> str:
+    if not isinstance(type, EventType):
+        raise ArgumentError(f"expected an EventType, such as events.USER_MESSAGE, got {type!r:.60}")
+    return type.name
 
 
 def encode_payload(type_name: str, encode: Copier, value: object, max_bytes: int) -> tuple[Any, bytes]:

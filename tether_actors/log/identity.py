@@ -51,6 +51,8 @@ def id_and_name(ref: SessionRef) -> tuple[SessionId | None, str | None]:
     """What a reference can mean. The id is to be tried first."""
     if isinstance(ref, uuid.UUID):
         return SessionId(ref), None
+    if not isinstance(ref, str):
+        raise ArgumentError(f"a session is named by its id or its name, not by a {type(ref).__name__}")
     check_label("name", ref)
     try:
         return SessionId(ref), ref

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
 from tether_actors.errors import ArgumentError, SeedError
-from tether_actors.log.catalog import Catalog
+from tether_actors.log.catalog import Catalog, catalog_or_core
 from tether_actors.log.event import Draft, Event, Replace, prepare_all
 from tether_actors.log.event_type import EventType
 from tether_actors.log.header import Header, child_header
@@ -41,7 +41,7 @@ class Log:
             raise ArgumentError(f"the id {id} is not the header's, {header.id}")
         if header.is_seeded and seed is None:
             raise SeedError("a seeded header needs a seed")
-        journal = Journal(header, catalog or Catalog())
+        journal = Journal(header, catalog_or_core(catalog))
         journal.load(decoded_seed(seed or (), 0, max_event_bytes))
         journal.check_inheritance()
         if header.is_seeded and header.inherited_event_count == journal.fold.length:
@@ -58,7 +58,7 @@ class Log:
         max_event_bytes: int = MAX_EVENT_BYTES,
     ) -> Self:
         """The log that has exactly these events. The size limit is for later appends."""
-        journal = Journal(header, catalog or Catalog())
+        journal = Journal(header, catalog_or_core(catalog))
         journal.load(decoded_seed(events))
         journal.check_inheritance()
         return cls(journal, max_event_bytes)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tether_actors.log.calls import PendingCall
 from tether_actors.log.event import Event
-from tether_actors.log.event_type import EventType
+from tether_actors.log.event_type import EventType, name_of
 from tether_actors.log.fold import Fold
 from tether_actors.log.header import Header
 from tether_actors.log.messages import Message
@@ -105,7 +105,7 @@ class Snapshot:
         return self._header.inherited_event_count <= seq < self._fold.length
 
     def latest(self, type: EventType[Any]) -> Event | None:
-        return self._fold.latest.get(type.name)
+        return self._fold.latest.get(name_of(type))
 
     def messages(self) -> list[Message]:
         """What a model sees, as a new list."""

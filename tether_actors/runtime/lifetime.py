@@ -11,7 +11,7 @@ from typing import Any
 import trio
 
 from tether_actors.errors import StoreError
-from tether_actors.log.catalog import Catalog
+from tether_actors.log.catalog import Catalog, catalog_or_core
 from tether_actors.log.json_values import MAX_EVENT_BYTES
 from tether_actors.runtime.context import Context, Phase, Settings
 from tether_actors.runtime.host import Host
@@ -49,7 +49,7 @@ def open_host(
         observer_grace=observer_grace,
         close_timeout=close_timeout,
     )
-    return _Protected(_hosting(store_at(store), catalog or Catalog(), settings))
+    return _Protected(_hosting(store_at(store), catalog_or_core(catalog), settings))
 
 
 class _Protected:
@@ -60,6 +60,8 @@ class _Protected:
 
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> Host:
+        if not trio.lowlevel.in_trio_task():
+            raise RuntimeError("this open_host needs trio; on asyncio use tether_actors.aio.open_host")
         return await self._inner.__aenter__()
 
     @trio.lowlevel.enable_ki_protection

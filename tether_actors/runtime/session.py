@@ -254,7 +254,9 @@ class Session(trio.abc.AsyncResource):
         span = editing.compactable(await self.snapshot(), keep)
         if not span:
             return None
-        summary = await summarise([entry.message for entry in span])
+        if not isinstance(summarising := summarise([entry.message for entry in span]), Awaitable):
+            raise ArgumentError("summarise must be an async function")
+        summary = await summarising
         (event,) = await self._handle.write_planned(lambda now: editing.plan_compaction(now, span, summary))
         return event
 

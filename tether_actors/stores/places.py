@@ -15,7 +15,7 @@ def store_at(place: Store | str | os.PathLike[str] | None, *, read_only: bool = 
         try:
             from tether_actors.stores.postgres import PostgresStore
         except ImportError as error:
-            raise StoreError(f"PostgreSQL needs this package's 'postgres' extra: {error}") from error
+            raise StoreError(f"PostgreSQL cannot be used: {error}") from error
         return PostgresStore(place, read_only=read_only)
     if isinstance(place, str) and "://" in place:
         # Only the scheme is shown, as the rest may hold a password.

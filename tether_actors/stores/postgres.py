@@ -8,16 +8,19 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-import psycopg
 import trio
-from psycopg import conninfo, sql
 
 from tether_actors.errors import ArgumentError, StoreError
+from tether_actors.extras import needs_extra
 from tether_actors.stores.forking import lock_descriptors
 from tether_actors.stores.protocol import Connection, Notify, NotStoredError
 from tether_actors.stores.schema import SCHEMA_VERSION, check_version, table_statements
 from tether_actors.stores.sql import Database, RowsRefusedError, Write
 from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
+
+with needs_extra("postgres"):
+    import psycopg
+    from psycopg import conninfo, sql
 
 __all__ = ["PostgresStore"]
 

@@ -8,6 +8,7 @@ from typing import Any
 import trio
 
 from tether_actors import ArgumentError, EventType, Host, events
+from tether_actors.extras import needs_extra
 from tether_actors.telemetry._collector import find_collector
 from tether_actors.telemetry._pipeline import Pipeline, Settings, Telemetry
 from tether_actors.telemetry._records import Redactor
@@ -19,11 +20,8 @@ def _otlp_sink(
 ) -> Sink | None:
     if (collector := find_collector(endpoint, headers, service_name)) is None:
         return None
-    try:
+    with needs_extra("otlp"):
         from tether_actors.telemetry._otlp import OtlpSink
-    except ModuleNotFoundError as error:
-        error.add_note("exporting over OTLP needs this package's 'otlp' extra")
-        raise
     return OtlpSink(collector)
 
 

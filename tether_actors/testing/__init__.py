@@ -1,6 +1,9 @@
 """A test suite for any `Store`. Needs the `testing` extra."""
 
-import pytest
+from tether_actors.extras import needs_extra
+
+with needs_extra("testing"):
+    import pytest
 
 pytest.register_assert_rewrite("tether_actors.testing.contract")
 

@@ -74,7 +74,7 @@ class LogFile:
             import zstandard
         except ImportError as error:
             raise FormatError(
-                f"{os.fspath(self.path)}: a compressed log needs the extra tether-actors[zstd]"
+                f"{os.fspath(self.path)}: a compressed log needs this package's 'zstd' extra"
             ) from error
         decompressor = zstandard.ZstdDecompressor()
         frame = decompressor.decompressobj()
