@@ -8,7 +8,17 @@ import orjson
 
 from tether_actors.errors import ArgumentError
 from tether_actors.log.calls import pair_calls
-from tether_actors.log.messages import Block, Media, Message, Opaque, Text, ToolCall, ToolResult, is_blank
+from tether_actors.log.messages import (
+    Block,
+    Media,
+    Message,
+    Opaque,
+    Text,
+    ToolCall,
+    ToolResult,
+    is_blank,
+    is_plain_text,
+)
 from tether_actors.log.snapshot import Snapshot
 from tether_actors.log.vocabulary import STEP_START, TOOL_PARK
 
@@ -57,23 +67,26 @@ def arrange(snapshot: Snapshot, valid_id: re.Pattern[str]) -> list[Message | Rep
         raise ArgumentError(
             f"render takes a Snapshot, such as step.snapshot, not a {type(snapshot).__name__}"
         )
-    entries = snapshot.entries()
-    callers, _ = pair_calls(entries)
+    # Not `entries()`, which would make and keep an object for every message.
+    nodes, messages = snapshot._fold.nodes[: snapshot._fold.size], snapshot._fold.messages
+    callers, _ = pair_calls(zip(nodes, messages, strict=False))
     history: list[Message | Reply] = []
     used_ids: set[str] = set()
     awaited: dict[tuple[int, int], Answer] = {}
     reply: Reply | None = None
-    for entry in entries:
-        seq, message = entry
+    for seq, message in zip(nodes, messages, strict=False):
+        if message is None:
+            continue
         role = message.role
         if role == "assistant":
+            entry = seq, message
             if reply is not None and _continues(snapshot, reply.pieces[-1], entry):
                 reply.pieces.append(entry)
             else:
                 reply = Reply(entry)
                 history.append(reply)
                 awaited.clear()
-            for index, call in enumerate(message.tool_calls):
+            for index, call in enumerate(() if is_plain_text(message) else message.tool_calls):
                 answer = awaited[seq, index] = Answer(call, _unique_id(call.id, seq, valid_id, used_ids))
                 reply.answers.append(answer)
             continue

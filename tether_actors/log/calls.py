@@ -60,15 +60,19 @@ def pair_calls(
     for seq, message in entries:
         if message is None:
             continue
-        if message.role == "assistant":
-            for call in calls_of(seq, message):
-                open_by_id.setdefault(call.call.id, []).append(call)
+        index = 0
+        for block in message.content:
+            if type(block) is ToolCall:
+                open_by_id.setdefault(block.id, []).append(call := PendingCall(block, seq, index))
                 unanswered[id(call)] = call
-        elif message.role == "tool" and (result := message.tool_result) is not None:
-            candidates = open_by_id.get(result.call_id, [])
-            if meant := meant_by(candidates, result.call_id, result.call_place):
-                candidates.remove(meant[0])
-                answered[seq] = unanswered.pop(id(meant[0]))
+                index += 1
+            elif type(block) is ToolResult and (candidates := open_by_id.pop(block.call_id, None)):
+                call = candidates[0]
+                if len(candidates) > 1:
+                    call = meant_by(candidates, block.call_id, block.call_place)[0]
+                    candidates.remove(call)
+                    open_by_id[block.call_id] = candidates
+                answered[seq] = unanswered.pop(id(call))
     return answered, list(unanswered.values())
 
 
