@@ -54,9 +54,10 @@ class Arena(ExitStack):
         return self.enter_context(subprocess.Popen(command, env=environment, text=True, **pipes))
 
     def run(self, name, workload):
-        key = name, workload is compared.w4_slow_sync
+        # A workload with no peer has a process to itself, or the heap that one leaves would slow the next.
+        key = name, workload if workload in (compared.w4_slow_sync, *alone.WORKLOADS) else None
         if key not in self._processes:
-            self._processes[key] = self._start(*key)
+            self._processes[key] = self._start(name, workload is compared.w4_slow_sync)
         print(workload.__name__, file=self._processes[key].stdin, flush=True)
         return json.loads(
             self._processes[key].stdout.readline() or sys.exit(f"{name} failed in {workload.__name__}")
