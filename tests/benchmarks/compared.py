@@ -126,4 +126,4 @@ async def w7(contender, job):
 
 
 WORKLOADS = [w1, w2_held, w2_request, w3, w4, w4_slow_sync, w4_postgres, w5, w6, w7]
-FOR_THE_ADAPTER = [w2_request, w4]
+FOR_THE_ADAPTER = [w2_request, w3, w4]
