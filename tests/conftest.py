@@ -3,7 +3,7 @@ import pytest
 import tether_actors as ta
 from tether_actors.stores import MemoryStore, SqliteStore
 
-pytest_plugins = ["tests.postgres"]
+pytest_plugins = ["tests.support.postgres"]
 
 
 def pytest_addoption(parser):

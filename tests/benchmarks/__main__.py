@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tests.benchmarks import alone, compared, report
 from tests.benchmarks.contenders import ADAPTERS, CONTENDERS, US
-from tests.cluster import BINARIES, Cluster
+from tests.support.cluster import BINARIES, Cluster
 
 NO_CALLS_HOME = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import trio
 
-from tests.browser import open_browser
-from tests.cli_support import PROGRAM, add_turn, cli, new_log, save, with_host
+from tests.support.browser import open_browser
+from tests.support.cli import PROGRAM, add_turn, cli, new_log, save, with_host
 from tether_actors import Message
 
 _PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"

@@ -1,0 +1,232 @@
+"""The page that `view` writes, in headless Chromium."""
+
+import base64
+import contextlib
+import sqlite3
+
+import pytest
+from playwright.sync_api import expect
+
+import tether_actors as ta
+from tests.support.browser import CHROMIUM, open_browser
+from tests.support.cli import add_turn, cli, family, new_log, save
+from tests.support.outside import missing
+from tether_actors import Message, ToolCall, events
+
+ONE_PIXEL_GIF = base64.b64encode(
+    b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
+).decode()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        missing("there is no chromium on the PATH")
+    with open_browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def view(browser, tmp_path):
+    """Opens the first log's page, and checks afterwards that it fetched nothing and raised nothing."""
+    db, path = tmp_path / "agents.db", tmp_path / "run.html"
+    context = browser.new_context(offline=True, viewport={"width": 1200, "height": 800})
+    page, complaints = context.new_page(), []
+    page.set_default_timeout(20_000)
+    page.on("pageerror", lambda error: complaints.append(error))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+
+    def open_page(*logs, tick=100, spoil=None):
+        save(db, *logs, tick=tick)
+        if spoil:
+            with contextlib.closing(sqlite3.connect(db)) as connection, connection:
+                connection.execute(spoil)
+        cli("view", db, logs[0].header.id, "-o", path)
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    context.close()
+    assert complaints == []
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def test_the_tree_the_tokens_and_the_lanes(view):
+    page = view(*family())
+    lanes = page.get_by_role("treeitem")
+    expect(lanes.locator(".name")).to_have_text(["root", "worker-1", "what-if"])
+    assert [lane.get_attribute("aria-level") for lane in lanes.all()] == ["1", "2", "2"]
+    expect(lanes.locator(".tokens")).to_have_text(["30", "15", "15"])
+    expect(page.locator("#totals b")).to_have_text(["60", "800 ms", "100 ms", "400 ms"])
+    expect(lanes.nth(1).locator(".badge")).to_have_text("cancelled")
+    expect(lanes.nth(1).locator(".span.tool.error")).to_have_count(1)
+    expect(lanes.nth(2).locator(".span")).to_have_count(2)
+    model, tool = (lanes.first.locator(".span").nth(index) for index in (0, 1))
+    first, second = model.bounding_box(), tool.bounding_box()
+    assert first["width"] == pytest.approx(2 * second["width"], abs=3)
+    assert second["x"] - first["x"] == pytest.approx(3 * second["width"], abs=5)
+    model.hover()
+    expect(page.get_by_role("status")).to_contain_text("m · 200 ms · first token after 100 ms")
+
+
+def test_a_call_stands_beside_its_own_result_though_ids_repeat(view):
+    calls = view(*family()).locator(".call")
+    expect(calls.locator(".arguments .code")).to_contain_text(["first question", "second question"])
+    expect(calls.locator(".result .code")).to_have_text(["first answer", "second answer"])
+    left, right = (calls.first.locator(side).bounding_box() for side in (".arguments", ".result"))
+    assert left["y"] == right["y"]
+    assert left["x"] < right["x"]
+
+
+def test_the_switch_between_everything_said_and_what_the_model_sees(view):
+    page = view(*family())
+    expect(page.locator(".row.user .text")).to_have_text(["first question", "second question"])
+    expect(page.locator(".row.user").first).to_contain_text("hidden from the model")
+    expect(page.locator(".note")).to_have_text("Replaced for the model: #1 to #6")
+    page.get_by_text("What the model sees", exact=True).click()
+    expect(page.locator(".row.user .text")).to_have_text(["a summary", "second question"])
+    expect(page.locator(".row.user").first).to_contain_text("replaces 3 events")
+
+
+def test_inherited_history_is_set_apart_and_the_address_keeps_the_session(view):
+    page = view(*family())
+    page.get_by_role("treeitem", name="what-if").locator(".name").click()
+    page.reload()
+    expect(page.locator(".inherited > summary")).to_contain_text("Inherited from root")
+    expect(page.locator(".inherited .user .text")).to_have_text(["first question"])
+    expect(page.locator(".user .text")).to_have_text(["first question", "other question"])
+
+
+def test_a_fork_does_not_go_by_its_parents_title(view):
+    log = ta.Log.create()
+    log.append(events.SESSION_TITLE, events.Title("A trip"))
+    fork = log.fork()
+    expect(view(log, fork).locator(".lane .name")).to_have_text(["A trip", str(fork.header.id)[-12:]])
+
+
+def test_the_keyboard_reaches_sessions_bars_messages_and_problems(view):
+    page = view(*family())
+    current = page.locator(".row.current")
+    press(page, "Tab", "Tab", "Tab", *["ArrowRight"] * 4)
+    expect(current).to_contain_text("second answer")
+    press(page, "k", "m")
+    expect(current).to_contain_text("second question")
+    expect(current).to_be_focused()
+    expect(page.get_by_label("What the model sees")).to_be_checked()
+    press(page, "m", "s", "ArrowDown", "e")
+    expect(current.locator(".result.error")).to_contain_text("it broke")
+    press(page, "e")
+    expect(current).to_have_text("Turn 1 ended: cancelled")
+    press(page, "?")
+    expect(page.locator("#keys")).to_be_visible()
+
+
+def test_zooming_by_key_and_by_drag(view):
+    page = view(*family())
+    bar = page.locator(".span").first
+    whole = bar.bounding_box()
+    page.mouse.move(whole["x"] + 1, whole["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(whole["x"] + whole["width"], whole["y"] + 5)
+    page.mouse.up()
+    assert bar.bounding_box()["width"] > 5 * whole["width"]
+    press(page, "0")
+    assert bar.bounding_box() == whole
+    press(page, "s", "ArrowRight", "+")
+    assert bar.bounding_box()["width"] == pytest.approx(2 * whole["width"], abs=3)
+
+
+def test_a_long_idle_time_does_not_squeeze_the_bars(view):
+    log = new_log("slow")
+    add_turn(log, 1, "now", "a")
+    for number in range(100):
+        log.append(events.SESSION_TITLE, events.Title(f"title {number}"))
+    add_turn(log, 2, "much later", "b")
+    page = view(log)
+    expect(page.locator(".cut")).to_have_count(1)
+    assert page.locator(".span").first.bounding_box()["width"] > 150
+
+
+def test_what_was_cut_short_is_marked(view):
+    log = new_log("crashed")
+    log.append(events.ASSISTANT_MESSAGE, events.AssistantMessage(Message.assistant("Half"), interrupted=True))
+    log.add(Message.assistant(ToolCall("a", "pay", "{}"), ToolCall("b", "read", "{}")))
+    log.append(events.TOOL_PARK, events.CallMark("a"))
+    log.append(events.TOOL_CALL, events.CallMark("b"))
+    log.append(events.TURN_START, events.TurnStart(1))
+    log.append(events.STEP_START, events.StepBoundary(1, 1))
+    log.append(events.ASSISTANT_CHUNK, events.Chunk("I was about to", turn=1, step=1))
+    page = view(log)
+    expect(page.locator("main .badge")).to_have_text(
+        ["interrupted", "awaiting approval", "started, no result"]
+    )
+    expect(page.locator(".note")).to_contain_text("I was about to")
+    expect(page.locator(".span.unfinished")).to_have_count(2)
+    expect(page.locator(".lane .badge")).to_have_text("unfinished")
+
+
+def test_a_damaged_descendant_does_not_hide_the_rest(view):
+    page = view(*family(), spoil="DELETE FROM events WHERE session = 2 AND seq = 3")
+    press(page, "s", "ArrowDown")
+    expect(page.locator(".note.error")).to_contain_text("damaged at seq 3")
+    expect(page.get_by_role("treeitem")).to_have_count(3)
+
+
+def test_an_empty_session(view):
+    expect(view(new_log("empty")).locator("#conversation")).to_have_text("There are no messages.")
+
+
+def test_a_logs_text_stays_text(view):
+    text = "</script><!--<script><img src=x.png id=made>&amp;$style\u2028'\"</title></style>"
+    log = new_log(text)
+    add_turn(log, 1, text, text, reason=text)
+    blocks = [ta.Reasoning(text), ta.Opaque(text, {text: 2**63 - 1}), ta.Media("image/png", url="remote.png")]
+    log.add(
+        Message.assistant(*blocks, ta.Media("image/svg+xml", data="PHN2Zy8+"), ToolCall(text, text, text))
+    )
+    page = view(log)
+    assert page.locator("#made, img, a").count() == 0
+    assert page.locator("script").count() == 2
+    for selector in ("h1", ".name", ".user .text", ".result .code", ".aside .text", ".lane .badge"):
+        assert page.locator(selector).text_content() == text
+    expect(page.locator(".aside .code")).to_contain_text(str(2**63 - 1))
+
+
+def test_long_text_is_folded_whole_and_pictures_are_shown(view):
+    log, long_texts = new_log("root"), ["a" + "😀" * 3000, "line\n" * 500, "some words " * 500]
+    log.add(Message.user(ta.Media("image/gif", data=ONE_PIXEL_GIF)), *map(Message.user, long_texts))
+    page = view(log)
+    expect(page.locator("img")).to_have_js_property("naturalWidth", 1)
+    for row, text in zip(page.locator(".row").all()[1:], long_texts, strict=True):
+        shown, folded = row.locator(".text").all_text_contents()
+        assert shown + folded == text
+        expect(row.locator(".more .text")).to_be_hidden()
+
+
+def test_the_theme_follows_the_system_and_the_button(view):
+    page = view(new_log("root"))
+    body, light, dark = page.locator("body"), "rgb(246, 247, 249)", "rgb(16, 19, 24)"
+    expect(body).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    page.get_by_role("button", name="Theme").click()
+    expect(body).to_have_css("background-color", light)
+
+
+def test_the_one_error_in_ten_thousand_messages_is_drawn_and_reached(view):
+    log = new_log("long")
+    for turn in range(1, 3335):
+        add_turn(
+            log, turn, f"question {turn}", f"answer {turn}" + "\nmore" * (turn % 9), is_error=turn == 3000
+        )
+    page = view(log)
+    assert page.locator(".row").count() + page.locator(".result").count() == 10_002
+    page.locator(".span.error").click()
+    expect(page.locator(".row.current")).to_contain_text("answer 3000")
+    expect(page.locator(".row.current")).to_be_in_viewport(ratio=1)
+    assert page.locator(".span").count() < 1000

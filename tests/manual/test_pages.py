@@ -1,0 +1,39 @@
+"""Every `python` block of the manual runs: a page's blocks in order, in one namespace, under trio."""
+
+import ast
+import inspect
+import re
+import sys
+import types
+
+import pytest
+import trio
+
+from tests.support.outside import ROOT
+
+BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+async def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+    module = types.ModuleType("manual")
+    monkeypatch.setitem(sys.modules, "manual", module)
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text()
+    for block in BLOCK.finditer(text):
+        source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
+        code = compile(source, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if code.co_flags & inspect.CO_COROUTINE:
+            await eval(code, vars(module))
+        else:
+            # In a thread, so that a block may start an event loop of its own.
+            await trio.to_thread.run_sync(eval, code, vars(module))
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
