@@ -1,7 +1,17 @@
 """What can go wrong. docs/errors.md says what to do about each."""
 
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the library the cause was found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tether_actors."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 class TetherError(Exception):

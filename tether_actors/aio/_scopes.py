@@ -103,9 +103,7 @@ class Tool(_Scope[ta.Tool]):
         return self._inner.call
 
     async def result(self, *output: object, is_error: bool = False, meta: JsonObject = EMPTY) -> ta.Event:
-        return await self._bridge.call(
-            self._inner.result, *map(ta.sanitize, output), is_error=is_error, meta=ta.sanitize(meta)
-        )
+        return await self._bridge.call(self._inner._result, self._inner._prepared(output, is_error, meta))
 
     async def __aexit__(
         self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, get_args
 
+import attrs
 import cattrs
 from cattrs.disambiguators import create_default_dis_func
 from cattrs.errors import AttributeValidationNote, BaseValidationError, IterableValidationNote
@@ -16,13 +17,14 @@ from tether_actors.log.encoding import (
     BLOCK_TAGS,
     MAPPINGS,
     SEQUENCES,
+    fields_of,
     hints_of,
     is_record,
     is_union,
     origin_of,
 )
-from tether_actors.log.json_values import Invalid, mismatch
-from tether_actors.log.messages import ROLES, Block, Message, Opaque, Text, plain_message
+from tether_actors.log.json_values import EMPTY, Invalid, JsonObject, freeze, mismatch
+from tether_actors.log.messages import ROLES, Block, Message, Opaque, Sparse, Text, plain_message
 
 _Hook: TypeAlias = Callable[[Any, Any], Any]
 
@@ -49,10 +51,7 @@ class _StrictConverter(cattrs.Converter):
             lambda declared: origin_of(declared) in MAPPINGS,
             lambda declared: _object(self.gen_structure_mapping(declared)),
         )
-        self.register_structure_hook_factory(
-            is_record,
-            lambda declared: _object(make_dict_structure_fn(declared, self, **self._resolved(declared))),
-        )
+        self.register_structure_hook_factory(is_record, self._record)
         self.register_structure_hook_factory(
             lambda declared: hasattr(declared, "__required_keys__"),
             lambda declared: _object(
@@ -80,6 +79,56 @@ class _StrictConverter(cattrs.Converter):
         written = inspect.get_annotations(cls)
         quoted = {name: hint for name, hint in hints_of(cls).items() if written.get(name) != hint}
         return {name: override(struct_hook=self._late(hint)) for name, hint in quoted.items()}
+
+    def _record(self, cls: type) -> _Hook:
+        if cls.__base__ is Sparse:
+            return self._our_record(cls)
+        hook, hints = _object(make_dict_structure_fn(cls, self, **self._resolved(cls))), hints_of(cls)
+        set_later = {f.name: self._late(hints.get(f.name, Any)) for f in fields_of(cls) if not f.init}
+
+        def structure(value: Any, declared: Any) -> Any:
+            record = hook(value, declared)
+            for name in set_later.keys() & value.keys():
+                try:
+                    object.__setattr__(record, name, set_later[name](value[name], None))
+                except Exception as error:
+                    raise first_problem(error).within(name) from None
+            return record
+
+        return structure if set_later else hook
+
+    def _our_record(self, cls: Any) -> _Hook:
+        """Fills the slots directly. That is quicker, and a stored value is not warned of a second time."""
+        hints = hints_of(cls)
+        fields = [
+            (
+                field.name,
+                vars(cls)[field.name].__set__,
+                _frozen if hints[field.name] == JsonObject else self._late(hints[field.name]),
+                field.converter,
+                field.default,
+            )
+            for field in attrs.fields(cls)
+        ]
+
+        def structure(value: Any, _: Any) -> Any:
+            if type(value) is not dict:
+                raise mismatch("an object", value)
+            record = object.__new__(cls)
+            try:
+                for name, put, hook, convert, default in fields:
+                    if name in value:
+                        member = hook(value[name], None)
+                        put(record, member if convert is None else convert(member))
+                    elif default is attrs.NOTHING:
+                        raise Invalid("a required field is missing")
+                    else:
+                        put(record, default)
+            except Exception as error:
+                raise first_problem(error).within(name) from None
+            return record
+
+        return structure
 
     def _sequence(self, declared: Any) -> _Hook:
         origin, arguments = origin_of(declared), get_args(declared)
@@ -178,6 +227,12 @@ def _literal(declared: Any) -> _Hook:
         raise Invalid(f"expected {' or '.join(repr(stored) for stored, _ in options)}, got {value!r:.40}")
 
     return structure
+
+
+def _frozen(value: Any, _: Any) -> Any:
+    if type(value) is not dict:
+        raise mismatch("an object", value)
+    return freeze(value) or EMPTY
 
 
 def _object(hook: _Hook) -> _Hook:

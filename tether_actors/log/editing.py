@@ -82,3 +82,25 @@ def plan_offload(snapshot: Snapshot, keep: int, only: int | None) -> list[Draft[
         indexes.setdefault(seq, []).append(index)
     targets = tuple(vocabulary.OffloadTarget(seq, tuple(chosen)) for seq, chosen in indexes.items())
     return [Draft(vocabulary.MEDIA_OFFLOAD, vocabulary.MediaOffload(targets))] if targets else []
+
+
+def hiding(seq: int, reason: str) -> Draft[Any]:
+    return _replacing(vocabulary.HISTORY_RETRACT, vocabulary.Retract(reason), [seq])
+
+
+def stands_for(snapshot: Snapshot, node: int, seq: int) -> bool:
+    """Whether a node is the message at `seq`, or an edit or a summary that has taken its place."""
+    events, nodes, seen = snapshot.events, [node], set()
+    while nodes and (node := nodes.pop()) != seq:
+        if node > seq and node not in seen:
+            seen.add(node)
+            if (event := events[node]).replace is not None and not event.is_a(vocabulary.HISTORY_RETRACT):
+                nodes += event.sources
+    return node == seq
+
+
+def was_rewound(then: Snapshot, now: Snapshot) -> bool:
+    """Whether the last message that a model saw `then` has been taken back, with nothing in its place."""
+    if then.surface.replace_generation == now.surface.replace_generation or not (seen := then.entries()):
+        return False
+    return not any(stands_for(now, node, seen[-1].seq) for node in now.surface.nodes)

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
-from tether_actors.errors import CatalogError
+from tether_actors.errors import CatalogError, warn
 from tether_actors.log.json_values import (
     EMPTY,
     MAX_DEPTH,
@@ -230,14 +230,18 @@ def _typed_dict(cls: Any) -> Copier:
     return copy
 
 
+def fields_of(cls: type) -> Any:
+    return attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
+
+
 def _record(cls: type) -> Copier:
     hints, sparse = hints_of(cls), issubclass(cls, Sparse)
-    declared: Any = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
     fields = [
         (field.name, field.default if sparse else _ALWAYS_WRITTEN, encoder_for(hints.get(field.name, Any)))
-        for field in declared
+        for field in fields_of(cls)
         if field.init
     ]
+    set_later = [field.name for field in fields_of(cls) if not field.init]
 
     def copy(value: Any, depth: int, budget: Budget) -> Any:
         # A subclass would lose its own fields without a word.
@@ -247,11 +251,21 @@ def _record(cls: type) -> Copier:
         members = {}
         for name, default, copier in fields:
             member = getattr(value, name)
-            if member is not default:
+            # Pickling or copying a default gives an equal value that is not the same object.
+            if member is not default and (type(member) is not type(default) or member != default):
                 try:
                     members[name] = copier(member, depth + 1, budget)
                 except Invalid as error:
                     raise error.within(name, value) from None
+        for name in set_later:
+            try:
+                if hasattr(value, name):
+                    members[name] = encoder_for(hints.get(name, Any))(getattr(value, name), depth + 1, budget)
+            except (Invalid, CatalogError) as error:
+                if budget.left < 0:
+                    raise
+                # Not refused: such a field is often a cache or a lock, which no reader needs.
+                warn(f"the field {cls.__name__}.{name} is not stored: {error}")
         return members
 
     return copy

@@ -12,7 +12,15 @@ from tether_actors.errors import CorruptSessionError, EventError, SurfaceError
 from tether_actors.log.decoding import first_problem
 from tether_actors.log.event_type import EventType, encode_payload, name_of
 from tether_actors.log.identity import check_label
-from tether_actors.log.json_values import MAX_EVENT_BYTES, Copier, copy_json, freeze, is_count
+from tether_actors.log.json_values import (
+    MAX_EVENT_BYTES,
+    MAX_SAFE_INTEGER,
+    Budget,
+    Copier,
+    copy_json,
+    freeze,
+    is_count,
+)
 
 T = TypeVar("T")
 
@@ -98,9 +106,22 @@ class Prepared:
             self.options = checked_options(type.name, replace, sources, not type.required_on_read, key)
 
     def matches(self, event: "Event") -> bool:
-        """Whether the event has this content, whatever the order of its keys."""
-        mine, its = (orjson.dumps(data, option=orjson.OPT_SORT_KEYS) for data in (self.data, data_of(event)))
-        return (self.type.name, self.options, mine) == (event._type_name, event._options, its)
+        """Whether the event has this content, whatever the order of its keys and the defaults spelled out."""
+        if (self.type.name, self.options) != (event._type_name, event._options):
+            return False
+        mine, its = self.data, data_of(event)
+        return _sorted(mine) == _sorted(its) or self._respelled(mine) == self._respelled(its)
+
+    def _respelled(self, data: Any) -> object:
+        try:
+            value = self.type._decode(data, self.type.cls)
+            return _sorted(self.type._encode(value, 0, Budget(MAX_SAFE_INTEGER)))
+        except Exception:  # What the type cannot read equals nothing.
+            return object()
+
+
+def _sorted(data: Any) -> bytes:
+    return orjson.dumps(data, option=orjson.OPT_SORT_KEYS)
 
 
 def prepare_all(drafts: Iterable[Draft[Any]], key: str | None, max_bytes: int) -> list[Prepared]:

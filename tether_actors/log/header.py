@@ -5,13 +5,17 @@ from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
-from tether_actors.errors import ArgumentError, SeedError, UnsupportedFormatError
+from tether_actors.errors import ArgumentError, SeedError, UnsupportedFormatError, warn
 from tether_actors.log.identity import SessionId, check_label, now_ms
 from tether_actors.log.json_values import EMPTY, JsonObject, frozen_object, is_count, thaw
 
 FORMAT_VERSION = 1
 
 Origin: TypeAlias = Literal["fork", "spawn"]
+
+
+class _NotGiven(int):
+    """A 0 that can be told from one that the caller gave."""
 
 
 def _id_or_new(value: uuid.UUID | str | None) -> SessionId:
@@ -36,11 +40,15 @@ class Header:
     parent_id: SessionId | None = attrs.field(default=None, converter=_id_or_none)
     origin: Origin | None = None
     is_seeded: bool = False
-    inherited_event_count: int = 0
+    inherited_event_count: int = _NotGiven()
     delegation_depth: int = 0
     metadata: JsonObject = attrs.field(default=EMPTY, converter=_metadata)
 
     def __attrs_post_init__(self) -> None:
+        if type(self.inherited_event_count) is _NotGiven:
+            object.__setattr__(self, "inherited_event_count", 0)
+            if self.is_seeded:
+                warn("a seeded header has no inherited_event_count, so it inherits none of its seed")
         for field in ("format_version", "created_at", "inherited_event_count", "delegation_depth"):
             if not is_count(getattr(self, field)):
                 raise ArgumentError(f"the header's {field} must be an integer from 0 to 2**53-1")

@@ -229,7 +229,7 @@ def thaw(value: Any) -> Any:
 def frozen_object(value: JsonObject) -> JsonObject:
     """Check, copy and freeze a JSON object that becomes a field of an immutable value."""
     if type(value) is FrozenDict:
-        return value
+        return value or EMPTY
     try:
         copy = copy_members(value, lambda _: copy_json, 0, Budget(MAX_EVENT_BYTES))
     except Invalid as error:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import attrs
 
+from tether_actors.errors import warn
 from tether_actors.log.event import Draft
 from tether_actors.log.event_type import EventType
 from tether_actors.log.json_values import EMPTY, Invalid, JsonObject, frozen_object, is_count, mismatch
@@ -82,8 +83,17 @@ class ToolMessage(Sparse):
     code: str | None = attrs.field(default=None, kw_only=True)
     meta: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
 
+    def __attrs_post_init__(self) -> None:
+        result = self.message.tool_result if isinstance(self.message, Message) else None
+        if self.code is not None and result is not None and not result.is_error:
+            warn(
+                f"the result of {result.call_id!r:.80} has the error code {self.code!r:.80}, but is no error"
+            )
+
 
 def _tools(tools: "list[JsonObject] | tuple[JsonObject, ...]") -> tuple[JsonObject, ...]:
+    if tools == []:
+        warn("a request header has an empty field: tools; leave it out")
     return tuple(map(frozen_object, tools))
 
 
@@ -94,6 +104,16 @@ class RequestHeader(Sparse):
     config: JsonObject = attrs.field(default=EMPTY, converter=frozen_object)
     tools: tuple[JsonObject, ...] = attrs.field(default=(), converter=_tools)
     reason: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        fields = {
+            **{f"config[{name!r:.80}]": value for name, value in self.config.items()},
+            **{f"tools[{index}]": tool for index, tool in enumerate(self.tools)},
+            "reason": self.reason,
+            "config": self.config or self.tools or EMPTY,
+        }
+        if empty := [name for name, value in fields.items() if value in ("", [], {})]:
+            warn(f"a request header has an empty field: {', '.join(empty)}; leave it out or fill it in")
 
 
 @attrs.frozen
@@ -168,9 +188,9 @@ def _unless_empty(message: Message) -> Message | None:
 
 
 def _same_but_for_content(old: ToolMessage, new: ToolMessage) -> bool:
-    def emptied(payload: ToolMessage) -> ToolMessage:
+    def emptied(payload: ToolMessage) -> object:
         results = [attrs.evolve(b, content=()) for b in payload.message.content if isinstance(b, ToolResult)]
-        return attrs.evolve(payload, message=attrs.evolve(payload.message, content=results))
+        return attrs.asdict(payload, recurse=False) | {"message": (results, payload.message.extra)}
 
     return emptied(old) == emptied(new)
 
@@ -202,6 +222,8 @@ TOOL_RESULT = EventType(
     project_message=lambda payload: payload.message,
     allows_replacement=_same_but_for_content,
 )
+# What a tool gave after its call had stopped being pending. No model sees it.
+LATE_RESULT = EventType("tether/late-result", ToolMessage, required_on_read=False)
 REQUEST_HEADER = EventType("request/header", RequestHeader)
 REQUEST_CONTEXT = EventType("request/context", RequestContext)
 MODEL_USAGE = EventType(
@@ -232,6 +254,7 @@ ALL: tuple[EventType[Any], ...] = (
     SESSION_END_SEED,
     HISTORY_RETRACT,
     MEDIA_OFFLOAD,
+    LATE_RESULT,
 )
 
 _BARE_MESSAGE_TYPES = {"system": SYSTEM_MESSAGE, "developer": DEVELOPER_MESSAGE, "user": USER_MESSAGE}

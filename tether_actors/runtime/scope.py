@@ -71,16 +71,15 @@ class Scope(abc.ABC):
     @trio.lowlevel.enable_ki_protection
     async def _leave(self, error: BaseException | None) -> bool:
         self._is_open, actor = False, self._actor
-        absorbed = error is not None and self._absorbs(error)
         try:
             await actor.mailbox.insist(actor.planned(Lane(), lambda snapshot: self._closers(snapshot, error)))
             actor.open_scopes = [scope for scope in actor.open_scopes if not self._has_closed(scope)]
         except TetherError:
-            if error is None or absorbed:
+            if error is None or self._absorbs(error):
                 raise
         finally:
             self._after()
-        return absorbed
+        return error is not None and self._absorbs(error)
 
     def _has_closed(self, scope: object) -> bool:
         """Whether this scope's closers leave nothing of that one to repair."""
@@ -90,9 +89,8 @@ class Scope(abc.ABC):
         if not self._is_open:
             raise TurnError(type.name, None, f"the {self.__class__.__name__.lower()} scope is not open")
 
-    async def _keep(self, plan: Callable[[Snapshot], Draft[Any]]) -> Event:
+    async def _keep(self, plan: Callable[[Snapshot], list[Draft[Any]]]) -> list[Event]:
         """Commit finished work, whatever has been cancelled or has failed before it."""
         self._actor.refuse_reentry()
-        request = self._actor.planned(Lane(), lambda snapshot: [plan(snapshot)])
-        event: Event = (await self._actor.mailbox.insist(request))[0]
-        return event
+        events: list[Event] = await self._actor.mailbox.insist(self._actor.planned(Lane(), plan))
+        return events

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, TypeAlias
 
-import orjson
 import trio
 
 from tether_actors.errors import (
@@ -13,12 +12,13 @@ from tether_actors.errors import (
 )
 from tether_actors.log import vocabulary
 from tether_actors.log.calls import PendingCall, first_unstarted, meant_by, place_if_shared
+from tether_actors.log.editing import stands_for
 from tether_actors.log.event import Draft, Event
 from tether_actors.log.event_type import EventType
-from tether_actors.log.json_values import EMPTY, JsonObject
+from tether_actors.log.json_values import EMPTY, Invalid, JsonObject
 from tether_actors.log.messages import Block, Message, ToolCall
 from tether_actors.log.repair import answering, error_result
-from tether_actors.log.sanitize import sanitize
+from tether_actors.log.sanitize import as_content, sanitize
 from tether_actors.log.snapshot import Snapshot
 from tether_actors.log.vocabulary import CallMark, ToolMessage
 from tether_actors.runtime.handle import Handle
@@ -49,11 +49,6 @@ def marking(
     return [Draft(type, CallMark(call.id, call.call.name, call_place=place, turn=turn, step=step))]
 
 
-def _as_content(output: object) -> Block | str:
-    clean = sanitize(output)
-    return clean if isinstance(clean, str | Block) else orjson.dumps(sanitize(clean)).decode()
-
-
 class Tool(Scope):
     """One run of a tool. Entering commits that the call has started, and refuses one that already has."""
 
@@ -67,6 +62,7 @@ class Tool(Scope):
         self._propagate = propagate
         self._step = step
         self._answered = False
+        self._came_late = False
         self._refusal: TetherError | None = None
 
     @trio.lowlevel.enable_ki_protection
@@ -91,7 +87,21 @@ class Tool(Scope):
         """An edit of its message moves a call, so its place alone does not find it."""
         running = [call for call in snapshot.pending_calls if call.state == "started"]
         here = [call for call in running if call.place == self._place]
-        return next(iter(here or [call for call in running if call.call == self.call]), None)
+        moved = (
+            call
+            for call in running
+            if call.call == self.call
+            and call.seq != self._place[0]
+            and stands_for(snapshot, call.seq, self._place[0])
+        )
+        return next(iter(here or moved), None)
+
+    def _outcome(self, snapshot: Snapshot, payload: ToolMessage) -> list[Draft[Any]]:
+        """The tool has run, so what came of it is kept even if nothing waits for it any more."""
+        if (pending := self._still_pending(snapshot)) is not None:
+            return [answering(snapshot, pending, payload)]
+        self._came_late = True
+        return [Draft(vocabulary.LATE_RESULT, payload)]
 
     def _payload(self, *content: Block | str, is_error: bool, **more: Any) -> ToolMessage:
         message = Message.tool(self.call.id, *content, is_error=is_error)
@@ -103,22 +113,31 @@ class Tool(Scope):
 
         It passes through `sanitize`. Strings and blocks stand as they are; other values become JSON text.
         """
+        return await self._result(self._prepared(output, is_error, meta))
+
+    def _prepared(self, output: Sequence[object], is_error: bool, meta: JsonObject) -> ToolMessage:
         self._check_open(vocabulary.TOOL_RESULT)
-        payload = self._payload(*map(_as_content, output), is_error=is_error, meta=sanitize(meta))
-
-        def answer(snapshot: Snapshot) -> Draft[Any]:
-            if (pending := self._still_pending(snapshot)) is None:
-                reason = f"the call {self.call.id!r} is not pending"
-                raise ToolCallError(vocabulary.TOOL_RESULT.name, snapshot.next_offset, reason)
-            return answering(snapshot, pending, payload)
-
         try:
-            event = await self._keep(answer)
+            content = list(as_content(output, self._handle.limit))
+        except Invalid as error:
+            raise error.refusal(vocabulary.TOOL_RESULT.name) from None
+        return self._payload(*content, is_error=is_error, meta=sanitize(meta))
+
+    @trio.lowlevel.enable_ki_protection
+    async def _result(self, payload: ToolMessage) -> Event:
+        not_pending = f"the call {self.call.id!r} is not pending"
+        if self._answered:
+            raise ToolCallError(vocabulary.TOOL_RESULT.name, self._actor.offset, not_pending)
+        try:
+            (event,) = await self._keep(lambda snapshot: self._outcome(snapshot, payload))
         except TetherError as error:
             # A refused payload is the tool's failure. A failed store is not, and the caller must hear of it.
             self._refusal = None if isinstance(error, ValueError) else error
             raise
         self._answered = True
+        if event.is_a(vocabulary.LATE_RESULT):
+            reason = f"{not_pending} any more, so its result is stored but hidden"
+            raise ToolCallError(vocabulary.TOOL_RESULT.name, event.seq, reason)
         return event
 
     def _holds_refusal(self, error: BaseException) -> bool:
@@ -126,20 +145,19 @@ class Tool(Scope):
             return any(map(self._holds_refusal, error.exceptions))
         return error is self._refusal
 
+    def _is_the_tools(self, error: BaseException | None) -> bool:
+        return isinstance(error, Exception) and not self._holds_refusal(error)
+
     def _absorbs(self, error: BaseException) -> bool:
-        return isinstance(error, Exception) and not self._propagate and not self._holds_refusal(error)
+        return self._is_the_tools(error) and not self._propagate and not self._came_late
 
     def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]:
+        if self._is_the_tools(error):
+            return self._outcome(snapshot, self._payload(describe(error), is_error=True, code="exception"))
         if (pending := self._still_pending(snapshot)) is None:
             return []
         if error is None:
             why = "the tool gave none"
-        elif self._holds_refusal(error):
-            why = "the store failed"
-        elif isinstance(error, Exception):
-            return [
-                answering(snapshot, pending, self._payload(describe(error), is_error=True, code="exception"))
-            ]
         else:
-            why = "cancelled"
+            why = "the store failed" if self._holds_refusal(error) else "cancelled"
         return [error_result(snapshot, pending, why, self._turn_number, self._step)]

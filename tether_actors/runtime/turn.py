@@ -12,7 +12,7 @@ from tether_actors.errors import (
     KeyConflictError,
     TurnError,
 )
-from tether_actors.log import vocabulary
+from tether_actors.log import editing, vocabulary
 from tether_actors.log.calls import PendingCall
 from tether_actors.log.event import Draft, Event, Prepared, prepare_all
 from tether_actors.log.identity import check_label
@@ -202,15 +202,26 @@ class Step(Scope):
             first_token_time=first_token_time,
         )
 
-        def in_this_step(snapshot: Snapshot) -> Draft[Any]:
-            if not self._is_current(snapshot):
-                reason = f"step {self.number} has been closed by a repair"
-                raise TurnError(vocabulary.ASSISTANT_MESSAGE.name, snapshot.next_offset, reason)
-            return Draft(vocabulary.ASSISTANT_MESSAGE, reply)
+        problem: str | None = None
 
-        event = await self._keep(in_this_step)
+        def plan(snapshot: Snapshot) -> list[Draft[Any]]:
+            nonlocal problem
+            problem = self._why_unwanted(snapshot)
+            hide = [] if problem is None else [editing.hiding(snapshot.next_offset, problem)]
+            return [Draft(vocabulary.ASSISTANT_MESSAGE, reply), *hide]
+
+        event = (await self._keep(plan))[0]
         self._streamed.clear()
+        if problem is not None:
+            raise TurnError(event.type_name, event.seq, f"{problem}, so the reply is stored but hidden")
         return event
+
+    def _why_unwanted(self, snapshot: Snapshot) -> str | None:
+        if not self._is_current(snapshot):
+            return f"step {self.number} has been closed by a repair"
+        if editing.was_rewound(self.snapshot, snapshot):
+            return f"the message that step {self.number} answers has been rewound"
+        return None
 
     def tool(self, call: AnyCall, *, propagate: bool = False) -> "Tool":
         """Run one call. An `Exception` becomes its error result, and gets out only with `propagate`."""
@@ -244,4 +255,6 @@ class Step(Scope):
                 Message.assistant(text), turn=self._turn.number, step=self.number, interrupted=True
             )
             drafts.insert(-1, Draft(vocabulary.ASSISTANT_MESSAGE, cut_short))
+            if (problem := self._why_unwanted(snapshot)) is not None:
+                drafts.insert(-1, editing.hiding(snapshot.next_offset + len(drafts) - 2, problem))
         return drafts

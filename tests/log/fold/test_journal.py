@@ -31,6 +31,7 @@ def test_the_core_vocabulary_is_pinned():
         ("session/end-seed", False, True),
         ("history/retract", True, True),
         ("media/offload", False, True),
+        ("tether/late-result", False, False),
     ]
 
 

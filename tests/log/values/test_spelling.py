@@ -1,0 +1,98 @@
+"""Equal values are one content, no field is dropped in silence, and doubtful ones are warned of."""
+
+import copy
+import dataclasses
+import pickle
+import threading
+import warnings
+
+import attrs
+import pytest
+
+import tether_actors as ta
+from tests.support import calling
+from tether_actors import Message, events
+
+RICH = Message.assistant("a", ta.Reasoning("r"), ta.Opaque("o"), ta.Media("image/png"), *calling("c").content)
+
+
+@pytest.mark.parametrize("again", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+@pytest.mark.parametrize(
+    "draft",
+    [*map(events.draft_of, [Message.user("a"), RICH]), ta.Draft(events.ASSISTANT_CHUNK, events.Chunk("a"))],
+)
+def test_a_copy_is_the_same_content(draft, again):
+    log = ta.Log.create()
+    first = log.append(draft.type, draft.data, key="k")
+    assert log.append(draft.type, again(draft.data), key="k") == first
+    assert log.append(draft.type, again(draft.data)).data == first.data
+
+
+def test_a_stored_default_that_is_spelled_out_is_the_same_content():
+    spelled = ta.Event("user/message", 0, 0, {"role": "user", "content": ["a"], "extra": {}}, key="k")
+    log = ta.Log.create(seed=[spelled])
+    assert log.add(Message.user("a"), key="k") == [spelled]
+    with pytest.raises(ta.KeyConflictError):
+        log.add(Message.user("b"), key="k")
+
+
+@dataclasses.dataclass
+class Job:
+    name: str
+    tries: list[int] = dataclasses.field(init=False, default_factory=list)
+    unset: int = dataclasses.field(init=False)
+
+
+@attrs.frozen
+class Stamped:
+    stamp: int = attrs.field(init=False, factory=iter(range(99)).__next__)
+
+
+@dataclasses.dataclass
+class Locked:
+    name: str
+    lock: object = dataclasses.field(init=False, default_factory=threading.Lock)
+
+
+def stored(value):
+    kind = ta.EventType("test/value", type(value))
+    return ta.Log.create(catalog=ta.Catalog([kind])).append(kind, value).read(kind)
+
+
+def test_a_field_that_init_does_not_take_is_kept():
+    job, stamped = Job("a"), Stamped()
+    job.tries.append(3)
+    assert (vars(stored(job)), stored(stamped)) == ({"name": "a", "tries": [3]}, stamped)
+
+
+def test_such_a_field_that_json_cannot_hold_is_warned_of():
+    with pytest.warns(UserWarning, match="Locked.lock is not stored"):
+        assert stored(Locked("a")).name == "a"
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: events.ToolMessage(Message.tool("c", "fine"), code="oops"), "error code 'oops'"),
+        (events.RequestHeader, "empty field: config"),
+        (lambda: events.RequestHeader({"model": ""}), "empty field: config.'model'"),
+        (lambda: events.RequestHeader({"model": "m"}, []), "empty field: tools"),
+        (lambda: events.RequestHeader({"model": "m"}, [{}]), "empty field: tools"),
+        (lambda: ta.Header(is_seeded=True), "no inherited_event_count"),
+    ],
+)
+def test_a_doubtful_value_is_warned_of_where_it_is_made(make, cause):
+    with pytest.warns(UserWarning, match=cause) as caught:
+        make()
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_stored_ones_open_without_a_warning():
+    log = ta.Log.create(header=ta.Header(is_seeded=True, inherited_event_count=0), seed=[])
+    with pytest.warns(UserWarning):
+        log.add(calling("c"))
+        log.append(events.TOOL_RESULT, events.ToolMessage(Message.tool("c", "fine"), code="oops"))
+        log.append(events.REQUEST_HEADER, events.RequestHeader())
+    with warnings.catch_warnings(action="error"):
+        header = ta.Header.from_json(log.header.to_json())
+        assert ta.Log.restore(header, log.snapshot().events).snapshot().messages()[-1].text == "fine"
