@@ -31,14 +31,24 @@ def is_ours(thing):
     return getattr(thing, "__module__", "").startswith("tether_actors")
 
 
+class Shown(str):
+    __repr__ = str.__str__
+
+
 def parameters_of(function):
-    """Names, kinds and which are optional. Annotations and defaults print differently in each Python."""
+    """Names, kinds and default values. Annotations print differently in each Python."""
+
+    def default(value):
+        if value is inspect.Parameter.empty:
+            return value
+        return Shown(re.sub(r" at 0x\w+", "", repr(value)).replace(", ", ","))
+
     bare = [
-        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
+        each.replace(annotation=each.empty, default=default(each.default))
         for each in inspect.signature(function).parameters.values()
         if each.name != "self"
     ]
-    return str(inspect.Signature(bare)).replace("Ellipsis", "...")
+    return str(inspect.Signature(bare))
 
 
 def describe(name, thing):
@@ -67,6 +77,26 @@ def public_api():
 
 def test_the_public_names_are_the_pinned_ones():
     assert list(public_api()) == (ROOT / "tests/release/public_api.txt").read_text().splitlines()
+
+
+def parts_of(line):
+    """A name; its positional parameters; its keyword-only ones; and what follows them."""
+    name, parameters, rest = re.fullmatch(r"([\w.]+)(?:\((.*)\))?(.*)", line).groups()
+    listed = parameters.split(", ") if parameters else []
+    star = next((at for at, each in enumerate(listed) if re.fullmatch(r"\*\w*", each)), len(listed))
+    return name, listed[:star], {*listed[star:]} - {"*"}, rest
+
+
+def test_each_released_name_keeps_its_parameters_and_their_defaults():
+    """Never write the released list again: it stands for the programs that users have written."""
+    today = {name: parts for name, *parts in map(parts_of, public_api())}
+    for line in (ROOT / "tests/release/fixtures/api-894ff0b.txt").read_text().splitlines():
+        name, positional, keywords, rest = parts_of(line)
+        now_positional, now_keywords, now_rest = today[name]
+        assert (now_positional[: len(positional)], now_rest) == (positional, rest), line
+        assert keywords <= now_keywords, line
+        added = {*now_positional[len(positional) :], *now_keywords - keywords}
+        assert all("=" in parameter for parameter in added), line
 
 
 def test_the_manual_names_all_that_is_exported():
