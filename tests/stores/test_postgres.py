@@ -311,7 +311,7 @@ async def test_a_commit_notifies_the_other_hosts_of_its_session(url, admin, sche
     assert told.is_set()
 
 
-@pytest.mark.parametrize("race", ["release and claim", "ids", "forks"])
+@pytest.mark.parametrize("race", ["release and claim", "ids", "names", "forks"])
 async def test_two_hosts_groups_take_their_locks_in_one_order(cluster, url, admin, race):
     earlier = len(cluster.log())
     async with ta.open_host(url) as host, ta.open_host(url) as other:
@@ -325,6 +325,10 @@ async def test_two_hosts_groups_take_their_locks_in_one_order(cluster, url, admi
             "ids": (
                 [partial(host.create, id=id) for id in ids[4:]],
                 [partial(other.create, id=id) for id in reversed(ids[4:])],
+            ),
+            "names": (
+                [partial(host.create, id=id, name=name) for id, name in zip(ids[4:], "abcd", strict=True)],
+                [partial(other.create, id=id, name=name) for id, name in zip(ids[4:], "hgfe", strict=True)],
             ),
             "forks": (
                 [partial(host.fork, id, name=name) for id, name in zip(ids[:2], "ab", strict=True)],

@@ -1,7 +1,6 @@
 """What all the parts of one host share."""
 
 import enum
-import os
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from tether_actors.log.catalog import Catalog
 from tether_actors.runtime.changes import Changes, Signal
 from tether_actors.runtime.closed import HostClosedError
 from tether_actors.runtime.reports import Reporter
+from tether_actors.stores.forking import in_forked_child
 from tether_actors.stores.protocol import Connection
 
 T = TypeVar("T")
@@ -140,9 +140,7 @@ class Context:
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 
 
+@in_forked_child
 def _refuse_use_in_child() -> None:
     for context in _contexts:
         context.enter(Phase.INHERITED)
-
-
-os.register_at_fork(after_in_child=_refuse_use_in_child)

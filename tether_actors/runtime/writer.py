@@ -33,7 +33,7 @@ class Writer:
         store, timeout = context.store, context.settings.store_timeout
         began = None
         try:
-            if not store.writes_wait:
+            if not getattr(store, "writes_wait", True):
                 await store.write(self.claim, start, records)
                 return None
             began = trio.current_time()

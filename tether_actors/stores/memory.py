@@ -22,6 +22,7 @@ from tether_actors.stores.protocol import (
     busy,
     gone,
     lost,
+    outgrown,
 )
 
 
@@ -111,6 +112,8 @@ class _MemoryConnection:
             if ref in store._by_ref:
                 raise SessionExistsError(f"there is already a session {str(ref)!r}")
         base, shared = (None, 0) if parent is None else (self._session(parent.token), parent.shared)
+        if base is not None and base.next_offset < shared:
+            raise outgrown()
         session = _Session(header, next(store._serial), self._host_id, base, shared, list(records))
         store._by_token[session.token] = session
         store._by_ref.update(dict.fromkeys(refs, session))

@@ -4,7 +4,8 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+import zlib
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,7 +14,7 @@ import trio
 from tether_actors.errors import ArgumentError, StoreError
 from tether_actors.extras import needs_extra
 from tether_actors.stores.forking import lock_descriptors
-from tether_actors.stores.protocol import Connection, Notify, NotStoredError
+from tether_actors.stores.protocol import ABANDONED, Connection, Notify, NotStoredError
 from tether_actors.stores.schema import SCHEMA_VERSION, check_version, table_statements
 from tether_actors.stores.sql import Database, RowsRefusedError, Write
 from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
@@ -52,7 +53,20 @@ SELECT pg_terminate_backend(pid) FROM pg_locks
 WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1 AND pid <> pg_backend_pid()
 AND (classid::bigint << 32 | objid::bigint) = %s
 """
+# The WAL writer starts when recovery ends, but only a role with pg_read_all_stats sees when that was.
+_SECONDS_SINCE_START = """
+SELECT extract(epoch FROM clock_timestamp() - greatest(pg_postmaster_start_time(), max(backend_start)))::float
+FROM pg_stat_activity WHERE backend_type = 'walwriter'
+"""
+_ABANDON = """
+UPDATE sessions SET owner = %s
+WHERE token IN (SELECT token FROM sessions WHERE owner = %s FOR UPDATE SKIP LOCKED)
+"""
 _HEARTBEAT_SECONDS = 1
+# A restart frees every lock. For this long after one, an owner counts as live without its lock.
+_RESTART_GRACE_SECONDS = 5
+_STANDBY_POLL_SECONDS = 0.2
+_CREATION_LOCKS = 64
 _TOKENS_A_NOTIFICATION = 300
 _BYTES_A_STATEMENT = 64 * 2**20
 
@@ -104,6 +118,7 @@ class PostgresStore:
     async def connect(self, host_id: int, notify: Notify) -> AsyncIterator[Connection]:
         writer = _PostgresDatabase(self, host_id, holds_lock=not self._read_only)
         reader = _PostgresDatabase(self, host_id, holds_lock=False)
+        writer.on_reconnect = from_any_thread(notify)
         threaded = ThreadedConnection(writer, reader, writer.heartbeat, _HEARTBEAT_SECONDS)
         async with threaded.opened(writer.set_up) as connection:
             listener = _Listener(_PostgresDatabase(self, host_id, holds_lock=False), notify)
@@ -124,6 +139,11 @@ class _PostgresDatabase(Database):
         self._connection: psycopg.Connection[Any] | None = None
         self._descriptor = -1
         self._in_transaction = False
+        self._grace_ends = 0.0
+        self.is_standby = False
+        # The tokens of the sessions that this host may own.
+        self._claimed: set[int] = set()
+        self.on_reconnect: Notify = lambda token: None
 
     def _failure(self, error: psycopg.Error, kind: type[StoreError]) -> StoreError:
         # Data, constraint, deadlock and limit errors come from particular rows.
@@ -132,24 +152,63 @@ class _PostgresDatabase(Database):
         # Only the first line of a server's error: its details can quote a row.
         return kind(f"{self._store!r}: {error.diag.message_primary or ' '.join(str(error).split())}")
 
+    def _dial(self) -> psycopg.Connection[Any]:
+        return psycopg.connect(autocommit=True, **self._store._parameters)
+
     def connected(self) -> psycopg.Connection[Any]:
         if self._connection is None:
-            connection = self._connection = psycopg.connect(autocommit=True, **self._store._parameters)
+            connection = self._dial()
+            try:
+                self._refuse_shared_backends(connection)
+            except BaseException:
+                connection.close()
+                raise
+            is_again, self._connection = self._descriptor >= 0, connection
             self._descriptor = connection.fileno()
             lock_descriptors.add(self._descriptor)
             try:
-                connection.execute(_SETTINGS)
-                connection.execute(sql.SQL("SET search_path = {}").format(sql.Identifier(self.schema)))
-                if self._store._read_only:
-                    connection.execute("SET default_transaction_read_only = on")
-                if self._holds_lock:
-                    # After a cut, the server may not know yet that the old connection is gone.
-                    connection.execute(_END_OWN_OLD_BACKEND, [self.host_id])
-                    connection.execute("SELECT pg_advisory_lock(%s)", [self.host_id])
+                self._configure(connection, is_again)
             except psycopg.Error:
-                self.close()
+                self.hang_up()
                 raise
+            # This may be another server, with less history, so the host must look at what it holds.
+            for token in self._claimed:
+                self.on_reconnect(token)
         return self._connection
+
+    def _refuse_shared_backends(self, connection: psycopg.Connection[Any]) -> None:
+        """Before anything is set, since a pooler would hand the setting on to other programs."""
+
+        def backend(of: psycopg.Connection[Any]) -> int:
+            pid: int = of.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0]
+            return pid
+
+        # A pooler makes up the process id that it greets a client with.
+        if (ours := backend(connection)) != connection.info.backend_pid and self._descriptor < 0:
+            with self._dial() as other:
+                if any(backend(other) == ours or backend(connection) != ours for _ in range(8)):
+                    raise NotStoredError(
+                        f"{self._store!r}: this is a pooler in transaction or statement mode, which cannot"
+                        " keep a host's lock; connect directly, or in session mode"
+                    )
+
+    def _configure(self, connection: psycopg.Connection[Any], is_again: bool) -> None:
+        connection.execute(_SETTINGS)
+        connection.execute(sql.SQL("SET search_path = {}").format(sql.Identifier(self.schema)))
+        if self._store._read_only:
+            connection.execute("SET default_transaction_read_only = on")
+        ((self.is_standby,),) = connection.execute("SELECT pg_is_in_recovery()").fetchall()
+        ((age,),) = [(0,)] if is_again else connection.execute(_SECONDS_SINCE_START).fetchall()
+        self._grace_ends = time.monotonic() + _RESTART_GRACE_SECONDS - age
+        lock = [self.host_id]
+        if self._holds_lock and connection.execute("SELECT pg_try_advisory_lock(%s)", lock).fetchone() != (
+            True,
+        ):
+            # After a cut, the server may not know yet that the old connection is gone. Without the right to
+            # end it, we wait for the keepalives to.
+            with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
+                connection.execute(_END_OWN_OLD_BACKEND, lock)
+            connection.execute("SELECT pg_advisory_lock(%s)", lock)
 
     def _execute(
         self, statement: Any, parameters: Any = None, kind: type[StoreError] = NotStoredError
@@ -160,7 +219,7 @@ class _PostgresDatabase(Database):
             return self.connected().execute(statement, parameters, binary=True)
         except psycopg.Error as error:
             if self._connection is not None and self._connection.closed:
-                self.close()
+                self.hang_up()
                 if may_retry:
                     return self._execute(statement, parameters, kind)
             # Not chained: psycopg's error holds the connection's parameters.
@@ -241,7 +300,16 @@ class _PostgresDatabase(Database):
             )
 
     def is_live(self, host_id: int) -> bool:
-        return not self.query("SELECT pg_try_advisory_xact_lock_shared(?)", host_id)[0][0]
+        if not self.query("SELECT pg_try_advisory_xact_lock_shared(?)", host_id)[0][0]:
+            return True
+        # A standby sees none of the primary's locks.
+        return self.is_standby or time.monotonic() < self._grace_ends
+
+    def note_claims(self, tokens: Iterable[int]) -> None:
+        self._claimed.update(tokens)
+
+    def note_releases(self, tokens: Iterable[int]) -> None:
+        self._claimed.difference_update(tokens)
 
     def become_live(self) -> None:
         """The lock is taken with each new connection."""
@@ -250,21 +318,31 @@ class _PostgresDatabase(Database):
         named = " ".join(map(str, tokens)) if len(tokens) <= _TOKENS_A_NOTIFICATION else ""
         self.query("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {named}")
 
-    def lock_in_order(self, column: str, values: Sequence[object]) -> None:
-        if values:
-            self._execute(
-                f"SELECT FROM sessions WHERE {column} = ANY(%b) ORDER BY token FOR UPDATE", [values]
-            )
+    def lock_in_order(self, column: str, values: Sequence[object]) -> list[int]:
+        locking = f"SELECT token FROM sessions WHERE {column} = ANY(%b) ORDER BY token FOR UPDATE"
+        return [token for (token,) in self._execute(locking, [values])] if values else []
+
+    def lock_names(self, names: Iterable[str]) -> None:
+        # Hashed into a few, since the server's table of locks is small.
+        slots = sorted({zlib.crc32(name.encode()) % _CREATION_LOCKS for name in names})
+        locking = "SELECT pg_advisory_xact_lock(hashtext(%s), slot) FROM unnest(%b::int[]) AS slot"
+        self._execute(locking, [self.schema, slots])
 
     def erase(self, tokens: list[int]) -> None:
         """The server's own vacuum and WAL retention decide when the bytes go."""
 
     def close(self) -> None:
+        if self._connection is not None and self._claimed:
+            with contextlib.suppress(psycopg.Error):  # So that these are not given a restart's grace.
+                self._connection.execute(_ABANDON, [ABANDONED, self.host_id])
+        self.hang_up()
+
+    def hang_up(self) -> None:
         if self._connection is not None:
             lock_descriptors.discard(self._descriptor)
             with contextlib.suppress(psycopg.Error):
-                if self._holds_lock:  # The server frees it only some time after the socket closes.
-                    self._connection.execute("SELECT pg_advisory_unlock_all()")
+                # The server frees a lock only some time after the socket closes, and a pooler may never.
+                self._connection.execute("DISCARD ALL", prepare=False)
             self._connection.close()
             self._connection = None
 
@@ -288,7 +366,7 @@ class _Listener:
         while not self._stopping.is_set():
             try:
                 self._listen()
-            except psycopg.Error:
+            except (psycopg.Error, StoreError):
                 self._notify(None)
                 self._stopping.wait(0.2)
             finally:
@@ -297,6 +375,11 @@ class _Listener:
 
     def _listen(self) -> None:
         connection = self._database.connected()
+        while self._database.is_standby:  # Which refuses LISTEN.
+            self._notify(None)
+            if self._stopping.wait(_STANDBY_POLL_SECONDS):
+                return
+            self._database.is_standby = connection.execute("SELECT pg_is_in_recovery()").fetchone() == (True,)
         connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self._database.schema)))
         due = 0.0
         while not self._stopping.is_set():

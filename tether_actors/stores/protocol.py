@@ -6,7 +6,13 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import attrs
 
-from tether_actors.errors import SessionBusyError, SessionLostError, SessionNotFoundError, StoreError
+from tether_actors.errors import (
+    SeedError,
+    SessionBusyError,
+    SessionLostError,
+    SessionNotFoundError,
+    StoreError,
+)
 from tether_actors.log.header import Header, Origin
 from tether_actors.log.identity import SessionId
 
@@ -163,3 +169,7 @@ def busy(session_id: object) -> SessionBusyError:
 
 def lost() -> SessionLostError:
     return SessionLostError("another host has claimed the session")
+
+
+def outgrown() -> SeedError:
+    return SeedError("the store no longer has the events that the new session inherits")

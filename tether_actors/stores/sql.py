@@ -1,7 +1,7 @@
 """The queries and transactions that SQLite and PostgreSQL share. All of it blocks."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from operator import itemgetter
@@ -12,6 +12,7 @@ import attrs
 from tether_actors.errors import (
     CorruptSessionError,
     HasDescendantsError,
+    SeedError,
     SessionBusyError,
     SessionExistsError,
     SessionLostError,
@@ -32,6 +33,7 @@ from tether_actors.stores.protocol import (
     busy,
     gone,
     lost,
+    outgrown,
 )
 
 T = TypeVar("T")
@@ -127,9 +129,21 @@ class Database(abc.ABC):
     def announce(self, tokens: list[int]) -> None:
         """Called in a transaction that changes these sessions."""
 
-    @abc.abstractmethod
-    def lock_in_order(self, column: str, values: Sequence[object]) -> None:
-        """Lock sessions in the order of their tokens, as every transaction must, or hosts would deadlock."""
+    def lock_in_order(self, column: str, values: Sequence[object]) -> list[int]:
+        """Lock sessions in the order of their tokens, as every transaction must, or hosts would deadlock.
+
+        Gives the tokens that it locked: none, where a transaction locks the whole database.
+        """
+        return []
+
+    def lock_names(self, names: Iterable[str]) -> None:  # noqa: B027
+        """An insertion waits for another host's of the same name or id, so those need an order too."""
+
+    def note_claims(self, tokens: Iterable[int]) -> None:  # noqa: B027
+        """Called in a transaction that claims these sessions."""
+
+    def note_releases(self, tokens: Iterable[int]) -> None:  # noqa: B027
+        """Called in a transaction that releases these sessions."""
 
     def erase_events(self, token: int) -> None:
         self.query("DELETE FROM events WHERE session = ?", token)
@@ -199,8 +213,9 @@ class Database(abc.ABC):
         for index in sorted(range(len(items)), key=lambda index: lock_order(items[index])):
             try:
                 outcomes[index] = claim(items[index])
-            except (SessionBusyError, SessionExistsError, SessionNotFoundError) as error:
+            except (SessionBusyError, SessionExistsError, SessionNotFoundError, SeedError) as error:
                 outcomes[index] = error  # Raised before anything was changed, so the others go on.
+        self.note_claims(each.token for each in outcomes.values() if isinstance(each, Claim))
         return [outcomes[index] for index in range(len(items))]
 
     def create(self, creations: list[Creation]) -> Sequence[Claim | Exception]:
@@ -208,14 +223,14 @@ class Database(abc.ABC):
 
     def _create_all(self, creations: list[Creation]) -> Sequence[Claim | Exception]:
         self.lock_in_order("token", [parent.token for _, _, parent in creations if parent])
-        # An insertion waits for another host's of the same name or id, so these need an order too.
+        self.lock_names(str(ref) for header, _, _ in creations for ref in (header.id, header.name) if ref)
         return self._claim_each(self._create, lambda new: new.header.name or str(new.header.id), creations)
 
     def _create(self, creation: Creation) -> Claim:
         header, records, parent = creation
         base, shared = parent or (None, 0)
-        if base is not None:
-            self._locked(base, "1")
+        if base is not None and self._locked(base, "next_offset")[0] < shared:
+            raise outgrown()
         rows = self.query(
             "INSERT INTO sessions (id, name, created_at, parent_id, origin, base, shared, next_offset,"
             " epoch, owner, header) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)"
@@ -275,7 +290,7 @@ class Database(abc.ABC):
         return self._together(self._release, releases)
 
     def _release(self, releases: list[Release]) -> list[None]:
-        self.lock_in_order("id", [release.id for release in releases])
+        self.note_releases(self.lock_in_order("id", [release.id for release in releases]))
         for id, epoch, clean in releases:
             self.query(
                 "UPDATE sessions SET owner = ? WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",

@@ -3,28 +3,27 @@
 import contextlib
 import os
 import sqlite3
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
+import trio
+
 from tether_actors.errors import StoreError
-from tether_actors.stores.host_locks import HostLocks
+from tether_actors.stores.file_locks import CAN_LOCK, HostLocks, Presence, WriteLock
 from tether_actors.stores.protocol import Connection, Notify, NotStoredError
 from tether_actors.stores.schema import SCHEMA_VERSION, check_version, table_statements
 from tether_actors.stores.sql import Database, RowsRefusedError, Write
 from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
 
 _APPLICATION_ID = int.from_bytes(b"Teth")
+_OLDEST_SQLITE = (3, 35)  # For RETURNING.
 _POLL_SECONDS = 0.02
 _ROWS_A_STATEMENT = 256
 _ALWAYS_REBUILT_BYTES = 4 * 2**20
 _NEVER_REBUILT_BYTES = 256 * 2**20
-
-# Closing any descriptor of a file drops all of the process's POSIX locks on it, SQLite's included.
-_CREATING = threading.Lock()
 
 # After these, SQLite has rolled back for certain.
 _REFUSALS: dict[int, tuple[type[StoreError], str]] = {
@@ -53,6 +52,11 @@ class SqliteStore:
         self._lock_timeout = lock_timeout
 
     def connect(self, host_id: int, notify: Notify) -> AbstractAsyncContextManager[Connection]:
+        if not CAN_LOCK:
+            raise StoreError(f"{self._path}: the SQLite store needs POSIX file locks (the fcntl module)")
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            found = ".".join(map(str, sqlite3.sqlite_version_info))
+            raise StoreError(f"{self._path}: this Python has SQLite {found}, and we need 3.35 or later")
         writer, reader = _SqliteDatabase(self, host_id), _SqliteDatabase(self, host_id)
         relay = from_any_thread(notify)
 
@@ -60,11 +64,30 @@ class SqliteStore:
             with contextlib.suppress(StoreError):
                 if writer.changed_by_others():
                     relay(None)
+                writer.wipe()
 
-        return ThreadedConnection(writer, reader, poll, _POLL_SECONDS).opened(writer.set_up)
+        return _SqliteConnection(writer, reader, poll, _POLL_SECONDS).opened(writer.set_up)
 
     def __repr__(self) -> str:
         return f"SqliteStore({str(self._path)!r})"
+
+
+class _SqliteConnection(ThreadedConnection):
+    _writer: "_SqliteDatabase"
+
+    async def delete(self, token: int, cascade: bool) -> list[int]:
+        tokens = await super().delete(token, cascade)
+        # The wait for readers is out here, so that the writer's thread goes on serving.
+        store = self._writer._store
+        deadline = time.monotonic() + 2 * store._lock_timeout
+        while not await self._writes.call(self._writer.wipe):
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"{store._path}: the session is deleted, but its text stays in the WAL until another"
+                    " connection's long read ends"
+                )
+            await trio.sleep(_POLL_SECONDS)
+        return tokens
 
 
 class _SqliteDatabase(Database):
@@ -77,6 +100,9 @@ class _SqliteDatabase(Database):
         self._connection: sqlite3.Connection | None = None
         self._data_version: int | None = None
         self._is_durable = True
+        self._write_lock: WriteLock | None = None
+        self._is_guarded = False
+        self._wal_holds_deleted = False
 
     def _failure(self, error: sqlite3.Error | OSError) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0)
@@ -87,18 +113,54 @@ class _SqliteDatabase(Database):
         # Resolved, so that hosts that come by different links find each other's locks.
         path = self._store._path.resolve()
         self._locks = HostLocks(path)
-        with _CREATING:
-            self._connection = connection = sqlite3.connect(
-                f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None, timeout=self._store._lock_timeout
-            )
-        for pragma in ("synchronous=FULL", "secure_delete=ON", f"query_only={self._store._read_only}"):
+        with Presence.lock:
+            self._presence = Presence.join(path)
+            try:
+                self._connection = connection = sqlite3.connect(
+                    f"{path.as_uri()}?mode=rw",
+                    uri=True,
+                    isolation_level=None,
+                    timeout=self._store._lock_timeout,
+                )
+            except BaseException:
+                with self._presence.leaving():
+                    raise
+        # On macOS a plain fsync stops at the disk's cache.
+        for pragma in (
+            "synchronous=FULL",
+            "fullfsync=ON",
+            "secure_delete=ON",
+            f"query_only={self._store._read_only}",
+        ):
             connection.execute(f"PRAGMA {pragma}")
         return connection
+
+    def _guard(self) -> None:
+        """Take our own locks, which needs SQLite to have made its files."""
+        path = self._store._path.resolve()
+        if self.query("SELECT journal_mode FROM pragma_journal_mode, pragma_user_version") == [("wal",)]:
+            try:
+                self._is_guarded = self._presence.show(path)
+                self._write_lock = WriteLock(path, self._store._lock_timeout)
+            except OSError as error:
+                raise self._failure(error) from error
+            self._write_lock.check_wal(StoreError)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        if (lock := self._write_lock) is None:
+            raise NotStoredError(f"{self._store._path}: the database is read-only")
+        with lock:
+            if not self._is_guarded:
+                lock.check_wal(NotStoredError)
+            yield
+            if not self._is_guarded:
+                lock.check_wal(StoreError)
 
     def _execute(self, sql: str, parameters: Any = ()) -> sqlite3.Cursor:
         try:
             return (self._connection or self._connect()).execute(sql, parameters)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
@@ -109,26 +171,30 @@ class _SqliteDatabase(Database):
 
     @contextlib.contextmanager
     def transaction(self, durable: bool = True) -> Iterator[None]:
-        try:
-            # Only a crash of the machine loses a commit that is not synced, and that ends every host too.
-            if durable != self._is_durable:
-                self._execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
-                self._is_durable = durable
-            self._execute("BEGIN IMMEDIATE")
-            yield
-            self._execute("COMMIT")
-        except OSError as error:
-            raise self._failure(error) from error
-        finally:
-            if self._connection is not None and self._connection.in_transaction:
-                self._execute("ROLLBACK")
+        # Only a crash of the machine loses a commit that is not synced, and that ends every host too.
+        if durable != self._is_durable:
+            self._execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+            self._is_durable = durable
+        with self._writing():
+            try:
+                self._execute("BEGIN IMMEDIATE")
+                yield
+                self._execute("COMMIT")
+            except OSError as error:
+                raise self._failure(error) from error
+            finally:
+                if self._connection is not None and self._connection.in_transaction:
+                    self._execute("ROLLBACK")
 
     def set_up(self) -> None:
         self._check_file()
-        if self._is_empty():
-            if self._store._read_only:
-                raise StoreError(f"{self._store._path}: the file is empty, not a tether_actors database")
-            self._use_wal()
+        is_empty = self._is_empty()
+        if not self._store._read_only:
+            self._use_wal()  # Also for a backup, which may have been made without it.
+        elif is_empty:
+            raise StoreError(f"{self._store._path}: the file is empty, not a tether_actors database")
+        self._guard()
+        if is_empty:
             with self.transaction():
                 if self._is_empty():
                     for statement in table_statements("INTEGER PRIMARY KEY AUTOINCREMENT", "TEXT", "BLOB"):
@@ -136,8 +202,6 @@ class _SqliteDatabase(Database):
                     self.query("CREATE TABLE reclaimable AS SELECT 0 AS bytes")
                     self.query(f"PRAGMA application_id={_APPLICATION_ID}")
                     self.query(f"PRAGMA user_version={SCHEMA_VERSION}")
-        elif not self._store._read_only:
-            self._use_wal()  # A backup may have been made without it.
         self._data_version = self.query("PRAGMA data_version")[0][0]
 
     def _check_file(self) -> None:
@@ -146,7 +210,7 @@ class _SqliteDatabase(Database):
             if not path.parent.is_dir():
                 raise StoreError(f"{path}: the folder {path.parent} does not exist")
             if not read_only:
-                with _CREATING, contextlib.suppress(FileExistsError):
+                with Presence.lock, contextlib.suppress(FileExistsError):
                     os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
             if not path.is_file():
                 raise StoreError(
@@ -227,9 +291,6 @@ class _SqliteDatabase(Database):
     def announce(self, tokens: list[int]) -> None:
         """Other hosts poll `data_version` instead."""
 
-    def lock_in_order(self, column: str, values: Sequence[object]) -> None:
-        """A transaction locks the whole file."""
-
     def erase_events(self, token: int) -> None:
         # Emptied, not deleted. A deletion makes SQLite move other sessions' rows between pages, and even
         # with secure_delete it leaves stray copies of them, which would outlive their own deletion.
@@ -248,16 +309,26 @@ class _SqliteDatabase(Database):
             self.query("UPDATE reclaimable SET bytes = 0")
 
     def erase(self, tokens: list[int]) -> None:
-        with contextlib.suppress(NotStoredError):  # Locked, or short of space: the next delete tries again.
+        self._wal_holds_deleted = True
+        # Locked, or short of space: the next delete tries again.
+        with contextlib.suppress(NotStoredError), self._writing():
             self._reclaim()
-        ((blocked, _, _),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
-        if blocked:
-            raise StoreError(
-                f"{self._store._path}: the session is deleted, but another connection's long read keeps its"
-                " text in the WAL until the next delete, or until the last connection closes"
-            )
+
+    def wipe(self) -> bool:
+        """Empty the WAL of what was deleted, unless that means waiting. Gives whether none is left."""
+        if self._wal_holds_deleted:
+            self.query("PRAGMA busy_timeout=0")
+            try:
+                with self._writing():
+                    self._wal_holds_deleted = bool(self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
+            finally:
+                self.query(f"PRAGMA busy_timeout={int(self._store._lock_timeout * 1000)}")
+        return not self._wal_holds_deleted
 
     def close(self) -> None:
         if self._connection is not None:
             self._locks.release()
-            self._connection.close()
+            if self._write_lock is not None:
+                self._write_lock.close()
+            with self._presence.leaving():
+                self._connection.close()

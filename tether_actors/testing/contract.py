@@ -120,6 +120,20 @@ class StoreContract:
             again = await second.claim(claim.token, False)
             assert (again.was_clean, again.next_offset) == (clean, 1)
 
+    @pytest.mark.parametrize("clean", [True, False])
+    async def test_a_release_with_no_epoch_ends_any_claim_of_this_host(
+        self, store: Store, clean: bool
+    ) -> None:
+        header = ta.Header()
+        async with _connect(store) as first, _connect(store) as second:
+            token = (await first.create(header, [], None)).token
+            await first.claim(token, False)
+            await first.release(header.id, None, clean)
+            info = await second.find(header.id, None)
+            assert info is not None
+            assert (info.owner is None) == clean
+            assert (await second.claim(token, False)).was_clean == clean
+
     async def test_a_dead_owner_holds_nothing(self, store: Store) -> None:
         async with _connect(store) as survivor:
             async with _connect(store) as doomed:
