@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+import trio
 
 import tether_actors as ta
 from tests.support import Rigged, calling, outcome, texts
@@ -87,6 +88,36 @@ def test_ctrl_c_between_any_two_lines_of_the_actor():
         except KeyboardInterrupt:
             assert list(asyncio.run(stored())) == acknowledged
     assert line > 50
+
+
+@pytest.mark.parametrize("files", [("_run.py",), ("base_events.py", "_bridge.py", "_guest.py")])
+def test_a_second_ctrl_c_inside_either_scheduler_ends_the_run(files):
+    async def main(lines):
+        def trace(frame, event, argument):
+            if not frame.f_code.co_filename.endswith(files):
+                return None
+            if next(lines, None) == 0:
+                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
+            return trace
+
+        async with aio.open_host() as host, await host.create() as session:
+            tracer = sys.gettrace()
+            sys.settrace(trace)
+            try:
+                await session.add(Message.user("a"))
+            finally:
+                sys.settrace(tracer)
+            await asyncio.sleep(0)
+
+    for line in itertools.count(step=7):
+        try:
+            asyncio.run(main(iter(range(line, -1, -1))))
+            break
+        except KeyboardInterrupt:
+            assert not trio.lowlevel.in_trio_run()
+            assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert line > 100
 
 
 @on_asyncio

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextvars
-import signal
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 import trio
+
+from tether_actors.aio._interrupts import DeferredInterrupts
+from tether_actors.stores.forking import in_forked_child
 
 # A job gives the function that reports its end.
 Job: TypeAlias = Callable[[], Awaitable[Callable[[], None]]]
@@ -34,8 +36,9 @@ class _Guest(threading.local):
 
     def _begin(self, loop: asyncio.AbstractEventLoop) -> None:
         self._idle = trio.Event()
+        self._interrupts = DeferredInterrupts(loop)
         trio.lowlevel.start_guest_run(
-            self._main,
+            self._idle.wait,
             run_sync_soon_threadsafe=loop.call_soon_threadsafe,
             run_sync_soon_not_threadsafe=loop.call_soon,
             done_callback=self._ended,
@@ -62,16 +65,9 @@ class _Guest(threading.local):
             self._last_report = report  # Held back, so that its caller finds nothing left running.
             self._idle.set()
 
-    @trio.lowlevel.enable_ki_protection
-    async def _main(self) -> None:
-        while not self._idle.is_set():
-            try:
-                await self._idle.wait()
-            except KeyboardInterrupt:  # Trio takes SIGINT unless the loop has, but it is the loop's to raise.
-                asyncio.get_running_loop().call_soon(signal.default_int_handler, signal.SIGINT, None)
-
     def _ended(self, outcome: Any) -> None:
         loop, self._loop = self._loop, None
+        self._interrupts.close()
         if self._waiting and loop is not None:
             self._begin(loop)
             for _ in self._waiting:
@@ -83,3 +79,15 @@ class _Guest(threading.local):
 
 
 guest = _Guest()
+_inherited: list[object] = []
+
+
+@in_forked_child
+def _forget_the_parents_run() -> None:
+    """The child has none of the run's threads, but trio would take it for live and refuse a new one."""
+    if guest._loop is not None:
+        run = vars(trio._core._run.GLOBAL_RUN_CONTEXT)  # Trio has no public way to disown a run.
+        _inherited.append((run.copy(), vars(guest).copy()))  # Or its tasks would unwind in this process.
+        run.clear()
+        guest._interrupts.close()
+        _Guest.__init__(guest)
