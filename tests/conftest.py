@@ -7,7 +7,7 @@ pytest_plugins = ["tests.support.postgres"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", default="300", help="simulation seeds: a count, or a range such as 17:18")
+    parser.addoption("--seeds", default="500", help="simulation seeds: a count, or a range such as 17:18")
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])

@@ -1,6 +1,6 @@
 """AI agents' conversations as append-only logs, each served by a trio actor."""
 
-from tether_actors import events
+from tether_actors import _moved, events
 from tether_actors.errors import (
     ArgumentError,
     CatalogError,
@@ -30,14 +30,18 @@ from tether_actors.errors import (
     UnknownEventTypeError,
     UnsupportedFormatError,
 )
-from tether_actors.log.calls import PendingCall
-from tether_actors.log.catalog import Catalog, Registration
-from tether_actors.log.event import Draft, Event, Replace
-from tether_actors.log.event_type import EventType, MessageProjection
-from tether_actors.log.header import Header
-from tether_actors.log.identity import SessionId
+from tether_actors.log.fold.calls import PendingCall
+from tether_actors.log.fold.catalog import Catalog, Registration
+from tether_actors.log.fold.reducer import Reducer
+from tether_actors.log.fold.snapshot import Entry, Snapshot, Surface
+from tether_actors.log.fold.stats import Stats
 from tether_actors.log.log import Log, derive_messages, fold_surface
-from tether_actors.log.messages import (
+from tether_actors.log.plans.repair import plan_repair
+from tether_actors.log.values.event import Draft, Event, Replace
+from tether_actors.log.values.event_type import EventType, MessageProjection
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.messages import (
     Block,
     Media,
     Message,
@@ -48,21 +52,19 @@ from tether_actors.log.messages import (
     ToolResult,
     Usage,
 )
-from tether_actors.log.reducer import Reducer
-from tether_actors.log.repair import plan_repair
-from tether_actors.log.sanitize import sanitize
-from tether_actors.log.snapshot import Entry, Snapshot, Surface
-from tether_actors.log.stats import Stats
-from tether_actors.runtime.closed import HostClosedError, SessionClosedError
-from tether_actors.runtime.feeds import Feed
-from tether_actors.runtime.host import Host, HostStatistics
-from tether_actors.runtime.lifetime import open_host
-from tether_actors.runtime.reducing import RollUp
-from tether_actors.runtime.reports import ErrorReport
-from tether_actors.runtime.session import Session, SessionStatistics
-from tether_actors.runtime.tool import Tool
-from tether_actors.runtime.turn import Step, Turn
+from tether_actors.log.values.sanitize import sanitize
+from tether_actors.runtime.common.closed import HostClosedError, SessionClosedError
+from tether_actors.runtime.common.reports import ErrorReport
+from tether_actors.runtime.host.host import Host, HostStatistics
+from tether_actors.runtime.host.lifetime import open_host
+from tether_actors.runtime.host.session import Session, SessionStatistics
+from tether_actors.runtime.reading.feeds import Feed
+from tether_actors.runtime.reading.reducing import RollUp
+from tether_actors.runtime.scopes.tool import Tool
+from tether_actors.runtime.scopes.turn import Step, Turn
 from tether_actors.stores.protocol import SessionInfo, Store
+
+_moved.keep_old_names()
 
 __all__ = [
     "ArgumentError",

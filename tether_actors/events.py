@@ -1,6 +1,6 @@
 """The core event types, and the classes of their payloads."""
 
-from tether_actors.log.vocabulary import (
+from tether_actors.log.values.vocabulary import (
     ALL,
     ASSISTANT_CHUNK,
     ASSISTANT_MESSAGE,

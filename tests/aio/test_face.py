@@ -312,7 +312,8 @@ async def test_two_hosts_whose_lives_overlap(tmp_path):
     async with contextlib.AsyncExitStack() as stack:
         async with aio.open_host(tmp_path / "agents.db") as first:
             second = await stack.enter_async_context(aio.open_host(tmp_path / "agents.db"))
-            await (await first.create(name="s")).add(Message.user("a"))
+            session = await first.create(name="s")
+            await session.add(Message.user("a"))
             assert isinstance(await outcome(second.open, "s"), ta.SessionBusyError)
         assert texts(await (await second.open("s")).messages()) == ["a"]
 

@@ -226,7 +226,8 @@ def test_asyncio_run_cancels_every_task_at_any_turn_of_the_loop(again):
     async def check():
         async with aio.open_host(store) as host:
             assert await host.list_sessions(unattended=True) == []
-            snapshot = await (await host.open("s", create=True, repair=False)).snapshot()
+            async with await host.open("s", create=True, repair=False) as session:
+                snapshot = await session.snapshot()
             assert (snapshot.open_turn, len(snapshot.messages())) == (None, len(acknowledged))
 
     for delay in itertools.count():

@@ -229,6 +229,7 @@ async def test_a_bad_payload_is_refused_before_re_entry_is():
 
 async def test_a_takeover_repairs_what_the_displaced_owner_left_open(store):
     async with ta.open_host(store) as first, ta.open_host(store) as second:
-        await (await first.create(name="s")).add(calling("c1"))
+        displaced = await first.create(name="s")
+        await displaced.add(calling("c1"))
         taken = await second.open("s", on_busy="takeover")
         assert results(await taken.snapshot()) == [("c1", "not_started")]

@@ -3,31 +3,32 @@
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, ParamSpec, TypeVar
-
-import trio
+from typing import Literal, ParamSpec, TypeVar, TypeVarTuple
 
 import tether_actors as ta
 from tether_actors.aio._bridge import Bridge
 from tether_actors.aio._session import Session, copied, observing
 from tether_actors.aio._streams import ErrorChannel, Feed, following
-from tether_actors.log.header import Origin
-from tether_actors.log.identity import SessionRef
-from tether_actors.log.json_values import JsonObject
-from tether_actors.runtime.posts import post_record
+from tether_actors.log.values.header import Origin
+from tether_actors.log.values.identity import SessionRef
+from tether_actors.log.values.json_values import JsonObject
+from tether_actors.runtime.actor.posts import post_record
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 
 class Host:
     """`tether_actors.Host`, for asyncio. Get one from `open_host`."""
 
-    def __init__(self, bridge: Bridge, inner: ta.Host, background: trio.Nursery) -> None:
+    def __init__(self, bridge: Bridge, inner: ta.Host) -> None:
         self._bridge = bridge
         self._inner = inner
-        # For adapters. Its tasks are cancelled as the host is left.
-        self._background = background
+
+    async def acall(self, function: Callable[[ta.Host, *Args], Awaitable[T]], *args: *Args) -> T:
+        """Run the trio function `function(host, *args)` with the trio host. It is for adapters."""
+        return await self._bridge.call(lambda: function(self._inner, *args))
 
     @property
     def catalog(self) -> ta.Catalog:

@@ -12,28 +12,9 @@ import tether_actors as ta
 from tether_actors import telemetry
 from tether_actors.aio._bridge import Bridge
 from tether_actors.aio._host import Host
-from tether_actors.aio._observers import observed_here
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-async def _keep_background(task_status: trio.TaskStatus[trio.Nursery]) -> None:
-    async with trio.open_nursery() as background:
-        task_status.started(background)
-        await trio.sleep_forever()
-
-
-@asynccontextmanager
-async def _hosting(bridge: Bridge, manager: AbstractAsyncContextManager[ta.Host]) -> AsyncIterator[Host]:
-    async with manager as host:
-        host._context.observed_here = functools.partial(observed_here, bridge)  # type: ignore[method-assign]
-        # Among the host's own tasks, so that waiting for these counts towards `close_timeout`.
-        background = await host._context.nursery.start(_keep_background)
-        try:
-            yield Host(bridge, host, background)
-        finally:
-            background.cancel_scope.cancel()
 
 
 async def _export(exporter: Callable[[Any], Awaitable[object]], records: object) -> None:
@@ -52,8 +33,8 @@ def _host_opener(
         if trio.lowlevel.in_trio_task():
             raise RuntimeError("this open_host needs asyncio; on trio use tether_actors.open_host")
         bridge = Bridge()
-        async with bridge.enter(_hosting(bridge, opener(*args, **kwargs))) as host:
-            yield host
+        async with bridge.enter(opener(*args, **kwargs)) as host:
+            yield Host(bridge, host)
 
     return open_host
 

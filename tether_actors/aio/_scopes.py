@@ -1,19 +1,15 @@
 """Turns, steps and tool runs."""
 
-from contextvars import ContextVar
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
 import tether_actors as ta
 from tether_actors.aio._bridge import Bridge
 from tether_actors.events import Chunk
-from tether_actors.log.json_values import EMPTY, JsonObject
-from tether_actors.runtime.turn_lock import nested_turn
+from tether_actors.log.values.json_values import EMPTY, JsonObject
+from tether_actors.runtime.common.nesting import carry
 
 S = TypeVar("S", ta.Turn, ta.Step, ta.Tool)
-
-# Trio cannot tell, as each call is a new task to it. A task made during a turn is inside it until it ends.
-turns_around: ContextVar[tuple[ta.Turn, ...]] = ContextVar("turns around", default=())
 
 
 class _Scope(Generic[S]):
@@ -47,17 +43,14 @@ class Turn(_Scope[ta.Turn]):
         return Step(self._bridge, self._inner.step())
 
     async def __aenter__(self) -> Self:
-        around = [turn for turn in turns_around.get() if turn._is_open]
-        if any(turn._actor is self._inner._actor for turn in around):
-            raise nested_turn()
         await super().__aenter__()
-        turns_around.set((*around, self._inner))
+        assert self._inner._frame is not None
+        carry(self._inner._frame)  # Trio cannot tell who is inside it, as each call is a new task there.
         return self
 
     async def __aexit__(
         self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        turns_around.set(tuple(turn for turn in turns_around.get() if turn is not self._inner))
         await self._bridge.call(self._inner.__aexit__, type, error, traceback)
 
 

@@ -10,9 +10,9 @@ from tether_actors.aio._bridge import Bridge
 from tether_actors.aio._observers import as_trio_observer
 from tether_actors.aio._scopes import Tool, Turn
 from tether_actors.aio._streams import Feed, following
-from tether_actors.log.event import prepare_all
-from tether_actors.log.json_values import JsonObject, frozen_object
-from tether_actors.runtime.session import Condition
+from tether_actors.log.values.event import prepare_all
+from tether_actors.log.values.json_values import JsonObject, frozen_object
+from tether_actors.runtime.host.session import Condition
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class Session:
         self, drafts: Iterable[ta.Draft[Any]], *, key: str | None = None, condition: Condition | None = None
     ) -> list[ta.Event]:
         batch = prepare_all(drafts, key, self._inner._handle.limit)
-        return await self._bridge.call(self._inner._write, batch, key, condition) or []
+        return await self._bridge.call(self._inner._write, batch, key, condition)
 
     async def add(
         self, *messages: ta.Message, key: str | None = None, condition: Condition | None = None
@@ -89,6 +89,9 @@ class Session:
     ) -> None:
         self._bridge.check_loop()
         self._inner.append_nowait(type, data, replace=replace, sources=sources, key=key)
+
+    async def transact(self, plan: Callable[[ta.Snapshot], Iterable[ta.Draft[Any]]]) -> list[ta.Event]:
+        return await self._bridge.call(self._inner.transact, plan)
 
     async def snapshot(self) -> ta.Snapshot:
         return await self._bridge.call(self._inner.snapshot)

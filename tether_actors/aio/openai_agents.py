@@ -13,8 +13,8 @@ from tether_actors.aio._host import Host
 from tether_actors.events import draft_of
 from tether_actors.extras import needs_extra
 from tether_actors.formats.openai_responses import parse, parse_opaque, to_items
-from tether_actors.log.editing import plan_rewind
-from tether_actors.log.identity import id_and_name
+from tether_actors.log.plans.editing import plan_rewind
+from tether_actors.log.values.identity import id_and_name
 
 with needs_extra("openai-agents"):
     from agents import SessionSettings, TResponseInputItem
@@ -69,7 +69,7 @@ class TetherSession:
         self._host = host
         self._hold = hold
         self._held: ta.Session | None = None
-        self._holds: dict[ta.Session, trio.CancelScope] = {}
+        self._holds: dict[ta.Session, tuple[trio.CancelScope, trio.lowlevel.TrioToken]] = {}
         self._lock = trio.Lock()
         self._converted: list[ta.Message] = []
         self._items_as_json: list[bytes] = []
@@ -78,7 +78,7 @@ class TetherSession:
         """The latest `limit` items, oldest first. As with `SQLiteSession`, a negative limit is none."""
         if limit is None and self.session_settings is not None:
             limit = self.session_settings.limit
-        messages = await self._host._bridge.call(self._messages)
+        messages = await self._host.acall(self._messages)
         if limit is not None and limit >= 0:
             newest: list[TResponseInputItem] = []
             while messages and len(newest) < limit:
@@ -94,7 +94,7 @@ class TetherSession:
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         if messages := parse(items):
-            await self._host._bridge.call(self._write, lambda log: _plan_adding(log, messages), create=True)
+            await self._host.acall(self._write, lambda log: _plan_adding(log, messages), True)
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Hide the latest item, and return it."""
@@ -107,7 +107,7 @@ class TetherSession:
                     return plan_rewind(snapshot, seq) + list(map(draft_of, parse(items)))
             return []
 
-        await self._host._bridge.call(self._write, plan, create=False)
+        await self._host.acall(self._write, plan, False)
         return popped[0] if popped else None
 
     async def clear_session(self) -> None:
@@ -116,53 +116,53 @@ class TetherSession:
         def plan(snapshot: ta.Snapshot) -> list[ta.Draft[Any]]:
             return plan_rewind(snapshot, snapshot.surface.nodes[0]) if snapshot.messages() else []
 
-        await self._host._bridge.call(self._write, plan, create=False)
+        await self._host.acall(self._write, plan, False)
 
     def close(self) -> None:
         """Start to let go of the claim, without waiting out `hold`. A later write claims again."""
         # As with `SQLiteSession`, any thread may call this, also after the loop has ended.
-        with contextlib.suppress(RuntimeError):
-            for hold in list(self._holds.values()):
-                self._host._bridge._loop.call_soon_threadsafe(hold.cancel)
+        with contextlib.suppress(trio.RunFinishedError):
+            for hold, token in list(self._holds.values()):
+                token.run_sync_soon(hold.cancel)
 
     async def aclose(self) -> None:
         """`close`, and wait until it is done."""
         self.close()
         for session in list(self._holds):
-            await self._host._bridge.call(self._release, session)
+            await self._host.acall(self._release, session)
 
-    async def _messages(self) -> list[ta.Message]:
+    async def _messages(self, host: ta.Host) -> list[ta.Message]:
         async with self._lock:
             try:
-                return (await self._host._inner.read(self.ref)).messages()
+                return (await host.read(self.ref)).messages()
             except ta.SessionNotFoundError:
                 return []
 
-    async def _write(self, plan: Callable[[ta.Snapshot], list[ta.Draft[Any]]], create: bool) -> None:
+    async def _write(
+        self, host: ta.Host, plan: Callable[[ta.Snapshot], list[ta.Draft[Any]]], create: bool
+    ) -> None:
         async with self._lock:
             if self._held is None:
                 try:
                     # Not repaired: a call that awaits approval is pending, and the SDK will answer it.
-                    session = await self._host._inner.open(
-                        self.ref, create=create, repair=False, on_busy="wait"
-                    )
+                    self._held = await host.open(self.ref, create=create, repair=False, on_busy="wait")
                 except ta.SessionNotFoundError:
                     return
-                self._held, self._holds[session] = session, trio.CancelScope()
-                with contextlib.suppress(RuntimeError):  # The host is being left, and will let go itself.
-                    self._host._background.start_soon(self._let_go, session, self._holds[session])
+                self._holds[self._held] = (hold := trio.CancelScope()), trio.lowlevel.current_trio_token()
+                # It outlives this call. If the host is left first, the host lets go itself.
+                trio.lowlevel.spawn_system_task(self._let_go, host, self._held, hold)
             try:
-                await self._held._handle.write_planned(plan)
+                await self._held.transact(plan)
             except (ta.SessionLostError, ta.OutcomeUnknownError):
                 self._held = None  # It can store nothing more, so the next write claims afresh.
                 raise
 
-    async def _let_go(self, session: ta.Session, hold: trio.CancelScope) -> None:
+    async def _let_go(self, host: ta.Host, session: ta.Session, hold: trio.CancelScope) -> None:
         with hold:
             await trio.sleep(self._hold)
-        await self._release(session)
+        await self._release(host, session)
 
-    async def _release(self, session: ta.Session) -> None:
+    async def _release(self, host: ta.Host, session: ta.Session) -> None:
         async with self._lock:
             if self._held is session:
                 self._held = None

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from tether_actors.log.json_values import Invalid, is_count
+from tether_actors.log.values.json_values import Invalid, is_count
 
 T = TypeVar("T")
 

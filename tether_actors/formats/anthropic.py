@@ -9,13 +9,14 @@ import attrs
 import orjson
 
 from tether_actors.errors import FormatError
-from tether_actors.formats import _history, _reading
-from tether_actors.formats._history import Answer, Json, Reply, own_fields, plain_text, present
-from tether_actors.formats._reading import count, field, kept, take
-from tether_actors.formats._thinking import Prefixes
-from tether_actors.log.calls import placement_problem
-from tether_actors.log.json_values import Invalid
-from tether_actors.log.messages import (
+from tether_actors.formats._providers import history, reading
+from tether_actors.formats._providers.history import Answer, Json, Reply, own_fields, plain_text, present
+from tether_actors.formats._providers.reading import count, field, kept, take
+from tether_actors.formats._providers.thinking import Prefixes
+from tether_actors.log.fold.calls import placement_problem
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.values.json_values import Invalid
+from tether_actors.log.values.messages import (
     Block,
     Media,
     Message,
@@ -26,8 +27,7 @@ from tether_actors.log.messages import (
     ToolResult,
     Usage,
 )
-from tether_actors.log.snapshot import Snapshot
-from tether_actors.log.vocabulary import Chunk
+from tether_actors.log.values.vocabulary import Chunk
 
 __all__ = ["Request", "chunks", "parse", "parse_reply", "render", "usage"]
 
@@ -48,7 +48,7 @@ def render(snapshot: Snapshot) -> Request:
     system: list[Json] = []
     messages: list[Json] = []
     paused = False
-    for item in _history.arrange(snapshot, _CALL_ID):
+    for item in history.arrange(snapshot, _CALL_ID):
         if isinstance(item, Reply):
             if content := _reply_content(item, prefixes, is_first=not messages):
                 if not paused and not (isinstance(content, list) and _is_summary(content[0])):
@@ -59,11 +59,11 @@ def render(snapshot: Snapshot) -> Request:
                 last = item.pieces[-1][1]
                 paused = _KEY in last.extra and _can_resume(last, content)
         elif item.role == "user":
-            if content := plain_text(item.content) or _history.parts_of(item.content, _part):
+            if content := plain_text(item.content) or history.parts_of(item.content, _part):
                 messages.append({"role": "user", "content": content})
         elif not messages:
-            system += _history.parts_of(item.content, _text_part)
-        elif parts := _history.parts_of(item.content, _part):
+            system += history.parts_of(item.content, _text_part)
+        elif parts := history.parts_of(item.content, _part):
             # Only some models take a system message here, and only in some positions.
             label = {"type": "text", "text": f"[A {item.role} message:]"}
             messages.append({"role": "user", "content": [label, *parts]})
@@ -80,7 +80,7 @@ def render(snapshot: Snapshot) -> Request:
 def _end_with_user(messages: list[Json]) -> None:
     """The same words end a request and come before the reply to it, so that the next request extends it."""
     if not messages:
-        messages.append({"role": "user", "content": _history.OPENING})
+        messages.append({"role": "user", "content": history.OPENING})
     elif messages[-1]["role"] != "user":
         messages.append({"role": "user", "content": _CONTINUE})
 
@@ -116,7 +116,7 @@ def _reply_content(reply: Reply, prefixes: Callable[[], Prefixes], *, is_first: 
                 if (part := _part(block)) and (not _is_summary(part) or (is_first and not parts)):
                     parts.append(part)
             else:
-                parts += _history.parts_of([block], _text_part)
+                parts += history.parts_of([block], _text_part)
     while parts and parts[-1].get("type") in _THINKING:
         parts.pop()
     return parts
@@ -131,15 +131,15 @@ def _signed(block: Reasoning) -> Json | None:
 
 def _tool_use(answer: Answer) -> Json:
     call = answer.call
-    if (arguments := _history.arguments_object(call.arguments)) is None:
-        arguments = _history.wrapped(call.arguments)
-    part = {"type": "tool_use", "id": answer.id, "name": _history.tool_name(call), "input": arguments}
+    if (arguments := history.arguments_object(call.arguments)) is None:
+        arguments = history.wrapped(call.arguments)
+    part = {"type": "tool_use", "id": answer.id, "name": history.tool_name(call), "input": arguments}
     return present(own_fields(call, _KEY)) | part if call.extra else part
 
 
 def _result(answer: Answer) -> Json:
     result = answer.result
-    content = plain_text(result.content) or _history.parts_of(result.content, _part) or _history.NO_OUTPUT
+    content = plain_text(result.content) or history.parts_of(result.content, _part) or history.NO_OUTPUT
     part: Json = {"type": "tool_result", "tool_use_id": answer.id, "content": content}
     if result.is_error:
         part["is_error"] = True
@@ -156,11 +156,11 @@ def _text_part(block: Block) -> Json | None:
 def _part(block: Block) -> Json | None:
     fields = own_fields(block, _KEY)
     if type(block) is Opaque and fields is not None:
-        return dict(_history.mutable(block.data))
+        return dict(history.mutable(block.data))
     if type(block) is not Media or block.offloaded:
         return _text_part(block)
-    is_image = block.media_type in _history.IMAGE_TYPES
-    if not is_image and block.media_type != _history.PDF:
+    is_image = block.media_type in history.IMAGE_TYPES
+    if not is_image and block.media_type != history.PDF:
         return None
     if block.data and block.media_type != "image/*":
         source = {"type": "base64", "media_type": block.media_type, "data": block.data}
@@ -175,22 +175,22 @@ def _part(block: Block) -> Json | None:
 
 def parse(items: Iterable[object]) -> list[Message]:
     """The API's messages, given as dicts or SDK objects. Each tool result becomes a message of its own."""
-    return [message for messages in _reading.read_each(items, _messages, _KEY) for message in messages]
+    return [message for messages in reading.read_each(items, _messages, _KEY) for message in messages]
 
 
 def parse_reply(response: object) -> Message:
     """The assistant message that `messages.create` or a stream's `get_final_message` returned."""
     if field(response, "role") != "assistant":
         raise FormatError(f"{_KEY}: expected a message with the role 'assistant'")
-    return parse([_reading.storable(response)])[0]
+    return parse([reading.storable(response)])[0]
 
 
 def _messages(fields: Json) -> list[Message]:
     role: Any = take(fields, "role", str)
     if role not in ("system", "user", "assistant"):
         raise Invalid(f"the role {role!r:.40} is not supported").within("role")
-    content = _reading.take_content(fields, "content", _block)
-    extra = {**kept(_KEY, fields), **_reading.reply_mark(fields)}
+    content = reading.take_content(fields, "content", _block)
+    extra = {**kept(_KEY, fields), **reading.reply_mark(fields)}
     results = [block for block in content if type(block) is ToolResult and role == "user"]
     rest = [block for block in content if type(block) is not ToolResult or role != "user"]
     messages = [Message("tool", [result]) for result in results]
@@ -214,11 +214,11 @@ def _block(part: Json) -> Block:
         arguments = orjson.dumps(take(part, "input", dict)).decode()
         return ToolCall(take(part, "id", str), take(part, "name", str), arguments, extra=kept(_KEY, part))
     if kind == "tool_result":
-        call_id, content = take(part, "tool_use_id", str), _reading.take_content(part, "content", _block)
+        call_id, content = take(part, "tool_use_id", str), reading.take_content(part, "content", _block)
         failed = part.pop("is_error", None) is True or part.get("status") == "failed"
         return ToolResult(call_id, content, failed, extra=kept(_KEY, part))
     if kind in ("image", "document"):
-        unknown = "image/*" if kind == "image" else _history.PDF
+        unknown = "image/*" if kind == "image" else history.PDF
         extra = {_KEY: {name: value for name, value in part.items() if name != "source"}}
         match part.get("source"):
             case {"type": "base64", "media_type": str(media_type), "data": str(data), **more} if not more:
@@ -250,12 +250,12 @@ def chunks(event: object) -> list[Chunk]:
     if kind == "content_block_start":
         block = field(event, "content_block")
         if str(field(block, "type")).endswith("tool_use"):
-            return _reading.chunk_of("tool_call", "", field(block, "id"), field(block, "name"))
+            return reading.chunk_of("tool_call", "", field(block, "id"), field(block, "name"))
     elif kind == "content_block_delta":
         delta = field(event, "delta")
         return [
-            *_reading.chunk_of("reasoning", field(delta, "thinking")),
-            *_reading.chunk_of("text", field(delta, "text")),
-            *_reading.chunk_of("tool_call", field(delta, "partial_json")),
+            *reading.chunk_of("reasoning", field(delta, "thinking")),
+            *reading.chunk_of("text", field(delta, "text")),
+            *reading.chunk_of("tool_call", field(delta, "partial_json")),
         ]
     return []

@@ -16,8 +16,8 @@ from tether_actors.errors import (
     UnsupportedFormatError,
 )
 from tether_actors.formats._fields import Fields
-from tether_actors.formats._lineage import parents_first
-from tether_actors.formats._lines import (
+from tether_actors.formats._files.lineage import parents_first
+from tether_actors.formats._files.lines import (
     MAX_LINE_BYTES,
     FilePath,
     Line,
@@ -27,12 +27,12 @@ from tether_actors.formats._lines import (
     place,
     split_lines,
 )
-from tether_actors.formats._objects import read_objects
-from tether_actors.log.event import Event, Replace, data_of
-from tether_actors.log.header import Header
-from tether_actors.log.identity import SessionId
-from tether_actors.log.json_values import Invalid
-from tether_actors.log.segments import Segments, View
+from tether_actors.formats._files.objects import read_objects
+from tether_actors.log.fold.segments import Segments, View
+from tether_actors.log.values.event import Event, Replace, data_of, options_of
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.json_values import Invalid
 
 __all__ = ["is_export", "read", "read_objects", "write"]
 
@@ -86,7 +86,7 @@ def _rows(logs: dict[SessionId, tuple[Header, Sequence[Event]]]) -> Iterator[dic
         yield {"session": header.to_json(), "events": len(events), "from_parent": shared}
         for event in events[shared:]:
             row = {"seq": event.seq, "type": event.type_name, "time": event.time, "data": data_of(event)}
-            yield row | event._options.to_json()
+            yield row | options_of(event).to_json()
 
 
 def is_export(path: FilePath) -> bool:

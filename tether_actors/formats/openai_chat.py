@@ -7,13 +7,13 @@ from typing import Any, TypedDict
 import attrs
 
 from tether_actors.errors import FormatError
-from tether_actors.formats import _history, _reading
-from tether_actors.formats._history import Answer, Json, Reply, own_fields, plain_text, present
-from tether_actors.formats._reading import field, kept, take
-from tether_actors.log.json_values import Invalid
-from tether_actors.log.messages import Block, Media, Message, Opaque, Reasoning, Text, ToolCall, Usage
-from tether_actors.log.snapshot import Snapshot
-from tether_actors.log.vocabulary import Chunk
+from tether_actors.formats._providers import history, reading
+from tether_actors.formats._providers.history import Answer, Json, Reply, own_fields, plain_text, present
+from tether_actors.formats._providers.reading import field, kept, take
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.values.json_values import Invalid
+from tether_actors.log.values.messages import Block, Media, Message, Opaque, Reasoning, Text, ToolCall, Usage
+from tether_actors.log.values.vocabulary import Chunk
 
 __all__ = ["Request", "chunks", "parse", "parse_reply", "render", "usage"]
 
@@ -30,18 +30,18 @@ class Request(TypedDict):
 def render(snapshot: Snapshot) -> Request:
     """The keyword arguments that give `chat.completions.create` the history."""
     messages: list[Json] = []
-    for item in _history.arrange(snapshot, _CALL_ID):
+    for item in history.arrange(snapshot, _CALL_ID):
         if isinstance(item, Reply):
             _add_reply(messages, item)
         elif content := plain_text(item.content) or _parts(item):
             messages.append({"role": item.role, "content": content})
             if item.extra:
                 messages[-1] = present(own_fields(item, _KEY)) | messages[-1]
-    return {"messages": messages or [{"role": "user", "content": _history.OPENING}]}
+    return {"messages": messages or [{"role": "user", "content": history.OPENING}]}
 
 
 def _parts(message: Message) -> list[Json]:
-    return _history.parts_of(message.content, _user_part if message.role == "user" else _text_part)
+    return history.parts_of(message.content, _user_part if message.role == "user" else _text_part)
 
 
 def _text_part(block: Block) -> Json | None:
@@ -53,16 +53,16 @@ def _text_part(block: Block) -> Json | None:
 def _user_part(block: Block) -> Json | None:
     fields = own_fields(block, _KEY)
     if type(block) is Opaque and fields is not None:
-        return dict(_history.mutable(block.data))
+        return dict(history.mutable(block.data))
     if type(block) is not Media or block.offloaded:
         return _text_part(block)
     source: Json
-    if block.media_type in _history.IMAGE_TYPES and (url := _history.media_url(block)):
+    if block.media_type in history.IMAGE_TYPES and (url := history.media_url(block)):
         kind, source = "image_url", {"url": url}
     elif block.media_type in _AUDIO_FORMATS and block.data:
         kind, source = "input_audio", {"data": block.data, "format": _AUDIO_FORMATS[block.media_type]}
-    elif block.data and (block.media_type == _history.PDF or field(fields, "type") == "file"):
-        kind, source = "file", {"file_data": _history.media_url(block), "filename": block.name or "file.pdf"}
+    elif block.data and (block.media_type == history.PDF or field(fields, "type") == "file"):
+        kind, source = "file", {"file_data": history.media_url(block), "filename": block.name or "file.pdf"}
     elif block.ref and fields is not None:
         kind, source = "file", {"file_id": block.ref}
     else:
@@ -72,7 +72,7 @@ def _user_part(block: Block) -> Json | None:
 
 
 def _add_reply(messages: list[Json], reply: Reply) -> None:
-    texts = [text for _, piece in reply.pieces if (text := _history.spoken(piece.content))]
+    texts = [text for _, piece in reply.pieces if (text := history.spoken(piece.content))]
     if not texts and not reply.answers:
         return
     message: Json = {"role": "assistant", "content": "\n\n".join(texts) or None}
@@ -86,7 +86,7 @@ def _add_reply(messages: list[Json], reply: Reply) -> None:
     media: list[Json] = []
     for answer in reply.answers:
         text = plain_text(answer.result.content) or _result_text(answer, media)
-        content = _history.flagged(text, answer.result)
+        content = history.flagged(text, answer.result)
         messages.append({"role": "tool", "tool_call_id": answer.id, "content": content})
     if media:
         messages.append({"role": "user", "content": media})
@@ -103,29 +103,29 @@ def _vendor_fields(message: Message) -> Json:
 
 def _call(answer: Answer) -> Json:
     call = answer.call
-    name = _history.tool_name(call)
+    name = history.tool_name(call)
     fields = present(own_fields(call, _KEY), "index") if call.extra else {}
     if fields.get("type") == "custom":
         return {**fields, "id": answer.id, "custom": {"name": name, "input": call.arguments}}
-    function = {"name": name, "arguments": _history.arguments_text(call.arguments)}
+    function = {"name": name, "arguments": history.arguments_text(call.arguments)}
     return {**fields, "id": answer.id, "type": "function", "function": function}
 
 
 def _result_text(answer: Answer, media: list[Json]) -> str:
     """A tool message holds only text, so its media are added to `media`, for a user message."""
     texts = []
-    for part in _history.parts_of(answer.result.content, _user_part):
+    for part in history.parts_of(answer.result.content, _user_part):
         if part.get("type") == "text":
             texts.append(part["text"])
         else:
             texts.append("[See the attachment that follows.]")
             media += [{"type": "text", "text": f"[Attached by the tool call {answer.id}:]"}, part]
-    return "\n".join(texts) or _history.NO_OUTPUT
+    return "\n".join(texts) or history.NO_OUTPUT
 
 
 def parse(items: Iterable[object]) -> list[Message]:
     """One message for each of the API's messages, given as dicts or SDK objects."""
-    return _reading.read_each(items, _message, _KEY)
+    return reading.read_each(items, _message, _KEY)
 
 
 def parse_reply(completion: object) -> Message:
@@ -133,15 +133,15 @@ def parse_reply(completion: object) -> Message:
     choices = field(completion, "choices")
     if not isinstance(choices, list) or not choices or (message := field(choices[0], "message")) is None:
         raise FormatError(f"{_KEY}: expected a completion with a message in its first choice")
-    fields = _reading.storable(message)
+    fields = reading.storable(message)
     # Some servers stream no role, and some repeat it in every chunk, which the SDK then joins.
     (parsed,) = parse([fields | {"role": "assistant"} if isinstance(fields, dict) else fields])
-    return attrs.evolve(parsed, extra={**parsed.extra, **_reading.reply_mark(completion)})
+    return attrs.evolve(parsed, extra={**parsed.extra, **reading.reply_mark(completion)})
 
 
 def _message(fields: Json) -> Message:
     role = take(fields, "role", str)
-    content = _reading.take_content(fields, "content", _block)
+    content = reading.take_content(fields, "content", _block)
     if role == "tool":
         return Message.tool(take(fields, "tool_call_id", str), *content, extra=kept(_KEY, fields))
     if role == "system" or role == "developer" or role == "user":
@@ -156,7 +156,7 @@ def _message(fields: Json) -> Message:
     refusal = []
     if type(fields.get("refusal")) is str:
         refusal.append(Text(fields.pop("refusal"), extra={_KEY: {"field": "refusal"}}))
-    calls = _reading.take_each(fields, "tool_calls", _tool_call)
+    calls = reading.take_each(fields, "tool_calls", _tool_call)
     extra = {_KEY: fields} if fields or reasoning else {}
     return Message.assistant(*reasoning, *content, *refusal, *calls, extra=extra)
 
@@ -189,11 +189,11 @@ def _block(part: Json) -> Block:
 
     match kind, source:
         case "image_url", {"url": str(url)}:
-            return _reading.media_at(url, "image/*", None, extra("url"))
+            return reading.media_at(url, "image/*", None, extra("url"))
         case "input_audio", {"data": str(data), "format": "wav" | "mp3" as name}:
             return Media("audio/wav" if name == "wav" else "audio/mpeg", data=data, extra=extra("data"))
         case "file", {"file_data": str(url), "filename": str(name)} if url.startswith("data:"):
-            return _reading.media_at(url, _history.PDF, name, extra("file_data", "filename"))
+            return reading.media_at(url, history.PDF, name, extra("file_data", "filename"))
         case "file", {"file_id": str(ref)}:
             return Media("application/octet-stream", ref=ref, extra=extra("file_id"))
     return Opaque(str(kind), part, extra={_KEY: {}})
@@ -201,7 +201,7 @@ def _block(part: Json) -> Block:
 
 def usage(completion: object) -> Usage | None:
     """What a completion, or a stream's last chunk, cost. None if the server did not say."""
-    return _reading.openai_usage(completion, "prompt_tokens", "completion_tokens")
+    return reading.openai_usage(completion, "prompt_tokens", "completion_tokens")
 
 
 def chunks(event: object) -> list[Chunk]:
@@ -210,11 +210,11 @@ def chunks(event: object) -> list[Chunk]:
     for choice in field(event, "choices") or field(event, "chunk", "choices") or ():
         if not field(choice, "index"):
             delta = field(choice, "delta")
-            found += _reading.chunk_of(
+            found += reading.chunk_of(
                 "reasoning", field(delta, "reasoning_content") or field(delta, "reasoning")
             )
-            found += _reading.chunk_of("text", field(delta, "content") or field(delta, "refusal"))
+            found += reading.chunk_of("text", field(delta, "content") or field(delta, "refusal"))
             for call in field(delta, "tool_calls") or ():
                 arguments, name = field(call, "function", "arguments"), field(call, "function", "name")
-                found += _reading.chunk_of("tool_call", arguments, field(call, "id"), name)
+                found += reading.chunk_of("tool_call", arguments, field(call, "id"), name)
     return found

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from tether_actors.errors import FormatError
-from tether_actors.formats import _history, _reading
-from tether_actors.formats import _responses_items as _items
-from tether_actors.formats._history import Answer, Json, Reply, plain_text, present
-from tether_actors.formats._reading import field
-from tether_actors.formats._responses_items import ANSWERS, KEY
-from tether_actors.log.messages import Block, Message, Opaque, Reasoning, ToolCall, Usage
-from tether_actors.log.snapshot import Snapshot
-from tether_actors.log.vocabulary import Chunk
+from tether_actors.formats._providers import history, reading
+from tether_actors.formats._providers import responses_items as _items
+from tether_actors.formats._providers.history import Answer, Json, Reply, plain_text, present
+from tether_actors.formats._providers.reading import field
+from tether_actors.formats._providers.responses_items import ANSWERS, KEY
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.values.messages import Block, Message, Opaque, Reasoning, ToolCall, Usage
+from tether_actors.log.values.vocabulary import Chunk
 
 __all__ = ["Request", "chunks", "parse", "parse_opaque", "parse_reply", "render", "to_items", "usage"]
 
@@ -38,14 +38,14 @@ def render(snapshot: Snapshot, *, stored: bool = False) -> Request:
     Reasoning without `encrypted_content` is left out, unless `stored` says that the server still holds it.
     """
     writer = _Writer(snapshot, stored)
-    for item in _history.arrange(snapshot, _CALL_ID):
+    for item in history.arrange(snapshot, _CALL_ID):
         if isinstance(item, Reply):
             writer.add_reply(item)
         elif text := plain_text(item.content):
             writer.items.append({"role": item.role, "content": text})
         else:
             writer.add_prompt(item)
-    return {"input": writer.items or [{"role": "user", "content": _history.OPENING}]}
+    return {"input": writer.items or [{"role": "user", "content": history.OPENING}]}
 
 
 class _Output(NamedTuple):
@@ -68,8 +68,8 @@ class _Writer:
         for blocks in _items.split(message.content):
             if type(first := blocks[0]) is Opaque and _items.is_item(first):
                 if first.kind not in _NEVER_OPAQUE and first.kind not in ANSWERS.values():
-                    self._add(present(_history.mutable(first.data), _NOT_FOR_OPENAI))
-            elif parts := _history.parts_of(blocks, _input_part, "input_text"):
+                    self._add(present(history.mutable(first.data), _NOT_FOR_OPENAI))
+            elif parts := history.parts_of(blocks, _input_part, "input_text"):
                 is_text = len(parts) == 1 and parts[0].keys() == {"type", "text"}
                 self.items.append({"role": message.role, "content": parts[0]["text"] if is_text else parts})
 
@@ -100,7 +100,7 @@ class _Writer:
         if type(first) is Opaque and _items.is_item(first):
             if first.kind in _NEVER_OPAQUE or not self._is_answered(first):
                 return None
-        elif type(first) is not Reasoning and not _history.spoken(blocks):
+        elif type(first) is not Reasoning and not history.spoken(blocks):
             return None
         item = present(_items.item_of(blocks, "assistant"), _NOT_FOR_OPENAI)
         if type(first) is Reasoning and not (self._stored or item.get("encrypted_content")):
@@ -142,7 +142,7 @@ class _Writer:
             kind = item.get("type", "message")
             if type(blocks[0]) is not ToolCall and not _items.is_item(blocks[0]):
                 phase = {"phase": item["phase"]} if "phase" in item else {}
-                self.items.append({"role": "assistant", "content": _history.spoken(blocks), **phase})
+                self.items.append({"role": "assistant", "content": history.spoken(blocks), **phase})
             elif kind in _ID_IS_OPTIONAL:
                 item.pop("id", None)
                 self._add(item)
@@ -201,11 +201,11 @@ def _input_part(block: Block) -> Json | None:
 def _call(answer: Answer) -> Json:
     call = answer.call
     fields = present(_items.kept_fields(call, "item"), _NOT_FOR_OPENAI) if call.extra else {}
-    item = {"type": "function_call", **fields, "call_id": answer.id, "name": _history.tool_name(call)}
+    item = {"type": "function_call", **fields, "call_id": answer.id, "name": history.tool_name(call)}
     if item["type"] == "custom_tool_call":
         item["input"] = call.arguments
     else:
-        item["arguments"] = _history.arguments_text(call.arguments)
+        item["arguments"] = history.arguments_text(call.arguments)
     return item
 
 
@@ -213,15 +213,15 @@ def _result(answer: Answer) -> Json:
     result = answer.result
     output: str | list[Json]
     if text := plain_text(result.content):
-        output = _within_limit(_history.flagged(text, result))
-    elif output := _history.parts_of(result.content, _input_part, "input_text"):
+        output = _within_limit(history.flagged(text, result))
+    elif output := history.parts_of(result.content, _input_part, "input_text"):
         for part in output:
             if part.get("type") == "input_text":
                 part["text"] = _within_limit(part.get("text", ""))
         if result.is_error:
             output.insert(0, {"type": "input_text", "text": "Error:"})
     else:
-        output = _history.flagged(_history.NO_OUTPUT, result)
+        output = history.flagged(history.NO_OUTPUT, result)
     is_custom = answer.call.extra and field(answer.call.extra, KEY, "item", "type") == "custom_tool_call"
     kind = "custom_tool_call_output" if is_custom else "function_call_output"
     item = {"type": kind, "call_id": answer.id, "output": output}
@@ -234,7 +234,7 @@ def _within_limit(text: str) -> str:
 
 def parse(items: Iterable[object]) -> list[Message]:
     """One message for each item, given as a dict or an SDK object. `to_items` gives the item back."""
-    return _reading.read_each(items, _items.message_of, KEY)
+    return reading.read_each(items, _items.message_of, KEY)
 
 
 def parse_opaque(items: Iterable[object]) -> list[Message]:
@@ -242,7 +242,7 @@ def parse_opaque(items: Iterable[object]) -> list[Message]:
 
     This is for an output whose call is not pending, which a log refuses as a tool message.
     """
-    return _reading.read_each(items, _items.opaque_message, KEY)
+    return reading.read_each(items, _items.opaque_message, KEY)
 
 
 def parse_reply(response: object) -> Message:
@@ -250,9 +250,9 @@ def parse_reply(response: object) -> Message:
     output = field(response, "output")
     if not isinstance(output, list):
         raise FormatError(f"{KEY}: expected a response with a list as its output")
-    blocks = _reading.read_each(map(_reading.storable, output), _items.reply_blocks, KEY)
+    blocks = reading.read_each(map(reading.storable, output), _items.reply_blocks, KEY)
     return Message(
-        "assistant", [block for item in blocks for block in item], extra=_reading.reply_mark(response)
+        "assistant", [block for item in blocks for block in item], extra=reading.reply_mark(response)
     )
 
 
@@ -266,23 +266,23 @@ def to_items(message: Message) -> list[Any]:
 
 def usage(response: object) -> Usage | None:
     """What a response cost. None if the server did not say."""
-    return _reading.openai_usage(response, "input_tokens", "output_tokens")
+    return reading.openai_usage(response, "input_tokens", "output_tokens")
 
 
 def chunks(event: object) -> list[Chunk]:
     """What a raw event, or one of the SDK's `stream` helper, adds to the reply."""
     match field(event, "type"):
         case "response.output_text.delta" | "response.refusal.delta":
-            return _reading.chunk_of("text", field(event, "delta"))
+            return reading.chunk_of("text", field(event, "delta"))
         case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-            return _reading.chunk_of("reasoning", field(event, "delta"))
+            return reading.chunk_of("reasoning", field(event, "delta"))
         case "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta":
-            return _reading.chunk_of("tool_call", field(event, "delta"))
+            return reading.chunk_of("tool_call", field(event, "delta"))
         case "response.output_item.added" if field(event, "item", "type") in (
             "function_call",
             "custom_tool_call",
         ):
-            return _reading.chunk_of(
+            return reading.chunk_of(
                 "tool_call", "", field(event, "item", "call_id"), field(event, "item", "name")
             )
     return []

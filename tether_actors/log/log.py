@@ -4,16 +4,17 @@ from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
 from tether_actors.errors import ArgumentError, SeedError
-from tether_actors.log.catalog import Catalog, catalog_or_core
-from tether_actors.log.event import Draft, Event, Replace, prepare_all
-from tether_actors.log.event_type import EventType
-from tether_actors.log.header import Header, child_header
-from tether_actors.log.identity import SessionId
-from tether_actors.log.journal import Journal, check_offset, decoded_seed
-from tether_actors.log.json_values import MAX_EVENT_BYTES, JsonObject
-from tether_actors.log.messages import Message
-from tether_actors.log.snapshot import Snapshot
-from tether_actors.log.vocabulary import draft_of
+from tether_actors.log.fold.catalog import Catalog, catalog_or_core
+from tether_actors.log.fold.journal import Journal, check_offset, decoded_seed
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.plans.repair import end_seed
+from tether_actors.log.values.event import Draft, Event, Replace, prepare_all
+from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.header import Header, child_header
+from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.json_values import MAX_EVENT_BYTES, JsonObject
+from tether_actors.log.values.messages import Message
+from tether_actors.log.values.vocabulary import draft_of
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class Log:
         journal.load(decoded_seed(seed or (), 0, max_event_bytes))
         journal.check_inheritance()
         if header.is_seeded and header.inherited_event_count == journal.fold.length:
-            journal.end_seed()
+            end_seed(journal)
         return cls(journal, max_event_bytes)
 
     @classmethod
@@ -104,7 +105,7 @@ class Log:
         at = length if at is None else check_offset("at", at, length)
         child, rest = self._journal.branch(child_header(self.header, "fork", at, id, name, metadata), at)
         child.load(decoded_seed(rest, child.fold.length))
-        child.end_seed()
+        end_seed(child)
         return type(self)(child, self._max_event_bytes)
 
 

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 import attrs
 
 from tether_actors.errors import HasDescendantsError, SessionExistsError
-from tether_actors.log.header import Header
-from tether_actors.log.identity import SessionId
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import SessionId
 from tether_actors.stores.protocol import (
     ABANDONED,
     Claim,

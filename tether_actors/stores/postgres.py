@@ -15,9 +15,9 @@ from tether_actors.errors import ArgumentError, StoreError
 from tether_actors.extras import needs_extra
 from tether_actors.stores.forking import lock_descriptors
 from tether_actors.stores.protocol import ABANDONED, Connection, Notify, NotStoredError
-from tether_actors.stores.schema import SCHEMA_VERSION, check_version, table_statements
-from tether_actors.stores.sql import Database, RowsRefusedError, Write
-from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
+from tether_actors.stores.sql.database import Database, RowsRefusedError, Write
+from tether_actors.stores.sql.schema import SCHEMA_VERSION, check_version, table_statements
+from tether_actors.stores.sql.threaded import ThreadedConnection, from_any_thread
 
 with needs_extra("postgres"):
     import psycopg

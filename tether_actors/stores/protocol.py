@@ -13,8 +13,8 @@ from tether_actors.errors import (
     SessionNotFoundError,
     StoreError,
 )
-from tether_actors.log.header import Header, Origin
-from tether_actors.log.identity import SessionId
+from tether_actors.log.values.header import Header, Origin
+from tether_actors.log.values.identity import SessionId
 
 Notify: TypeAlias = Callable[[int | None], None]
 

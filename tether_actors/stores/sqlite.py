@@ -14,9 +14,9 @@ import trio
 from tether_actors.errors import StoreError
 from tether_actors.stores.file_locks import CAN_LOCK, HostLocks, Presence, WriteLock
 from tether_actors.stores.protocol import Connection, Notify, NotStoredError
-from tether_actors.stores.schema import SCHEMA_VERSION, check_version, table_statements
-from tether_actors.stores.sql import Database, RowsRefusedError, Write
-from tether_actors.stores.threaded import ThreadedConnection, from_any_thread
+from tether_actors.stores.sql.database import Database, RowsRefusedError, Write
+from tether_actors.stores.sql.schema import SCHEMA_VERSION, check_version, table_statements
+from tether_actors.stores.sql.threaded import ThreadedConnection, from_any_thread
 
 _APPLICATION_ID = int.from_bytes(b"Teth")
 _OLDEST_SQLITE = (3, 35)  # For RETURNING.

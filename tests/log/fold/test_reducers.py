@@ -5,6 +5,7 @@ import attrs
 import pytest
 
 import tether_actors as ta
+from tests.release.frozen_store import FrozenStore
 from tests.support import Rigged, users
 from tether_actors import Message, Reducer, events
 
@@ -121,7 +122,7 @@ async def test_another_host_reads_only_the_tail(store):
     async with ta.open_host(rig) as host:
         for _ in range(2):
             assert await host.reduce("s", texts.reducer) == [*"a" * 2500, "b"]
-    assert [call[2:] for call in rig.calls if call[0] == "read"] == [(2500, 1)]
+    assert min(call[2] for call in rig.calls if call[0] == "read") == 2499
 
 
 DAMAGE = {
@@ -205,15 +206,16 @@ async def test_a_reader_that_is_overtaken_does_not_refold(store):
 
 
 async def test_a_checkpoint_past_the_end_of_the_log_is_not_believed():
-    async def cut_short(call):
-        return attrs.evolve(await call(), next_offset=1)
-
-    rig, reducer = Rigged(), Texts().reducer
-    async with ta.open_host(rig) as host:
-        await (await host.create(name="s")).add(*users("a", "b"))
+    store, reducer = FrozenStore(), Texts().reducer
+    async with ta.open_host(store) as host:
+        async with await host.create(name="s") as session:
+            await session.add(*users("a", "b"))
         await host.reduce("s", reducer)
-        rig.hooks["find"] = cut_short
+        store.rows[1]["records"].pop()
         assert await host.reduce("s", reducer) == ["a"]
+        async with await host.open("s") as session:
+            await session.add(*users("c", "d"))
+        assert await host.reduce("s", reducer) == ["a", "c", "d"]
 
 
 @attrs.frozen
@@ -243,4 +245,4 @@ async def test_a_state_is_stored_only_if_it_comes_back_the_same(initial, step, i
             await session.add(Message.user("a"))
             stored, live = await host.reduce(session.id, reducer), (await session.snapshot()).reduce(reducer)
             assert (type(stored), stored) == (type(live), live)
-    assert [call[2] for call in rig.calls if call[0] == "read"] == ([0, 1, 2] if is_stored else [0, 0, 0])
+    assert ([call[2:] for call in rig.calls if call[0] == "read"][-1] == (1, 2)) == is_stored

@@ -234,7 +234,7 @@ async def test_live_cold_and_checkpointed_stats_agree_for_any_log_and_cut(store)
                     assert live.own_stats == cold.own_stats == (await host.roll_up(session.id)).own, seed
                     rig.calls.clear()
                     assert (await host.roll_up(session.id)).own == cold.own_stats, seed
-                    assert "read" not in [name for name, *_ in rig.calls], seed
+                    assert all(call[3] == 1 for call in rig.calls if call[0] == "read"), seed
 
 
 def typed(event):
@@ -296,7 +296,7 @@ async def test_a_fork_bills_the_model_that_it_inherited(host, session):
     assert (await host.roll_up(session.id)).total.usage_by_model == {"m": Usage(110)}
 
 
-async def test_a_roll_up_reads_own_events_when_cold_none_when_warm_and_then_the_tail(store):
+async def test_a_roll_up_reads_own_events_when_cold_one_each_when_warm_and_then_the_tail(store):
     async with ta.open_host(store) as host:
         root = await host.create(name="root")
         await root.append_many([spend(1, "m")] * 50)
@@ -313,10 +313,10 @@ async def test_a_roll_up_reads_own_events_when_cold_none_when_warm_and_then_the_
     async with ta.open_host(rig) as host:
         assert await tokens_and_records_read() == (170, 50 + 2 * 120)
     async with ta.open_host(rig) as host:
-        assert await tokens_and_records_read() == (170, 0)
-        assert len(rig.calls) <= 1 + 2 * 121
+        assert await tokens_and_records_read() == (170, 121)
+        assert len(rig.calls) <= 1 + 3 * 121
         await spending(host.open("root"), 5)
-        assert await tokens_and_records_read() == (175, 1)
+        assert await tokens_and_records_read() == (175, 121 + 2)
 
 
 async def test_a_child_deleted_during_a_roll_up_is_left_out(store):

@@ -69,6 +69,7 @@ async def test_failed_opens_leave_one_task_to_clear_up(autojump_clock):
         before = trio.lowlevel.current_statistics().tasks_living
         for _ in range(20):
             assert isinstance(await outcome(host.open, "s"), ta.StoreError)
+        await trio.testing.wait_all_tasks_blocked()
         assert trio.lowlevel.current_statistics().tasks_living == before + 1
 
 
@@ -132,10 +133,9 @@ async def test_a_create_that_outlasts_the_host_is_told_so(autojump_clock):
 
 async def test_a_refused_create_or_open_fails_none_that_share_its_transaction(store):
     async with ta.open_host(store) as host, ta.open_host(store) as other:
-        for index in range(20):
-            session = await other.create(name=f"old {index}")
-            if index % 2:
-                await session.aclose()
+        old = [await other.create(name=f"old {index}") for index in range(20)]
+        for session in old[1::2]:
+            await session.aclose()
         opened = await at_once(*[partial(host.open, f"old {index}") for index in range(20)])
         assert list(map(type, opened)) == [ta.SessionBusyError, ta.Session] * 10
 

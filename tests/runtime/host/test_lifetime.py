@@ -150,8 +150,7 @@ async def test_leaving_ends_an_outsiders_wait_for_a_busy_session(nursery, autoju
     async def wait(host):
         found.append(await outcome(host.open, "s", on_busy="wait"))
 
-    async with ta.open_host(rig) as owner:
-        await owner.create(name="s")
+    async with ta.open_host(rig) as owner, await owner.create(name="s"):
         async with ta.open_host(rig) as host:
             nursery.start_soon(wait, host)
             await trio.sleep(1)
@@ -209,7 +208,8 @@ async def test_reopening_reads_only_the_new_tail():
         async with await host.open("s") as session:
             assert texts(await session.messages()) == list("abcd")
         await host.read("s")
-        assert [call[2:] for call in rig.calls if call[0] == "read"] == [(3, 1)]
+        # Each read begins with the last record that the host has, to see that the store still has it.
+        assert [call[2:] for call in rig.calls if call[0] == "read"] == [(2, 2), (3, 1)]
 
 
 async def test_an_id_that_is_deleted_and_used_again_splices_nothing():

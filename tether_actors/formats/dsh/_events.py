@@ -7,9 +7,9 @@ from tether_actors.errors import UnknownEventTypeError
 from tether_actors.formats._fields import Fields
 from tether_actors.formats.dsh._payloads import Payloads
 from tether_actors.formats.dsh._streams import RUNS, unpack_run
-from tether_actors.log.catalog import CORE
-from tether_actors.log.event import Event, Prepared, Replace
-from tether_actors.log.json_values import Invalid, is_count
+from tether_actors.log.fold.catalog import CORE
+from tether_actors.log.values.event import Event, Prepared, Replace
+from tether_actors.log.values.json_values import Invalid, is_count
 
 # dsh requires a reader to know these, though none changes what a model sees.
 _LOG_ONLY = {

@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from tether_actors.errors import FormatError
-from tether_actors.formats._lines import FilePath, file_chunks, located, parse_object, place, split_lines
+from tether_actors.formats._files.lines import (
+    FilePath,
+    file_chunks,
+    located,
+    parse_object,
+    place,
+    split_lines,
+)
 
 MAX_LOG_BYTES = 2**30
 

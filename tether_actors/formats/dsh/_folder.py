@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeAlias
 
 from tether_actors.errors import FormatError, TetherError
-from tether_actors.formats._lineage import parents_first
-from tether_actors.formats._lines import MAX_LINE_BYTES, FilePath
+from tether_actors.formats._files.lineage import parents_first
+from tether_actors.formats._files.lines import MAX_LINE_BYTES, FilePath
 from tether_actors.formats.dsh._files import MAX_LOG_BYTES, LogFile
 from tether_actors.formats.dsh._session import Check, read_header, read_session
-from tether_actors.log.header import Header
-from tether_actors.log.identity import SessionId
-from tether_actors.log.snapshot import Snapshot
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import SessionId
 
 _LOG_NAME = re.compile(r"session(?:\.v([0-9]+))?\.jsonl(?:\.zstd)?")
 

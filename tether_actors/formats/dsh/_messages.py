@@ -1,8 +1,8 @@
 """dsh's messages as ours. What we do not model goes to `extra["dsh"]`."""
 
 from tether_actors.formats._fields import Fields
-from tether_actors.log.json_values import EMPTY, Invalid, JsonObject
-from tether_actors.log.messages import (
+from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject
+from tether_actors.log.values.messages import (
     Block,
     Media,
     Message,

@@ -6,11 +6,11 @@ from typing import Any
 from tether_actors.formats._fields import Fields, checked
 from tether_actors.formats.dsh._messages import FILE_MEDIA_TYPE, flat_result, message_of, tool_message_of
 from tether_actors.formats.dsh._streams import chunk_of, first_token_time
-from tether_actors.log import vocabulary as ours
-from tether_actors.log.event_type import EventType
-from tether_actors.log.json_values import Invalid
-from tether_actors.log.media import media_in
-from tether_actors.log.messages import Message, Usage
+from tether_actors.log.fold.media import media_in
+from tether_actors.log.values import vocabulary as ours
+from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.json_values import Invalid
+from tether_actors.log.values.messages import Message, Usage
 
 _USAGE_FIELDS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokens")
 _REPAIR_CODES = {"TOOL_OUTCOME_UNKNOWN": "outcome_unknown", "TOOL_NOT_STARTED": "not_started"}

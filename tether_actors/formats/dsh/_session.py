@@ -9,16 +9,16 @@ import attrs
 
 from tether_actors.errors import EventError, FormatError, UnsupportedFormatError
 from tether_actors.formats._fields import Fields
-from tether_actors.formats._lines import MAX_LINE_BYTES, FilePath, located, place
+from tether_actors.formats._files.lines import MAX_LINE_BYTES, FilePath, located, place
 from tether_actors.formats.dsh._events import Translator
 from tether_actors.formats.dsh._files import MAX_LOG_BYTES, LogFile
-from tether_actors.log.event import Event, record_of
-from tether_actors.log.header import Header, Origin
-from tether_actors.log.identity import SessionId
-from tether_actors.log.json_values import Invalid
+from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.log import Log
-from tether_actors.log.snapshot import Snapshot
-from tether_actors.log.vocabulary import SESSION_END_SEED
+from tether_actors.log.values.event import Event, record_of
+from tether_actors.log.values.header import Header, Origin
+from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.json_values import Invalid
+from tether_actors.log.values.vocabulary import SESSION_END_SEED
 
 _NEWEST_VERSION = 4
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tether_actors.formats._fields import Fields, checked
-from tether_actors.log.json_values import Invalid
-from tether_actors.log.vocabulary import Chunk
+from tether_actors.log.values.json_values import Invalid
+from tether_actors.log.values.vocabulary import Chunk
 
 # A run's type: the list that holds its fragments, and the type and field of the delta that each stands for.
 RUNS = {

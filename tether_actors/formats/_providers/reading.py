@@ -1,0 +1,163 @@
+"""What the providers' parsers share: dicts and SDK objects as checked JSON."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from tether_actors.errors import FormatError, PayloadError
+from tether_actors.formats._providers.history import REPLY_ID, Json
+from tether_actors.log.values.json_values import (
+    MAX_DEPTH,
+    MAX_EVENT_BYTES,
+    Budget,
+    Invalid,
+    JsonObject,
+    copy_json,
+    is_count,
+    mismatch,
+)
+from tether_actors.log.values.messages import Media, Usage
+from tether_actors.log.values.sanitize import sanitize
+from tether_actors.log.values.vocabulary import Chunk
+
+T = TypeVar("T")
+
+_MAX_VALUES = MAX_EVENT_BYTES // 16
+
+# The SDKs' stream and parse helpers add these to what the provider sent, and the provider refuses them.
+_ADDED_BY_SDK = {
+    "parsed": True,
+    "parsed_arguments": True,
+    "parsed_output": True,
+    "content": {"__all__": {"parsed", "parsed_output"}},
+    "tool_calls": {"__all__": {"function": {"parsed_arguments"}}},
+}
+
+
+def field(source: object, *path: str) -> Any:
+    """A nested field of a dict or an SDK object, or None."""
+    for name in path:
+        source = source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
+    return source
+
+
+def _dumped(value: Any, budget: Budget, depth: int = 0) -> Any:
+    """The value with its SDK objects as the JSON that they came from. Past a limit, the rest is left."""
+    budget.left -= 1
+    if type(value) is str or depth > MAX_DEPTH or budget.left < 0:
+        return value
+    if isinstance(value, Mapping):
+        return {name: _dumped(member, budget, depth + 1) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_dumped(item, budget, depth + 1) for item in value]
+    if hasattr(value, "model_dump"):
+        dump = value.model_dump(by_alias=True, exclude_unset=True, exclude=_ADDED_BY_SDK, warnings=False)
+        return _dumped(dump, budget, depth + 1)
+    if type(value) is float:
+        return value + 0.0  # Log probabilities are often -0.0, which equals 0.0 and cannot be stored.
+    return value
+
+
+def _checked(item: object) -> Json:
+    try:
+        data = copy_json(item, 0, Budget(MAX_EVENT_BYTES))
+    except Invalid:
+        data = copy_json(_dumped(item, Budget(_MAX_VALUES)), 0, Budget(MAX_EVENT_BYTES))
+    return as_object(data)
+
+
+def read_each(items: Iterable[object], read: Callable[[Json], T], provider: str) -> list[T]:
+    """Apply `read`, which may take its argument apart, to a copy of each item."""
+    if isinstance(items, str | Mapping) or hasattr(items, "model_dump") or not isinstance(items, Iterable):
+        raise FormatError(f"{provider}: expected a list of items, got {type(items).__name__}")
+    results: list[T] = []
+    try:
+        for item in items:
+            results.append(read(_checked(item)))
+    except Invalid as error:
+        raise FormatError(f"{provider}: {error.within(len(results)).refusal(provider).reason}") from None
+    except PayloadError as error:
+        raise FormatError(f"{provider}: $[{len(results)}]: {error.reason}") from error
+    return results
+
+
+def storable(item: object) -> Any:
+    """A finished reply has been paid for, so what a log would refuse in it is replaced instead."""
+    return sanitize(_dumped(item, Budget(_MAX_VALUES)))
+
+
+def reply_mark(response: object) -> JsonObject:
+    reply_id = field(response, "id")
+    return {REPLY_ID: sanitize(reply_id)} if isinstance(reply_id, str) else {}
+
+
+def as_object(value: object) -> Json:
+    if type(value) is not dict:
+        raise mismatch("an object", value)
+    return value
+
+
+def take(fields: Json, name: str, kind: type[T]) -> T:
+    """Remove and return a required field."""
+    if name not in fields:
+        raise Invalid("a required field is missing").within(name)
+    value = fields.pop(name)
+    if type(value) is not kind:
+        raise mismatch(kind.__name__, value).within(name)
+    return value
+
+
+def take_each(fields: Json, name: str, read: Callable[[Json], T]) -> list[T]:
+    """Remove a list of objects, which may be missing or null, and read them."""
+    values = fields.pop(name, None)
+    results: list[T] = []
+    if values is not None and type(values) is not list:
+        raise mismatch("a list", values).within(name)
+    try:
+        for value in values or ():
+            results.append(read(as_object(value)))
+    except Invalid as error:
+        raise error.within(len(results)).within(name) from None
+    return results
+
+
+def take_content(fields: Json, name: str, read: Callable[[Json], T]) -> list[T] | list[str]:
+    return [fields.pop(name)] if type(fields.get(name)) is str else take_each(fields, name, read)
+
+
+def kept(provider: str, fields: Json) -> JsonObject:
+    return {provider: fields} if fields else {}
+
+
+def media_at(url: str, media_type: str, name: str | None, extra: JsonObject) -> Media:
+    """Media from a link or a data URL. `media_type` is for a link, which does not say."""
+    head, separator, data = url.partition(";base64,")
+    if separator and data and head.startswith("data:"):
+        return Media(head.removeprefix("data:"), data=data, name=name, extra=extra)
+    return Media(media_type, url=url, name=name, extra=extra)
+
+
+def count(usage: object, *path: str) -> int:
+    tokens = field(usage, *path)
+    if tokens is not None and not is_count(tokens):
+        raise FormatError(f"usage.{'.'.join(path)}: expected a count of tokens, got {tokens!r:.40}")
+    return tokens or 0
+
+
+def openai_usage(response: object, prompt: str, completion: str) -> Usage | None:
+    """Both OpenAI APIs count cached tokens among the input tokens, under different names."""
+    usage = field(response, "usage")
+    if usage is None:
+        return None
+    read = count(usage, f"{prompt}_details", "cached_tokens")
+    written = count(usage, f"{prompt}_details", "cache_write_tokens")
+    fresh = max(count(usage, prompt) - read - written, 0)
+    reasoning = count(usage, f"{completion}_details", "reasoning_tokens")
+    return Usage(fresh, count(usage, completion), read, written, reasoning)
+
+
+def chunk_of(
+    kind: Literal["text", "reasoning", "tool_call"], text: object, call_id: object = None, name: object = None
+) -> list[Chunk]:
+    """One chunk, or none if the delta holds nothing."""
+    piece, called, named = (sanitize(v) if isinstance(v, str) and v else None for v in (text, call_id, name))
+    return [Chunk(piece or "", kind, call_id=called, name=named)] if piece or called or named else []

@@ -1,0 +1,92 @@
+"""Pairing tool calls with their results."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from tether_actors.log.values.messages import CallPlace, Message, ToolCall, ToolResult
+
+CallState: TypeAlias = Literal["waiting", "started", "parked"]
+
+
+@attrs.frozen
+class PendingCall:
+    """A call that no visible result answers. It is `tool_calls[index]` of the visible message at `seq`."""
+
+    call: ToolCall
+    seq: int
+    index: int
+    state: CallState = "waiting"
+
+    @property
+    def id(self) -> str:
+        return self.call.id
+
+    @property
+    def place(self) -> CallPlace:
+        return self.seq, self.index
+
+
+def calls_of(seq: int, message: Message) -> list[PendingCall]:
+    return [PendingCall(call, seq, index) for index, call in enumerate(message.tool_calls)]
+
+
+def meant_by(pending: Iterable[PendingCall], call_id: str, place: CallPlace | None) -> list[PendingCall]:
+    """Models reuse ids, so an id means the call at `place`, or else those of the latest message with it."""
+    named = [call for call in pending if call.call.id == call_id]
+    if len(named) < 2:
+        return named
+    return [call for call in named if call.place == place] or [c for c in named if c.seq == named[-1].seq]
+
+
+def first_unstarted(calls: Sequence[PendingCall]) -> PendingCall:
+    """Or else the first."""
+    return next((call for call in calls if call.state != "started"), calls[0])
+
+
+def place_if_shared(pending: Iterable[PendingCall], call: PendingCall) -> CallPlace | None:
+    """What a mark or a result must say, besides the id, to mean this call and no other."""
+    return call.place if sum(other.call.id == call.call.id for other in pending) > 1 else None
+
+
+def pair_calls(
+    entries: Iterable[tuple[int, Message | None]],
+) -> tuple[dict[int, PendingCall], list[PendingCall]]:
+    """For the seq of each result the call that it answers, and the calls that are left unanswered."""
+    answered: dict[int, PendingCall] = {}
+    open_by_id: dict[str, list[PendingCall]] = {}
+    unanswered: dict[int, PendingCall] = {}
+    for seq, message in entries:
+        if message is None:
+            continue
+        index = 0
+        for block in message.content:
+            if type(block) is ToolCall:
+                open_by_id.setdefault(block.id, []).append(call := PendingCall(block, seq, index))
+                unanswered[id(call)] = call
+                index += 1
+            elif type(block) is ToolResult and (candidates := open_by_id.pop(block.call_id, None)):
+                call = candidates[0]
+                if len(candidates) > 1:
+                    call = meant_by(candidates, block.call_id, block.call_place)[0]
+                    candidates.remove(call)
+                    open_by_id[block.call_id] = candidates
+                answered[seq] = unanswered.pop(id(call))
+    return answered, list(unanswered.values())
+
+
+def placement_problem(message: Message) -> str | None:
+    """Why the message cannot be part of a history, if it holds a call or a result that its role may not."""
+    if message.role == "tool":
+        result = message.tool_result
+        if result is None or len(message.content) != 1:
+            return "a tool message holds exactly one ToolResult"
+        blocks = result.content
+    else:
+        blocks = message.content
+    for block in blocks:
+        kind = type(block)
+        if kind is ToolResult or (kind is ToolCall and message.role != "assistant"):
+            return f"a {kind.__name__} cannot stand here in a message with the role {message.role!r}"
+    return None

@@ -1,0 +1,163 @@
+"""A log at one offset, for good."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
+
+from tether_actors.log.fold.calls import PendingCall
+from tether_actors.log.fold.reducer import Reducer, StateCache
+from tether_actors.log.fold.segments import Segments, View
+from tether_actors.log.fold.stats import OWN_EVENTS, WHOLE_LOG, Stats
+from tether_actors.log.fold.transition import Fold
+from tether_actors.log.values.event import Event
+from tether_actors.log.values.event_type import EventType, name_of
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.messages import Message
+
+S = TypeVar("S")
+
+
+class Entry(NamedTuple):
+    seq: int
+    message: Message
+
+
+class Surface:
+    """Which events a model sees, in order, and counters that tell a cache when to start over."""
+
+    __slots__ = ("_fold",)
+
+    def __init__(self, fold: Fold) -> None:
+        self._fold = fold
+
+    @property
+    def nodes(self) -> Sequence[int]:
+        return View(self._fold.nodes, range(self._fold.size))
+
+    @property
+    def projected(self) -> Mapping[int, Message]:
+        """The visible messages that a message projection has changed, by seq."""
+        fold = self._fold
+        pairs = zip(self.nodes, fold.messages, strict=False) if fold.projected_at else ()
+        return MappingProxyType({seq: m for seq, m in pairs if m is not None and seq in fold.projected_at})
+
+    @property
+    def projected_at(self) -> Mapping[int, int]:
+        """For each message that a projection has changed, the seq of the event that last did."""
+        return MappingProxyType(self._fold.projected_at)
+
+    @property
+    def next_offset(self) -> int:
+        return self._fold.length
+
+    @property
+    def revision(self) -> int:
+        """Rises with any change to the surface."""
+        return self._fold.revision
+
+    @property
+    def replace_generation(self) -> int:
+        """Rises with each replacement."""
+        return self._fold.replace_generation
+
+    @property
+    def content_generation(self) -> int:
+        """Rises with each replacement or projection. While it stands, messages are only added."""
+        return self._fold.content_generation
+
+
+class Snapshot:
+    """An immutable view of a session. Nothing here waits, and later appends change none of it."""
+
+    __slots__ = ("_events", "_fold", "_header", "_states")
+
+    def __init__(self, header: Header, events: Segments, fold: Fold, states: StateCache) -> None:
+        self._header = header
+        self._events = events
+        self._fold = fold
+        self._states = states
+
+    @property
+    def header(self) -> Header:
+        return self._header
+
+    @property
+    def next_offset(self) -> int:
+        return self._fold.length
+
+    @property
+    def events(self) -> Sequence[Event]:
+        return self.events_between(0)
+
+    def event_at(self, seq: int) -> Event | None:
+        return self._events[seq] if 0 <= seq < self._fold.length else None
+
+    def events_between(self, start: int, stop: int | None = None) -> Sequence[Event]:
+        """The half-open range, clamped to the log."""
+        length = self._fold.length
+        return View(self._events, range(max(start, 0), length if stop is None else min(stop, length)))
+
+    def own_events(self) -> Sequence[Event]:
+        """The events that were not inherited from a parent."""
+        return self.events_between(self._header.inherited_event_count)
+
+    def is_own_seq(self, seq: int) -> bool:
+        return self._header.inherited_event_count <= seq < self._fold.length
+
+    def latest(self, type: EventType[Any]) -> Event | None:
+        return self._fold.latest.get(name_of(type))
+
+    def messages(self) -> list[Message]:
+        """What a model sees, as a new list."""
+        fold = self._fold
+        messages: list[Any] = fold.messages[: fold.size]
+        return list(filter(None, messages)) if fold.has_blanks else messages
+
+    def entries(self) -> list[Entry]:
+        """What a model sees, each message with its seq."""
+        fold = self._fold
+        pairs = zip(fold.nodes[: fold.size], fold.messages, strict=False)
+        return [Entry(seq, message) for seq, message in pairs if message is not None]
+
+    def transcript(self) -> list[Entry]:
+        """What was said, as it was said: hidden messages are in, summaries and edits are not."""
+        said = []
+        for event in self.events:
+            type = self._fold.definitions.types.get(event.type_name)
+            if type is not None and type.project_message is not None and event.replace is None:
+                message = type.project_message(event.read(type))
+                if message is not None:
+                    said.append(Entry(event.seq, message))
+        return said
+
+    @property
+    def surface(self) -> Surface:
+        return Surface(self._fold)
+
+    @property
+    def pending_calls(self) -> tuple[PendingCall, ...]:
+        return self._fold.pending
+
+    @property
+    def open_turn(self) -> int | None:
+        return self._fold.position.turn
+
+    @property
+    def open_step(self) -> int | None:
+        return self._fold.position.step
+
+    def reduce(self, reducer: Reducer[S]) -> S:
+        return self._states.reduce(reducer, self._header, self.events)
+
+    @property
+    def stats(self) -> Stats:
+        """Over the whole log, inherited and hidden events included."""
+        return self.reduce(WHOLE_LOG).stats
+
+    @property
+    def own_stats(self) -> Stats:
+        """Over the session's own events."""
+        return self.reduce(OWN_EVENTS).stats
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self._header.id} at offset {self.next_offset}>"

@@ -1,0 +1,106 @@
+"""Plans for changing what a model sees. Each is a pure function of a snapshot."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from tether_actors.errors import CompactionConflictError, PayloadError, SurfaceError
+from tether_actors.log.fold.calls import pair_calls
+from tether_actors.log.fold.media import media_in
+from tether_actors.log.fold.snapshot import Entry, Snapshot
+from tether_actors.log.values import vocabulary
+from tether_actors.log.values.event import Draft, Replace
+from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.messages import Block, Message, is_blank
+
+
+def _replacing(type: EventType[Any], data: object, nodes: Sequence[int]) -> Draft[Any]:
+    return Draft(type, data, replace=Replace(nodes[0], nodes[-1]), sources=nodes)
+
+
+def compactable(snapshot: Snapshot, keep: int) -> list[Entry]:
+    """The longest run after the leading instructions that a summary can stand for."""
+    entries = snapshot.entries()
+    start = 0
+    while start < len(entries) and entries[start].message.role in ("system", "developer"):
+        start += 1
+    place = {entry.seq: index for index, entry in enumerate(entries)}
+    answered, unanswered = pair_calls(entries)
+    stop = min([len(entries) - keep, *(place[call.seq] for call in unanswered)])
+    # From the last result back, since moving the cut can part an earlier pair.
+    for result_seq, call in reversed(answered.items()):
+        if place[result_seq] >= stop:
+            stop = min(stop, place[call.seq])
+    return entries[start : max(start, stop)]
+
+
+def plan_compaction(snapshot: Snapshot, span: list[Entry], summary: object) -> list[Draft[Any]]:
+    if not isinstance(summary, str) or is_blank(summary):
+        raise PayloadError(vocabulary.USER_MESSAGE.name, None, "a summary must be text, and not blank")
+    entries = snapshot.entries()
+    start = next((index for index, entry in enumerate(entries) if entry.seq == span[0].seq), len(entries))
+    hidden = {entry.seq for entry in span}
+    if entries[start : start + len(span)] != span or any(
+        call.seq in hidden for call in snapshot.pending_calls
+    ):
+        raise CompactionConflictError(
+            f"the messages from seq {span[0].seq} to seq {span[-1].seq} changed while they were summarised"
+        )
+    nodes = list(snapshot.surface.nodes)
+    nodes = nodes[nodes.index(span[0].seq) : nodes.index(span[-1].seq) + 1]
+    return [_replacing(vocabulary.USER_MESSAGE, Message.user(summary), nodes)]
+
+
+def plan_rewind(snapshot: Snapshot, to: int) -> list[Draft[Any]]:
+    nodes = list(snapshot.surface.nodes)
+    if type(to) is not int or to not in nodes:
+        raise SurfaceError(vocabulary.HISTORY_RETRACT.name, None, f"seq {to!r:.40} is not on the surface")
+    return [_replacing(vocabulary.HISTORY_RETRACT, vocabulary.Retract(), nodes[nodes.index(to) :])]
+
+
+def plan_shortening(snapshot: Snapshot, seq: int, content: Sequence[Block | str]) -> list[Draft[Any]]:
+    event = snapshot.event_at(seq)
+    if event is None or not event.is_a(vocabulary.TOOL_RESULT):
+        raise SurfaceError(vocabulary.TOOL_RESULT.name, None, f"seq {seq} is not a tool result")
+    old = event.read(vocabulary.TOOL_RESULT)
+    assert old.message.tool_result is not None
+    message = attrs.evolve(old.message, content=[attrs.evolve(old.message.tool_result, content=content)])
+    return [_replacing(vocabulary.TOOL_RESULT, attrs.evolve(old, message=message), [seq])]
+
+
+def plan_offload(snapshot: Snapshot, keep: int, only: int | None) -> list[Draft[Any]]:
+    loaded = [
+        (seq, index)
+        for seq, message in snapshot.entries()
+        if only in (None, seq)
+        for index, media in enumerate(media_in(message.content))
+        if not media.offloaded
+    ]
+    indexes: dict[int, list[int]] = {}
+    for seq, index in loaded[: max(0, len(loaded) - keep)]:
+        indexes.setdefault(seq, []).append(index)
+    targets = tuple(vocabulary.OffloadTarget(seq, tuple(chosen)) for seq, chosen in indexes.items())
+    return [Draft(vocabulary.MEDIA_OFFLOAD, vocabulary.MediaOffload(targets))] if targets else []
+
+
+def hiding(seq: int, reason: str) -> Draft[Any]:
+    return _replacing(vocabulary.HISTORY_RETRACT, vocabulary.Retract(reason), [seq])
+
+
+def stands_for(snapshot: Snapshot, node: int, seq: int) -> bool:
+    """Whether a node is the message at `seq`, or an edit or a summary that has taken its place."""
+    events, nodes, seen = snapshot.events, [node], set()
+    while nodes and (node := nodes.pop()) != seq:
+        if node > seq and node not in seen:
+            seen.add(node)
+            if (event := events[node]).replace is not None and not event.is_a(vocabulary.HISTORY_RETRACT):
+                nodes += event.sources
+    return node == seq
+
+
+def was_rewound(then: Snapshot, now: Snapshot) -> bool:
+    """Whether the last message that a model saw `then` has been taken back, with nothing in its place."""
+    if then.surface.replace_generation == now.surface.replace_generation or not (seen := then.entries()):
+        return False
+    return not any(stands_for(now, node, seen[-1].seq) for node in now.surface.nodes)

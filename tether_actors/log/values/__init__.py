@@ -1,0 +1,1 @@
+"""What a log is made of, and its stored form."""

@@ -1,0 +1,258 @@
+"""The envelope: an event, its stored record, and what comes before it has a seq."""
+
+from collections.abc import Iterable
+from sys import intern
+from typing import Any, Generic, TypeVar
+from zlib import crc32
+
+import attrs
+import orjson
+
+from tether_actors.errors import CorruptSessionError, EventError, SurfaceError
+from tether_actors.log.values.decoding import first_problem
+from tether_actors.log.values.event_type import EventType, encode_payload, name_of
+from tether_actors.log.values.identity import check_label
+from tether_actors.log.values.json_values import (
+    MAX_EVENT_BYTES,
+    MAX_SAFE_INTEGER,
+    Budget,
+    Copier,
+    copy_json,
+    freeze,
+    is_count,
+)
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class Replace:
+    """The visible nodes from seq `first` to seq `last`, inclusive, by position on the surface."""
+
+    first: int
+    last: int
+
+
+@attrs.frozen
+class Draft(Generic[T]):
+    """An event to be appended. Its payload is copied by the call that it is given to."""
+
+    type: EventType[T]
+    data: T
+    replace: Replace | None = attrs.field(default=None, kw_only=True)
+    sources: Iterable[int] = attrs.field(default=(), kw_only=True)
+
+
+@attrs.frozen(weakref_slot=False)
+class Options:
+    """The parts of an envelope that most events do without."""
+
+    replace: Replace | None = None
+    sources: tuple[int, ...] = ()
+    ignorable: bool = False
+    key: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        span = self.replace and [self.replace.first, self.replace.last]
+        fields = {"replace": span, "sources": self.sources, "ignorable": self.ignorable, "key": self.key}
+        return {name: value for name, value in fields.items() if value}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Options":
+        span = data.get("replace")
+        sources = tuple(data.get("sources", ()))
+        return cls(span and Replace(*span), sources, data.get("ignorable", False), data.get("key"))
+
+
+PLAIN = Options()
+
+
+def checked_options(
+    type_name: str, replace: Replace | None, sources: Iterable[int], ignorable: bool, key: str | None
+) -> Options:
+    if replace is not None and not (
+        type(replace) is Replace and is_count(replace.first) and is_count(replace.last)
+    ):
+        raise SurfaceError(type_name, None, "replace must be a Replace of two seqs")
+    cited = tuple(sources) if isinstance(sources, Iterable) else (None,)
+    if not all(map(is_count, cited)) or len(set(cited)) != len(cited):
+        raise SurfaceError(type_name, None, "sources must be distinct seqs")
+    if key is not None:
+        check_label("key", key)
+    options = Options(replace, cited, bool(ignorable), key)
+    return PLAIN if options == PLAIN else options
+
+
+class Prepared:
+    """A draft's checked copy: everything but the seq and the time."""
+
+    __slots__ = ("data", "options", "text", "type")
+
+    def __init__(
+        self,
+        type: EventType[Any],
+        value: object,
+        replace: Replace | None = None,
+        sources: Iterable[int] = (),
+        key: str | None = None,
+        max_bytes: int = MAX_EVENT_BYTES,
+        encode: Copier | None = None,
+    ) -> None:
+        self.type = type
+        self.data, self.text = encode_payload(name_of(type), encode or type._encode, value, max_bytes)
+        if replace is None and key is None and sources == () and type.required_on_read:
+            self.options = PLAIN
+        else:
+            self.options = checked_options(type.name, replace, sources, not type.required_on_read, key)
+
+    def matches(self, event: "Event") -> bool:
+        """Whether the event has this content, whatever the order of its keys and the defaults spelled out."""
+        if (self.type.name, self.options) != (event._type_name, event._options):
+            return False
+        mine, its = self.data, data_of(event)
+        return _sorted(mine) == _sorted(its) or self._respelled(mine) == self._respelled(its)
+
+    def _respelled(self, data: Any) -> object:
+        try:
+            value = self.type._decode(data, self.type.cls)
+            return _sorted(self.type._encode(value, 0, Budget(MAX_SAFE_INTEGER)))
+        except Exception:  # What the type cannot read equals nothing.
+            return object()
+
+
+def _sorted(data: Any) -> bytes:
+    return orjson.dumps(data, option=orjson.OPT_SORT_KEYS)
+
+
+def prepare_all(drafts: Iterable[Draft[Any]], key: str | None, max_bytes: int) -> list[Prepared]:
+    return [
+        Prepared(draft.type, draft.data, draft.replace, draft.sources, key, max_bytes) for draft in drafts
+    ]
+
+
+class Event:
+    """One immutable entry of a log. Build one yourself only to seed a log."""
+
+    # The payload is held once, as the bytes that are stored, and is decoded for whoever asks.
+    __slots__ = ("_options", "_record", "_seq", "_time", "_type_name")
+    _options: Options
+    _record: bytes
+    _seq: int
+    _time: int
+    _type_name: str
+
+    def __init__(
+        self,
+        type_name: str,
+        seq: int,
+        time: int,
+        data: object,
+        *,
+        replace: Replace | None = None,
+        sources: Iterable[int] = (),
+        ignorable: bool = False,
+        key: str | None = None,
+        max_bytes: int = MAX_EVENT_BYTES,
+    ) -> None:
+        check_label("type name", type_name)
+        if not is_count(seq) or type(time) is not int or not is_count(abs(time)):
+            raise EventError(type_name, None, "seq and time must be integers of at most 2**53-1")
+        _, text = encode_payload(type_name, copy_json, data, max_bytes)
+        seal(self, type_name, seq, time, text, checked_options(type_name, replace, sources, ignorable, key))
+
+    @property
+    def type_name(self) -> str:
+        return self._type_name
+
+    @property
+    def seq(self) -> int:
+        return self._seq
+
+    @property
+    def time(self) -> int:
+        """Unix time in milliseconds. It need not rise with `seq`."""
+        return self._time
+
+    @property
+    def data(self) -> Any:
+        """The payload as read-only JSON, unknown fields included. It is decoded at each access."""
+        return freeze(data_of(self))
+
+    @property
+    def replace(self) -> Replace | None:
+        return self._options.replace
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return self._options.sources
+
+    @property
+    def ignorable(self) -> bool:
+        return self._options.ignorable
+
+    @property
+    def key(self) -> str | None:
+        return self._options.key
+
+    def is_a(self, type: EventType[Any]) -> bool:
+        return self._type_name == name_of(type)
+
+    def read(self, type: EventType[T]) -> T:
+        """A new, typed copy of the payload."""
+        if self._type_name != name_of(type):
+            raise TypeError(f"the event at seq {self._seq} is a {self._type_name!r}, not a {type.name!r}")
+        try:
+            return type._decode(data_of(self), type.cls)
+        except Exception as error:
+            raise first_problem(error).refusal(type.name, self._seq) from error
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Event) and (self._seq, self._record) == (other._seq, other._record)
+
+    def __hash__(self) -> int:
+        return hash(self._record)
+
+    def __repr__(self) -> str:
+        return f"<Event {self._seq} {self._type_name!r}>"
+
+
+def data_of(event: Event) -> Any:
+    return orjson.loads(event._record[4:])[2]
+
+
+def options_of(event: Event) -> Options:
+    return event._options
+
+
+def record_of(event: Event) -> bytes:
+    return event._record
+
+
+def seal(event: Event, type_name: str, seq: int, time: int, text: bytes, options: Options) -> Event:
+    """Fill in an event. Its record is a CRC-32, begun from the seq, then `[type, time, data, options?]`."""
+    tail = b"" if options is PLAIN else b"," + orjson.dumps(options.to_json())
+    body = b"[%b,%d,%b%b]" % (orjson.dumps(type_name), time, text, tail)
+    event._record = crc32(body, seq).to_bytes(4) + body
+    event._type_name = type_name
+    event._seq = seq
+    event._time = time
+    event._options = options
+    return event
+
+
+def unseal(record: bytes, seq: int, session_id: object) -> tuple[Event, Any]:
+    """The event in a stored record, and its payload as plain JSON."""
+    body = record[4:]
+    if crc32(body, seq).to_bytes(4) != record[:4]:
+        raise CorruptSessionError(session_id, seq, "the record does not match its checksum")
+    event = Event.__new__(Event)
+    try:
+        fields = orjson.loads(body)
+        event._type_name = intern(fields[0])
+        event._time = fields[1]
+        event._options = PLAIN if len(fields) == 3 else Options.from_json(fields[3])
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise CorruptSessionError(session_id, seq, "the record is not an event") from error
+    event._record = record
+    event._seq = seq
+    return event, fields[2]

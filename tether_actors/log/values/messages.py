@@ -1,0 +1,181 @@
+"""Messages and their blocks, in no provider's shape."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias, get_args
+
+import attrs
+
+from tether_actors.log.values.json_values import EMPTY, JsonObject, frozen_object
+
+Role: TypeAlias = Literal["system", "developer", "user", "assistant", "tool"]
+ROLES = get_args(Role)
+# The seq of an assistant message, and an index into its tool calls.
+CallPlace: TypeAlias = tuple[int, int]
+
+
+class Sparse:
+    """Marks our own classes, which are stored without the fields that have their default.
+
+    A default of such a class is therefore part of the stored format, and can never change.
+    """
+
+    __slots__ = ()
+
+
+@attrs.frozen(weakref_slot=False)
+class Text(Sparse):
+    text: str
+    extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+
+@attrs.frozen(weakref_slot=False)
+class Reasoning(Sparse):
+    text: str
+    extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+
+@attrs.frozen(weakref_slot=False)
+class Media(Sparse):
+    """An image, a sound or a document: inline as base64 `data`, at a `url`, or known elsewhere by `ref`."""
+
+    media_type: str
+    data: str | None = attrs.field(default=None, kw_only=True)
+    url: str | None = attrs.field(default=None, kw_only=True)
+    ref: str | None = attrs.field(default=None, kw_only=True)
+    name: str | None = attrs.field(default=None, kw_only=True)
+    offloaded: bool = attrs.field(default=False, kw_only=True)
+    extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+
+@attrs.frozen(weakref_slot=False)
+class ToolCall(Sparse):
+    """`arguments` is the model's raw string, which need not be valid JSON."""
+
+    id: str
+    name: str
+    arguments: str
+    extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+
+@attrs.frozen(weakref_slot=False)
+class Opaque(Sparse):
+    """A block of a kind that we do not model, kept as it came."""
+
+    kind: str
+    data: JsonObject = attrs.field(default=EMPTY, converter=frozen_object)
+    extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+
+def _blocks(content: "str | Iterable[Block | str]") -> "tuple[Block, ...]":
+    if isinstance(content, str):
+        return (Text(content),)
+    return tuple([Text(block) if isinstance(block, str) else block for block in content])
+
+
+@attrs.frozen(weakref_slot=False)
+class ToolResult(Sparse):
+    """`call_place` is set only where the model gave several pending calls the same id."""
+
+    call_id: str
+    content: "tuple[Block, ...]" = attrs.field(default=(), converter=_blocks)
+    is_error: bool = False
+    call_place: CallPlace | None = attrs.field(default=None, kw_only=True)
+    extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+
+Block: TypeAlias = Text | Reasoning | Media | ToolCall | ToolResult | Opaque
+
+
+def _text_of(content: tuple[Block, ...]) -> str:
+    return "".join([block.text for block in content if isinstance(block, Text | ToolResult)])
+
+
+@attrs.frozen(weakref_slot=False)
+class Message(Sparse):
+    role: Role
+    content: tuple[Block, ...] = attrs.field(default=(), converter=_blocks)
+    extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+    @classmethod
+    def system(cls, *content: Block | str, extra: JsonObject = EMPTY) -> "Message":
+        return cls("system", content, extra=extra)
+
+    @classmethod
+    def developer(cls, *content: Block | str, extra: JsonObject = EMPTY) -> "Message":
+        return cls("developer", content, extra=extra)
+
+    @classmethod
+    def user(cls, *content: Block | str, extra: JsonObject = EMPTY) -> "Message":
+        return cls("user", content, extra=extra)
+
+    @classmethod
+    def assistant(cls, *content: Block | str, extra: JsonObject = EMPTY) -> "Message":
+        return cls("assistant", content, extra=extra)
+
+    @classmethod
+    def tool(
+        cls, call_id: str, *content: Block | str, is_error: bool = False, extra: JsonObject = EMPTY
+    ) -> "Message":
+        return cls("tool", (ToolResult(call_id, content, is_error),), extra=extra)
+
+    @property
+    def text(self) -> str:
+        """The text blocks joined, those in a tool result included. Reasoning is left out."""
+        return _text_of(self.content)
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple([block for block in self.content if isinstance(block, ToolCall)])
+
+    @property
+    def tool_result(self) -> ToolResult | None:
+        """The one result of a tool message, or None for another role."""
+        first = self.content[0] if self.content else None
+        return first if isinstance(first, ToolResult) else None
+
+
+def is_plain_text(message: object) -> bool:
+    """Whether it is a message of one text block, as most are."""
+    return type(message) is Message and len(message.content) == 1 and type(message.content[0]) is Text
+
+
+_set_text, _set_text_extra = (vars(Text)[name].__set__ for name in ("text", "extra"))
+_set_role, _set_content, _set_extra = (vars(Message)[name].__set__ for name in ("role", "content", "extra"))
+
+
+def plain_message(role: Role, text: str) -> Message:
+    """`Message(role, text)` without the converters, in half the time."""
+    block, message = object.__new__(Text), object.__new__(Message)
+    _set_text(block, text)
+    _set_text_extra(block, EMPTY)
+    _set_role(message, role)
+    _set_content(message, (block,))
+    _set_extra(message, EMPTY)
+    return message
+
+
+@attrs.frozen(weakref_slot=False)
+class Usage(Sparse):
+    """Tokens spent. `input_tokens` excludes both cache figures; `output_tokens` includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*[a + b for a, b in zip(attrs.astuple(self), attrs.astuple(other), strict=True)])
+
+
+def is_blank(text: str) -> bool:
+    """Whether a provider would see nothing in the text. Zero-width characters count as nothing."""
+    return all(char.isspace() or char in "\u200b\u200c\u200d\u2060\ufeff" for char in text)

@@ -1,0 +1,276 @@
+"""The core event types and their payloads."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import attrs
+
+from tether_actors.errors import warn
+from tether_actors.log.values.event import Draft
+from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject, frozen_object, is_count, mismatch
+from tether_actors.log.values.messages import CallPlace, Message, Role, Sparse, ToolResult, Usage
+
+
+@attrs.frozen
+class TurnStart(Sparse):
+    turn: int
+
+
+@attrs.frozen
+class TurnEnd(Sparse):
+    """Our reasons are completed, parked, cancelled, error, interrupted and forked. Hosts may add more."""
+
+    turn: int
+    reason: str
+    detail: str | None = None
+
+
+@attrs.frozen
+class StepBoundary(Sparse):
+    turn: int
+    step: int
+
+
+@attrs.frozen
+class Chunk(Sparse):
+    """A streamed piece of a reply. For a tool call, `text` is a piece of its arguments."""
+
+    text: str
+    kind: Literal["text", "reasoning", "tool_call", "other"] = "text"
+    call_id: str | None = attrs.field(default=None, kw_only=True)
+    name: str | None = attrs.field(default=None, kw_only=True)
+    turn: int | None = attrs.field(default=None, kw_only=True)
+    step: int | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def is_token(self) -> bool:
+        """Whether the model has produced something, which is what time to first token measures."""
+        return self.kind != "other" and (bool(self.text) or self.name is not None)
+
+
+@attrs.frozen
+class AssistantMessage(Sparse):
+    """`first_token_time`, in Unix milliseconds, is for hosts that log no chunks."""
+
+    message: Message
+    turn: int | None = attrs.field(default=None, kw_only=True)
+    step: int | None = attrs.field(default=None, kw_only=True)
+    model: str | None = attrs.field(default=None, kw_only=True)
+    usage: Usage | None = attrs.field(default=None, kw_only=True)
+    first_token_time: int | None = attrs.field(default=None, kw_only=True)
+    interrupted: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen
+class CallMark(Sparse):
+    """Says that a call has started, or has been parked. Its arguments are in the assistant's message."""
+
+    call_id: str
+    name: str | None = None
+    call_place: CallPlace | None = attrs.field(default=None, kw_only=True)
+    turn: int | None = attrs.field(default=None, kw_only=True)
+    step: int | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class ToolMessage(Sparse):
+    """`code` says why the library wrote a result itself. The model sees neither it nor `meta`."""
+
+    message: Message
+    turn: int | None = attrs.field(default=None, kw_only=True)
+    step: int | None = attrs.field(default=None, kw_only=True)
+    code: str | None = attrs.field(default=None, kw_only=True)
+    meta: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        result = self.message.tool_result if isinstance(self.message, Message) else None
+        if self.code is not None and result is not None and not result.is_error:
+            warn(
+                f"the result of {result.call_id!r:.80} has the error code {self.code!r:.80}, but is no error"
+            )
+
+
+def _tools(tools: "list[JsonObject] | tuple[JsonObject, ...]") -> tuple[JsonObject, ...]:
+    if tools == []:
+        warn("a request header has an empty field: tools; leave it out")
+    return tuple(map(frozen_object, tools))
+
+
+@attrs.frozen
+class RequestHeader(Sparse):
+    """The settings and tools of the requests that follow. Each header is whole, and the latest holds."""
+
+    config: JsonObject = attrs.field(default=EMPTY, converter=frozen_object)
+    tools: tuple[JsonObject, ...] = attrs.field(default=(), converter=_tools)
+    reason: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        fields = {
+            **{f"config[{name!r:.80}]": value for name, value in self.config.items()},
+            **{f"tools[{index}]": tool for index, tool in enumerate(self.tools)},
+            "reason": self.reason,
+            "config": self.config or self.tools or EMPTY,
+        }
+        if empty := [name for name, value in fields.items() if value in ("", [], {})]:
+            warn(f"a request header has an empty field: {', '.join(empty)}; leave it out or fill it in")
+
+
+@attrs.frozen
+class RequestContext(Sparse):
+    provider: str
+    model: str
+    context_window: int | None = None
+
+
+@attrs.frozen
+class ModelUsage(Sparse):
+    """Tokens spent outside a step, as on a title or a summary."""
+
+    usage: Usage
+    model: str | None = None
+    purpose: str | None = None
+
+
+@attrs.frozen
+class Title(Sparse):
+    title: str
+
+
+@attrs.frozen
+class EndSeed(Sparse):
+    inherited: bool = False
+
+
+@attrs.frozen
+class Retract(Sparse):
+    reason: str | None = None
+
+
+@attrs.frozen
+class OffloadTarget(Sparse):
+    """`indexes` count the message's media blocks from 0, those already offloaded included."""
+
+    seq: int
+    indexes: tuple[int, ...]
+
+
+@attrs.frozen
+class MediaOffload(Sparse):
+    targets: tuple[OffloadTarget, ...]
+
+
+def _has_role(role: Role) -> Callable[[Message], None]:
+    def validate(message: Message) -> None:
+        if message.role != role:
+            raise Invalid(f"expected a message with the role {role!r}, got {message.role!r}")
+
+    return validate
+
+
+def _check_usage(usage: Usage) -> None:
+    for name, tokens in attrs.asdict(usage).items():
+        if not is_count(tokens):
+            raise Invalid("expected an integer from 0 to 2**53-1").within(name).within("usage")
+
+
+def _check_assistant(payload: AssistantMessage) -> None:
+    if payload.message.role != "assistant":
+        raise Invalid(f"expected the role 'assistant', got {payload.message.role!r}").within("message")
+    if payload.usage is not None:
+        _check_usage(payload.usage)
+    if payload.first_token_time is not None and not is_count(abs(payload.first_token_time)):
+        raise Invalid("expected a time of at most 2**53-1").within("first_token_time")
+
+
+def _unless_empty(message: Message) -> Message | None:
+    return message if message.content else None
+
+
+def _same_but_for_content(old: ToolMessage, new: ToolMessage) -> bool:
+    def emptied(payload: ToolMessage) -> object:
+        results = [attrs.evolve(b, content=()) for b in payload.message.content if isinstance(b, ToolResult)]
+        return attrs.asdict(payload, recurse=False) | {"message": (results, payload.message.extra)}
+
+    return emptied(old) == emptied(new)
+
+
+TURN_START = EventType("turn/start", TurnStart)
+TURN_END = EventType("turn/end", TurnEnd)
+STEP_START = EventType("step/start", StepBoundary)
+STEP_END = EventType("step/end", StepBoundary)
+SYSTEM_MESSAGE = EventType(
+    "system/message", Message, validate=_has_role("system"), project_message=_unless_empty
+)
+DEVELOPER_MESSAGE = EventType(
+    "developer/message", Message, validate=_has_role("developer"), project_message=_unless_empty
+)
+USER_MESSAGE = EventType("user/message", Message, validate=_has_role("user"), project_message=lambda m: m)
+ASSISTANT_CHUNK = EventType("assistant/chunk", Chunk)
+ASSISTANT_MESSAGE = EventType(
+    "assistant/message",
+    AssistantMessage,
+    validate=_check_assistant,
+    project_message=lambda payload: payload.message if payload.message.content else None,
+)
+TOOL_CALL = EventType("tool/call", CallMark)
+TOOL_PARK = EventType("tool/park", CallMark)
+TOOL_RESULT = EventType(
+    "tool/result",
+    ToolMessage,
+    validate=lambda payload: _has_role("tool")(payload.message),
+    project_message=lambda payload: payload.message,
+    allows_replacement=_same_but_for_content,
+)
+# What a tool gave after its call had stopped being pending. No model sees it.
+LATE_RESULT = EventType("tether/late-result", ToolMessage, required_on_read=False)
+REQUEST_HEADER = EventType("request/header", RequestHeader)
+REQUEST_CONTEXT = EventType("request/context", RequestContext)
+MODEL_USAGE = EventType(
+    "model/usage", ModelUsage, validate=lambda payload: _check_usage(payload.usage), required_on_read=False
+)
+SESSION_TITLE = EventType("session/title", Title, required_on_read=False)
+SESSION_END_SEED = EventType("session/end-seed", EndSeed)
+HISTORY_RETRACT = EventType("history/retract", Retract, project_message=lambda _: None)
+MEDIA_OFFLOAD = EventType("media/offload", MediaOffload, requires_message_projection=True)
+
+ALL: tuple[EventType[Any], ...] = (
+    TURN_START,
+    TURN_END,
+    STEP_START,
+    STEP_END,
+    SYSTEM_MESSAGE,
+    DEVELOPER_MESSAGE,
+    USER_MESSAGE,
+    ASSISTANT_CHUNK,
+    ASSISTANT_MESSAGE,
+    TOOL_CALL,
+    TOOL_PARK,
+    TOOL_RESULT,
+    REQUEST_HEADER,
+    REQUEST_CONTEXT,
+    MODEL_USAGE,
+    SESSION_TITLE,
+    SESSION_END_SEED,
+    HISTORY_RETRACT,
+    MEDIA_OFFLOAD,
+    LATE_RESULT,
+)
+
+_BARE_MESSAGE_TYPES = {"system": SYSTEM_MESSAGE, "developer": DEVELOPER_MESSAGE, "user": USER_MESSAGE}
+
+
+def typed_message(message: Message) -> tuple[EventType[Any], Any]:
+    """The event type that a message's role calls for, and the payload."""
+    if type(message) is not Message:
+        raise mismatch("Message", message).refusal("message")
+    if message.role == "assistant":
+        return ASSISTANT_MESSAGE, AssistantMessage(message)
+    if message.role == "tool":
+        return TOOL_RESULT, ToolMessage(message)
+    return _BARE_MESSAGE_TYPES.get(message.role, USER_MESSAGE), message
+
+
+def draft_of(message: Message) -> Draft[Any]:
+    """The draft that appends a message, for use with `append_many`."""
+    return Draft(*typed_message(message))

@@ -1,0 +1,38 @@
+"""Failures that have no caller to go to."""
+
+import logging
+
+import attrs
+import trio
+
+from tether_actors.log.values.identity import SessionId
+
+logger = logging.getLogger("tether_actors")
+
+
+@attrs.frozen
+class ErrorReport:
+    """`source` is "observer:<name>", "append_nowait", "store", "post", or what `Host.report` was given."""
+
+    session_id: SessionId | None
+    seq: int | None
+    source: str
+    exception: BaseException
+
+
+class Reporter:
+    def __init__(self, capacity: int) -> None:
+        self._send, self.errors = trio.open_memory_channel[ErrorReport](capacity)
+        self.dropped = 0
+
+    def report(
+        self, session_id: SessionId | None, seq: int | None, source: str, exception: BaseException
+    ) -> None:
+        logger.error("%s failed (session %s, seq %s)", source, session_id, seq, exc_info=exception)
+        try:
+            self._send.send_nowait(ErrorReport(session_id, seq, source, exception))
+        except (trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError):
+            self.dropped += 1
+
+    def close(self) -> None:
+        self._send.close()

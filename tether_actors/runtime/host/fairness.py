@@ -1,0 +1,100 @@
+"""Giving another host's waiter its turn, when this host's requests never leave a session free.
+
+A waiter knocks by writing a new value under a checkpoint's key, which every store can do.
+"""
+
+import contextlib
+import math
+import secrets
+from collections import OrderedDict
+
+import attrs
+import trio
+
+from tether_actors.errors import TetherError
+from tether_actors.runtime.actor.actor import Actor
+from tether_actors.runtime.common.context import Context
+
+_KEY = "tether/wanted"
+_NOT_YET_READ = b""
+# An owner's death sends no notification, so a waiter has to ask.
+_POLL_SECONDS = 0.05
+_KNOCK_SECONDS = 0.2
+_LISTEN_SECONDS = 0.5
+# Long enough for a waiter to find the session free.
+_GAP_SECONDS = 0.2
+_LEAST_PATIENCE_SECONDS = 1
+
+
+@attrs.define
+class _Streak:
+    """This host's use of a session, with no gap in it."""
+
+    listened_at: float
+    closed_at: float = math.inf
+    knock: bytes | None = _NOT_YET_READ
+    wanted_since: float | None = None
+    closed: trio.Event | None = None
+
+
+class Fairness:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._open: dict[int, _Streak] = {}
+        self._just_closed: OrderedDict[int, _Streak] = OrderedDict()
+
+    async def wait(self, token: int, knocked_at: float) -> float:
+        """One pause of a waiter's. Gives when it last knocked."""
+        await trio.sleep(_POLL_SECONDS)
+        if trio.current_time() - knocked_at < _KNOCK_SECONDS:
+            return knocked_at
+        with contextlib.suppress(TetherError):
+            await self._context.ask(self._context.store.save_checkpoint, token, _KEY, secrets.token_bytes(8))
+        return trio.current_time()
+
+    def _streak(self, token: int) -> _Streak | None:
+        now, closed = trio.current_time(), self._just_closed
+        while closed and now - next(iter(closed.values())).closed_at >= _GAP_SECONDS:
+            closed.popitem(last=False)
+        return self._open.get(token) or closed.get(token)
+
+    def note_claim(self, token: int) -> None:
+        self._open[token] = self._streak(token) or _Streak(trio.current_time())
+        self._just_closed.pop(token, None)
+
+    def note_release(self, token: int) -> None:
+        if (streak := self._open.pop(token, None)) is not None:
+            self._just_closed[token], streak.closed_at = streak, trio.current_time()
+            if streak.closed is not None:
+                streak.closed.set()
+                streak.closed = None
+
+    async def give_way(self, token: int, owners: dict[int, Actor]) -> None:
+        """If another host waits, let the present handles finish before a new one, and leave a gap."""
+        if (streak := self._streak(token)) is None:
+            return
+        if trio.current_time() - streak.listened_at >= _LISTEN_SECONDS:
+            await self._listen(token, streak)
+        if (wanted_since := streak.wanted_since) is None:
+            return
+        if self._open.get(token) is streak:
+            # A handle that has outlasted others may be kept for good, and then waiting would gain nothing.
+            if token in owners and owners[token].life.held_since <= wanted_since:
+                return
+            closed = streak.closed = trio.Event() if streak.closed is None else streak.closed
+            # Bounded, since the caller may itself hold one of the handles.
+            with trio.move_on_after(max(_LEAST_PATIENCE_SECONDS, 2 * (trio.current_time() - wanted_since))):
+                await closed.wait()
+            if not closed.is_set():
+                return
+        await trio.sleep_until(streak.closed_at + _GAP_SECONDS + 0.001)
+
+    async def _listen(self, token: int, streak: _Streak) -> None:
+        streak.listened_at = trio.current_time()
+        with contextlib.suppress(TetherError):
+            knock = await self._context.ask(self._context.store.load_checkpoint, token, _KEY)
+            if streak.knock in (_NOT_YET_READ, knock):
+                streak.wanted_since = None
+            elif streak.wanted_since is None:
+                streak.wanted_since = trio.current_time()
+            streak.knock = knock

@@ -1,0 +1,260 @@
+"""The host: the way to sessions."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager
+from itertools import islice
+from typing import Literal, TypeVar
+
+import attrs
+import trio
+
+from tether_actors.errors import ArgumentError
+from tether_actors.log.fold.catalog import Catalog, Registration
+from tether_actors.log.fold.journal import Journal, check_offset
+from tether_actors.log.fold.reducer import Reducer
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.values.event import Event, record_of
+from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.header import Header, Origin
+from tether_actors.log.values.identity import SessionId, SessionRef, id_and_name
+from tether_actors.log.values.json_values import JsonObject, is_count
+from tether_actors.runtime.actor.posts import post_record
+from tether_actors.runtime.common.nesting import detached_context
+from tether_actors.runtime.common.reports import ErrorReport
+from tether_actors.runtime.host.session import Session, branching, start_branch, subscribe
+from tether_actors.runtime.host.supervisor import Supervisor
+from tether_actors.runtime.reading import reducing
+from tether_actors.runtime.reading.feeds import Feed, StoreFeed
+from tether_actors.runtime.reading.loading import load_events, read_pages
+from tether_actors.stores.protocol import Listing, Parent, SessionInfo
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class HostStatistics:
+    open_sessions: int
+    queued_requests: int
+    observers: int
+    cached_sessions: int
+    cached_bytes: int
+    errors_dropped: int
+
+
+class Host:
+    """Get one from `open_host`. A `ref` is a session's id, the id's text, or its name."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._context = supervisor.context
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._context.catalog
+
+    @property
+    def errors(self) -> trio.MemoryReceiveChannel[ErrorReport]:
+        """Failures that had no caller to go to. When it is full, later ones are only logged and counted."""
+        return self._context.reporter.errors
+
+    def report(
+        self,
+        source: str,
+        exception: BaseException,
+        *,
+        session_id: SessionId | None = None,
+        seq: int | None = None,
+    ) -> None:
+        """Send a failure of your own background work to `errors` and to `logging`."""
+        self._context.reporter.report(session_id, seq, source, exception)
+
+    @trio.lowlevel.enable_ki_protection
+    async def create(
+        self,
+        *,
+        id: SessionId | str | None = None,
+        name: str | None = None,
+        metadata: JsonObject | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        seed: Iterable[Event] | None = None,
+    ) -> Session:
+        """A new session. A `seed` is a whole log, whose events become the session's own."""
+        header = Header(id=id, name=name, metadata=metadata, cwd=None if cwd is None else os.fspath(cwd))
+        return await self.restore(header, () if seed is None else seed)
+
+    @trio.lowlevel.enable_ki_protection
+    async def restore(self, header: Header, events: Iterable[Event]) -> Session:
+        """A new session with exactly this header and these events, as from an export."""
+        context = self._context
+        with context.operation():
+            journal = Journal(header, context.catalog)
+            await load_events(journal, list(events), context.settings.max_event_bytes)
+            journal.check_inheritance()
+            parent = await self._shared_prefix(journal.snapshot())
+            return Session(self._supervisor, *await self._supervisor.create(journal, parent))
+
+    async def _shared_prefix(self, child: Snapshot) -> Parent | None:
+        """The child's parent, if the store has it and it holds the very events that the child inherits."""
+        context, parent_id, count = self._context, child.header.parent_id, child.header.inherited_event_count
+        info = None if parent_id is None else await context.ask(context.store.find, parent_id, None)
+        if info is None or info.next_offset < count:
+            return None
+        inherited = map(record_of, child.events)
+        async with aclosing(read_pages(context, info, 0, count)) as pages:
+            async for records in pages:
+                if list(records) != list(islice(inherited, len(records))):
+                    return None
+        return Parent(info.token, count)
+
+    @trio.lowlevel.enable_ki_protection
+    async def open(
+        self,
+        ref: SessionRef,
+        *,
+        create: bool = False,
+        repair: bool = True,
+        on_busy: Literal["raise", "wait", "takeover"] = "raise",
+    ) -> Session:
+        """Claim a session, and repair it if its last owner did not let go cleanly."""
+        if on_busy not in ("raise", "wait", "takeover"):
+            raise ArgumentError(f"on_busy must be 'raise', 'wait' or 'takeover', got {on_busy!r:.40}")
+        id, name = id_and_name(ref)
+        new = Header(id=id, name=name if id is None else None) if create else None
+        with self._context.operation():
+            return Session(self._supervisor, *await self._supervisor.open(ref, new, repair, on_busy))
+
+    async def info(self, ref: SessionRef) -> SessionInfo:
+        """A session's header and length, without reading its log."""
+        with self._context.operation():
+            await trio.lowlevel.checkpoint()
+            return await self._supervisor.find(ref)
+
+    @trio.lowlevel.enable_ki_protection
+    async def read(self, ref: SessionRef, at: int | None = None) -> Snapshot:
+        """A session as it is stored, or as it was at an offset. It claims and repairs nothing."""
+        with self._context.operation():
+            info = await self._supervisor.find(ref)
+            if at is None:
+                return await self._supervisor.inspect(info, info.next_offset, Journal.snapshot)
+            check_offset("at", at, info.next_offset)
+            prefix, rest = await self._supervisor.inspect(
+                info, at, lambda journal: journal.branch(info.header, at)
+            )
+            await load_events(prefix, rest)
+            return prefix.snapshot()
+
+    @trio.lowlevel.enable_ki_protection
+    async def fork(
+        self,
+        ref: SessionRef,
+        at: int | None = None,
+        *,
+        id: SessionId | str | None = None,
+        name: str | None = None,
+        metadata: JsonObject | None = None,
+    ) -> Session:
+        """Fork a session without claiming it. Damage after the first `at` events is no bar."""
+        with self._context.operation():
+            info = await self._supervisor.find(ref)
+            stop = info.next_offset if at is None else check_offset("at", at, info.next_offset)
+            branch = branching(
+                "fork", lambda log: log.next_offset if at is None else at, info.header, id, name, metadata
+            )
+            return await start_branch(
+                self._supervisor, info.token, await self._supervisor.inspect(info, stop, branch)
+            )
+
+    async def list_sessions(
+        self,
+        *,
+        parent: SessionRef | None = None,
+        origin: Origin | None = None,
+        unattended: bool = False,
+        limit: int | None = 100,
+        before: SessionInfo | SessionRef | None = None,
+    ) -> list[SessionInfo]:
+        """Sessions, newest first. For the next page, give the last of this one as `before`."""
+        if (limit is not None and not is_count(limit)) or origin not in (None, "fork", "spawn"):
+            raise ArgumentError("limit must be an integer from 0 up, or None; origin 'fork', 'spawn' or None")
+        context, find = self._context, self._supervisor.find
+        with context.operation():
+            await trio.lowlevel.checkpoint()
+            if before is not None and not isinstance(before, SessionInfo):
+                before = await find(before)
+            if parent is not None and not isinstance(parent, SessionId):
+                parent = (await find(parent)).id
+            listing = Listing(
+                parent=parent,
+                origin=origin,
+                unattended=unattended,
+                limit=limit,
+                before=None if before is None else before.header,
+            )
+            return await context.ask(context.store.list_sessions, listing)
+
+    @trio.lowlevel.enable_ki_protection
+    async def delete(self, ref: SessionRef, *, cascade: bool = False) -> None:
+        """Erase a closed session. One with descendants is refused, unless they are to go too."""
+        with self._context.operation():
+            await self._supervisor.delete(await self._supervisor.find(ref, even_damaged=True), cascade)
+
+    async def reduce(self, ref: SessionRef, reducer: Reducer[T]) -> T:
+        """Fold a stored log, starting from its checkpoint, and leave a new checkpoint."""
+        with self._context.operation():
+            return await reducing.reduce_stored(self._context, await self._supervisor.find(ref), reducer)
+
+    async def roll_up(self, ref: SessionRef) -> reducing.RollUp:
+        """The statistics of a session and all its descendants."""
+        with self._context.operation():
+            return await reducing.roll_up(self._context, await self._supervisor.find(ref))
+
+    @trio.lowlevel.enable_ki_protection
+    async def post(self, ref: SessionRef, type: EventType[T], data: T, *, key: str | None = None) -> None:
+        """Durably send an event to a session. Its owner, or its next opener, appends it exactly once."""
+        await self._post(ref, post_record(type, data, key, self._context.settings.max_event_bytes))
+
+    async def _post(self, ref: SessionRef, record: bytes) -> None:
+        context = self._context
+        with context.operation():
+            info = await self._supervisor.find(ref)
+            await trio.lowlevel.checkpoint()
+            try:
+                await context.ask(context.store.post, info.token, record, shield=True)
+            finally:
+                self._supervisor.postman.notice(info.token)
+
+    @asynccontextmanager
+    async def follow(self, ref: SessionRef, start: int = 0, *, live: bool = True) -> AsyncIterator[Feed]:
+        """The stored events from offset `start`, whoever owns the session and whatever their types.
+
+        With `live=False` the feed ends where the log ended when it was entered.
+        """
+        info = await self.info(ref)
+        check_offset("start", start, info.next_offset)
+        with self._context.changes.watch(info.token) as changed:
+            feed = StoreFeed(start, changed, self._context, info, None if live else info.next_offset)
+            try:
+                yield feed
+            finally:
+                feed._leave()
+
+    @trio.lowlevel.enable_ki_protection
+    def observe(self, observer: Callable[[Session, Event], object]) -> Registration:
+        """Observe every session that is or will be open here, each in a task of its own."""
+        self._context.check_open()
+        supervisor, variables = self._supervisor, detached_context()
+        return Registration(
+            supervisor.accompany(lambda actor: subscribe(supervisor, actor, observer, variables))
+        )
+
+    def statistics(self) -> HostStatistics:
+        running, cache = self._supervisor.running, self._supervisor.cache
+        return HostStatistics(
+            open_sessions=len(running),
+            queued_requests=sum(actor.mailbox.requests.statistics().current_buffer_used for actor in running),
+            observers=sum(len(actor.observers or ()) for actor in running),
+            cached_sessions=len(cache),
+            cached_bytes=cache.cached_bytes,
+            errors_dropped=self._context.reporter.dropped,
+        )

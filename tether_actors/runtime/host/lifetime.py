@@ -1,0 +1,120 @@
+"""Opening a host, and leaving it in good order."""
+
+import math
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+import trio
+
+from tether_actors.errors import StoreError
+from tether_actors.log.fold.catalog import Catalog, catalog_or_core
+from tether_actors.log.values.json_values import MAX_EVENT_BYTES
+from tether_actors.runtime.common.context import Context, Phase, Settings
+from tether_actors.runtime.host.host import Host
+from tether_actors.runtime.host.supervisor import Supervisor
+from tether_actors.stores.places import store_at
+from tether_actors.stores.protocol import Store
+
+
+def open_host(
+    store: Store | str | os.PathLike[str] | None = None,
+    *,
+    catalog: Catalog | None = None,
+    mailbox_size: int = 1024,
+    max_event_bytes: int = MAX_EVENT_BYTES,
+    max_delegation_depth: int = 16,
+    cache_bytes: int = 256 * 2**20,
+    error_capacity: int = 256,
+    store_timeout: float = 30,
+    observer_grace: float = 5,
+    close_timeout: float = 40,
+) -> AbstractAsyncContextManager[Host, None]:
+    """Open a host on memory (the default), a SQLite file, a PostgreSQL URL or a `Store`.
+
+    Leaving it, however that comes about, stores what is queued, lets observers finish and releases every
+    claim. An exception from the body comes out as it is, not in a group.
+    """
+    settings = Settings(
+        mailbox_size=mailbox_size,
+        max_event_bytes=max_event_bytes,
+        max_delegation_depth=max_delegation_depth,
+        cache_bytes=cache_bytes,
+        error_capacity=error_capacity,
+        store_timeout=store_timeout,
+        observer_grace=observer_grace,
+        close_timeout=close_timeout,
+    )
+    return _Protected(_hosting(store_at(store), catalog_or_core(catalog), settings))
+
+
+class _Protected:
+    """Keeps a Ctrl-C from landing in contextlib, between the body and the code that cleans up after it."""
+
+    def __init__(self, inner: AbstractAsyncContextManager[Host]) -> None:
+        self._inner = inner
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aenter__(self) -> Host:
+        if not trio.lowlevel.in_trio_task():
+            raise RuntimeError("this open_host needs trio; on asyncio use tether_actors.aio.open_host")
+        return await self._inner.__aenter__()
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aexit__(self, *exc_info: Any) -> None:
+        await self._inner.__aexit__(*exc_info)
+
+
+@asynccontextmanager
+async def _hosting(store: Store, catalog: Catalog, settings: Settings) -> AsyncIterator[Host]:
+    leaving = trio.Event()
+    try:
+        async with trio.open_nursery(strict_exception_groups=True) as nursery:
+            context = Context(settings, catalog, secrets.randbelow(2**62) + 1, nursery.cancel_scope)
+            try:
+                yield await nursery.start(_supervise, store, context, leaving)
+            finally:
+                context.enter(Phase.LEAVING if context.is_open else context.phase)
+                leaving.set()
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        error: BaseException | None = group.exceptions[0]
+    else:
+        error = context.interruption or context.final_failure
+    # Raised out here, so that the group does not become its context.
+    if error is not None:
+        raise error
+
+
+@trio.lowlevel.enable_ki_protection
+async def _supervise(
+    store: Store, context: Context, leaving: trio.Event, *, task_status: trio.TaskStatus[Host]
+) -> None:
+    """The parent of all the host's tasks. It shields them, so that cancelling the body loses nothing."""
+    supervisor = Supervisor(context)
+    settings, connected = context.settings, False
+    try:
+        with trio.move_on_after(settings.store_timeout) as scope:
+            async with store.connect(context.host_id, supervisor.notify) as context.store:
+                await trio.lowlevel.checkpoint()
+                async with trio.open_nursery() as context.nursery:
+                    scope.shield, scope.deadline, connected = True, math.inf, True
+                    context.start_soon(supervisor.postman.run)
+                    task_status.started(Host(supervisor))
+                    await leaving.wait()
+                    scope.deadline = trio.current_time() + settings.close_timeout
+                    await supervisor.shut_down()
+        if not connected:
+            raise StoreError(f"the store did not connect within {settings.store_timeout} s")
+        if scope.cancelled_caught:
+            late = StoreError(f"the host was not closed in good order within {settings.close_timeout} s")
+            context.reporter.report(None, None, "store", late)
+            context.fail_exit(late)
+    finally:
+        context.enter(Phase.CLOSED)
+        context.reporter.close()
+        supervisor.running.clear()
+        supervisor.cache.clear()

@@ -1,0 +1,1 @@
+"""Reading logs, stored or live, without owning them."""

@@ -1,0 +1,1 @@
+"""Turns, steps and tool runs, which close whatever they open."""

@@ -1,0 +1,98 @@
+"""What turns, steps and tool runs share: each closes what it opened, however it is left."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Self
+
+import trio
+
+from tether_actors.errors import (
+    TetherError,
+    TurnError,
+)
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.values.event import Draft, Event
+from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.sanitize import sanitize
+from tether_actors.runtime.actor.handle import Handle
+from tether_actors.runtime.actor.requests import Run
+
+_MAX_ERROR_TEXT = 10_000
+
+
+def is_failure(error: BaseException | None) -> bool:
+    """As against a cancellation or a Ctrl-C."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Exception) is not None
+    return isinstance(error, Exception)
+
+
+def describe(error: BaseException | None) -> str:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return str(sanitize(error))[:_MAX_ERROR_TEXT]
+
+
+class Scope(abc.ABC):
+    """Entering is a checkpoint. Leaving is not: it waits for its commit even under cancellation."""
+
+    def __init__(self, handle: Handle, turn_number: int | None = None) -> None:
+        self._turn_number = turn_number
+        self._handle = handle
+        self._actor = handle.actor
+        self._entered = self._is_open = False
+
+    @abc.abstractmethod
+    async def _open(self) -> None: ...
+
+    @abc.abstractmethod
+    def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]: ...
+
+    def _after(self) -> None:  # noqa: B027
+        """Called last, whether or not the scope could be opened or closed."""
+
+    def _absorbs(self, error: BaseException) -> bool:
+        return False
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aenter__(self) -> Self:
+        if self._entered:
+            raise RuntimeError("a scope can be entered only once")
+        self._entered = True
+        try:
+            await self._open()
+        except BaseException:
+            self._after()
+            raise
+        self._is_open = True
+        self._actor.life.begin(self)
+        return self
+
+    @trio.lowlevel.enable_ki_protection
+    async def _leave(self, error: BaseException | None) -> bool:
+        self._is_open, actor = False, self._actor
+        try:
+            await actor.mailbox.call_uninterrupted(
+                actor.planned(Run(), lambda snapshot: self._closers(snapshot, error))
+            )
+            actor.life.finish(*filter(self._has_closed, actor.life.unfinished))
+        except TetherError:
+            if error is None or self._absorbs(error):
+                raise
+        finally:
+            self._after()
+        return error is not None and self._absorbs(error)
+
+    def _has_closed(self, scope: object) -> bool:
+        """Whether this scope's closers leave nothing of that one to repair."""
+        return scope is self
+
+    def _check_open(self, type: EventType[Any]) -> None:
+        if not self._is_open:
+            raise TurnError(type.name, None, f"the {self.__class__.__name__.lower()} scope is not open")
+
+    async def _commit_finished(self, plan: Callable[[Snapshot], list[Draft[Any]]]) -> list[Event]:
+        """Commit finished work, whatever has been cancelled or has failed before it."""
+        self._actor.refuse_reentry()
+        events: list[Event] = await self._actor.mailbox.call_uninterrupted(self._actor.planned(Run(), plan))
+        return events

@@ -1,0 +1,261 @@
+"""The scopes of a turn and of a step."""
+
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+import attrs
+import trio
+
+from tether_actors.errors import (
+    DuplicateTurnError,
+    KeyConflictError,
+    TurnError,
+)
+from tether_actors.log.fold.calls import PendingCall
+from tether_actors.log.fold.journal import Journal
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.plans import editing
+from tether_actors.log.plans.repair import error_result, plan_repair
+from tether_actors.log.values import vocabulary
+from tether_actors.log.values.event import Draft, Event, Prepared, prepare_all
+from tether_actors.log.values.identity import check_label
+from tether_actors.log.values.messages import CallPlace, Message, Usage, is_blank
+from tether_actors.log.values.sanitize import sanitize
+from tether_actors.log.values.vocabulary import AssistantMessage, Chunk, StepBoundary
+from tether_actors.runtime.actor.handle import Handle
+from tether_actors.runtime.actor.requests import Plan
+from tether_actors.runtime.actor.turn_lock import TurnLock
+from tether_actors.runtime.common.nesting import Frame
+from tether_actors.runtime.scopes.scope import Scope, describe, is_failure
+from tether_actors.runtime.scopes.tool import AnyCall, Tool, marking, unstarted
+
+
+class Turn(Scope):
+    """One run of the agent. Set `reason` to record an ending other than "completed"."""
+
+    number: int
+    seq: int
+
+    def __init__(self, handle: Handle, inputs: Sequence[Message], key: str | None) -> None:
+        super().__init__(handle)
+        if key is not None:
+            check_label("key", key)
+        self.reason: str | None = None
+        self._key = key
+        self._inputs = prepare_all(map(vocabulary.draft_of, inputs), key, handle.limit)
+        self._parked: set[CallPlace] = set()
+        self._frame: Frame | None = None
+        self._last_step: Step | None = None
+
+    def step(self) -> "Step":
+        """One request to the model, and the tool calls that its reply makes."""
+        self._check_open(vocabulary.STEP_START)
+        return Step(self._handle, self)
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aexit__(
+        self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self._leave(error)
+
+    def _refuse_duplicate(self, journal: Journal) -> None:
+        if self._key is None or not (first := journal.keyed(self._key)):
+            return
+        start = first[0]
+        if not start.is_a(vocabulary.TURN_START):
+            raise KeyConflictError(start.type_name, start.seq, f"the key {self._key!r} is not a turn's")
+        ends = (
+            event for event in journal.snapshot().events_between(start.seq) if event.is_a(vocabulary.TURN_END)
+        )
+        reason = next((end.read(vocabulary.TURN_END).reason for end in ends), None)
+        raise DuplicateTurnError(self._key, start.read(vocabulary.TURN_START).turn, start.seq, reason)
+
+    async def _open(self) -> None:
+        actor = self._actor
+        self._handle.writable()
+        if self._key is not None:  # A retry should not wait behind the turn that it repeats.
+            await self._handle.read(self._refuse_duplicate)
+        lock = actor.turn_lock = actor.turn_lock or TurnLock()
+        self._frame = await lock.acquire()
+        if actor.journal.fold.position.turn is not None:  # No scope stands behind it any more.
+            await self._handle.write_planned(lambda log: [] if log.open_turn is None else plan_repair(log))
+        events = await actor.mailbox.call(Plan(self._handle.writable(), self._start))
+        self.seq = events[0].seq
+
+    def _start(self, journal: Journal) -> list[Prepared]:
+        self._refuse_duplicate(journal)
+        self.number = max(journal.fold.position.last_turn, 0) + 1
+        return [
+            Prepared(vocabulary.TURN_START, vocabulary.TurnStart(self.number), key=self._key),
+            *self._inputs,
+        ]
+
+    def _unanswered(self, snapshot: Snapshot, since: int, error: BaseException | None) -> list[Draft[Any]]:
+        """Results for the calls made since an offset, and the end of the step if one is open."""
+        why = "the run failed" if is_failure(error) else "cancelled" if error else "the run ended first"
+        step = snapshot.open_step
+        drafts = [
+            error_result(snapshot, call, why, self.number, step)
+            for call in snapshot.pending_calls
+            # One that we parked may be running by now, in a scope of its own.
+            if call.seq > since
+            and call.state != "parked"
+            and not (call.state == "started" and call.place in self._parked)
+        ]
+        if step is not None:
+            drafts.append(Draft(vocabulary.STEP_END, StepBoundary(self.number, step)))
+        return drafts
+
+    def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]:
+        if snapshot.open_turn != self.number:
+            return []
+        if error is None:
+            parked = any(call.state == "parked" and call.seq > self.seq for call in snapshot.pending_calls)
+            reason, detail = self.reason or ("parked" if parked else "completed"), None
+        elif is_failure(error):
+            reason, detail = "error", describe(error)
+        else:
+            reason, detail = self.reason or "cancelled", None
+        end = Draft(vocabulary.TURN_END, vocabulary.TurnEnd(self.number, sanitize(reason), detail))
+        return [*self._unanswered(snapshot, self.seq, error), end]
+
+    def _has_closed(self, scope: object) -> bool:
+        return scope is self or (
+            isinstance(scope, Scope) and scope._turn_number == self.number and not scope._is_open
+        )
+
+    def _after(self) -> None:
+        if self._frame is not None and self._actor.turn_lock is not None:
+            self._actor.turn_lock.release(self._frame)
+
+
+class Step(Scope):
+    """`snapshot` is the session as the step began: what to send to the model."""
+
+    number: int
+    snapshot: Snapshot
+
+    def __init__(self, handle: Handle, turn: Turn) -> None:
+        super().__init__(handle, turn.number)
+        self._turn = turn
+        # Its own, so that a lost chunk stops the stream and cannot cost the reply.
+        self._stream = Handle(handle.actor)
+        self._streamed: list[str] = []
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aexit__(
+        self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self._leave(error)
+
+    async def _open(self) -> None:
+        self._turn._check_open(vocabulary.STEP_START)
+        last = self._turn._last_step
+        if (
+            last is not None and not last._is_open and last in self._actor.life.unfinished
+        ):  # Its end was not stored.
+            await last._leave(None)
+
+        def start(snapshot: Snapshot) -> list[Draft[Any]]:
+            self.number = max(snapshot._fold.position.last_step, 0) + 1
+            self.snapshot = snapshot
+            return [Draft(vocabulary.STEP_START, StepBoundary(self._turn.number, self.number))]
+
+        await self._handle.write_planned(start)
+        self._turn._last_step = self
+
+    async def stream(self, *deltas: str | Chunk) -> None:
+        """Queue pieces of the reply. It waits only while the mailbox is full, never for the store."""
+        self._check_open(vocabulary.ASSISTANT_CHUNK)
+        if not deltas:
+            await trio.lowlevel.checkpoint()
+        for delta in deltas:
+            await self._queue(delta)
+
+    async def _queue(self, delta: str | Chunk) -> None:
+        if isinstance(delta, Chunk):
+            chunk = attrs.evolve(delta, turn=self._turn.number, step=self.number)
+        else:
+            chunk = Chunk(delta, turn=self._turn.number, step=self.number)
+        new = Prepared(vocabulary.ASSISTANT_CHUNK, chunk, max_bytes=self._handle.limit)
+        await self._actor.mailbox.put(self._stream.unawaited(new))
+        if chunk.kind == "text":
+            self._streamed.append(chunk.text)
+
+    @trio.lowlevel.enable_ki_protection
+    async def reply(
+        self,
+        message: Message,
+        *,
+        usage: Usage | None = None,
+        model: str | None = None,
+        first_token_time: int | None = None,
+    ) -> Event:
+        """Commit the model's finished message, even if cancellation is already pending."""
+        self._check_open(vocabulary.ASSISTANT_MESSAGE)
+        reply = AssistantMessage(
+            message,
+            turn=self._turn.number,
+            step=self.number,
+            model=model,
+            usage=usage,
+            first_token_time=first_token_time,
+        )
+
+        problem: str | None = None
+
+        def plan(snapshot: Snapshot) -> list[Draft[Any]]:
+            nonlocal problem
+            problem = self._why_unwanted(snapshot)
+            hide = [] if problem is None else [editing.hiding(snapshot.next_offset, problem)]
+            return [Draft(vocabulary.ASSISTANT_MESSAGE, reply), *hide]
+
+        event = (await self._commit_finished(plan))[0]
+        self._streamed.clear()
+        if problem is not None:
+            raise TurnError(event.type_name, event.seq, f"{problem}, so the reply is stored but hidden")
+        return event
+
+    def _why_unwanted(self, snapshot: Snapshot) -> str | None:
+        if not self._is_current(snapshot):
+            return f"step {self.number} has been closed by a repair"
+        if editing.was_rewound(self.snapshot, snapshot):
+            return f"the message that step {self.number} answers has been rewound"
+        return None
+
+    def tool(self, call: AnyCall, *, propagate: bool = False) -> "Tool":
+        """Run one call. An `Exception` becomes its error result, and gets out only with `propagate`."""
+        self._check_open(vocabulary.TOOL_CALL)
+        return Tool(self._handle, call, propagate, self._turn.number, self.number)
+
+    async def park(self, call: AnyCall) -> Event:
+        """Set a call aside for approval. It stays pending until `session.tool(call)` runs it."""
+        self._check_open(vocabulary.TOOL_PARK)
+
+        chosen: list[PendingCall] = []
+
+        def mark(snapshot: Snapshot) -> list[Draft[Any]]:
+            chosen.append(unstarted(snapshot, vocabulary.TOOL_PARK, call))
+            return marking(snapshot, vocabulary.TOOL_PARK, chosen[0], self._turn.number, self.number)
+
+        (event,) = await self._handle.write_planned(mark)
+        self._turn._parked.add(chosen[0].place)
+        return event
+
+    def _is_current(self, snapshot: Snapshot) -> bool:
+        return (snapshot.open_turn, snapshot.open_step) == (self._turn.number, self.number)
+
+    def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]:
+        if not self._is_current(snapshot):
+            return []
+        drafts = self._turn._unanswered(snapshot, self.snapshot.next_offset, error)
+        # JSON takes up to six bytes a character, and too large a message would keep the step from closing.
+        if not is_blank(text := "".join(self._streamed)[: max(0, self._handle.limit - 200) // 6]):
+            cut_short = AssistantMessage(
+                Message.assistant(text), turn=self._turn.number, step=self.number, interrupted=True
+            )
+            drafts.insert(-1, Draft(vocabulary.ASSISTANT_MESSAGE, cut_short))
+            if (problem := self._why_unwanted(snapshot)) is not None:
+                drafts.insert(-1, editing.hiding(snapshot.next_offset + len(drafts) - 2, problem))
+        return drafts
