@@ -13,7 +13,8 @@ from functools import partial
 import trio
 
 import tether_actors as ta
-from tests.benchmarks.measuring import clock, conversation, seconds_each, text
+from tests.benchmarks import long
+from tests.benchmarks.measuring import LongestStep, clock, conversation, seconds_each, text
 from tether_actors import Message, events
 from tether_actors.formats import anthropic, openai_chat, openai_responses
 from tether_actors.telemetry import open_telemetry
@@ -133,28 +134,8 @@ async def many_sessions(job):
     return {"many: create": creating, "many: append": appended - start, "many: leave": clock() - appended}
 
 
-class _LongestStep(trio.abc.Instrument):
-    """From the end of one wait for I/O to the start of the next, nothing new can be served."""
-
-    longest = longest_collection = 0
-    since = None
-
-    def on_collection(self, phase, info):
-        if phase == "start":
-            self.collecting_since = clock()
-        else:
-            self.longest_collection = max(self.longest_collection, clock() - self.collecting_since)
-
-    def after_io_wait(self, timeout):
-        self.since = clock()
-
-    def before_io_wait(self, timeout):
-        if self.since is not None:
-            self.longest = max(self.longest, clock() - self.since)
-
-
 async def stall(job):
-    path, steps = job.new_file(), _LongestStep()
+    path, steps = job.new_file(), LongestStep()
     async with ta.open_host(path) as host:
         await _session_of(host, job.size(100_000), "long")
     del host
@@ -224,4 +205,4 @@ async def two_processes(job):
             return {"follower": 1e3 * statistics.median(delays), "failover": 1e3 * (clock() - died)}
 
 
-WORKLOADS = [chunks, growth, memory, observed, many_sessions, stall, render, two_processes]
+WORKLOADS = [chunks, growth, memory, observed, many_sessions, stall, render, two_processes, *long.ALONE]

@@ -6,6 +6,7 @@ import uuid
 from contextlib import closing
 from functools import partial
 
+from tests.benchmarks import long
 from tests.benchmarks.measuring import clock, conversation, seconds_each
 
 
@@ -125,5 +126,5 @@ async def w7(contender, job):
     return {"W7": _stored_bytes(path) / 1e3}
 
 
-WORKLOADS = [w1, w2_held, w2_request, w3, w4, w4_slow_sync, w4_postgres, w5, w6, w7]
+WORKLOADS = [*long.COMPARED, w1, w2_held, w2_request, w3, w4, w4_slow_sync, w4_postgres, w5, w6, w7]
 FOR_THE_ADAPTER = [w2_request, w3, w4]

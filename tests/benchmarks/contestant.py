@@ -17,13 +17,14 @@ from tests.benchmarks.measuring import Job
 def main(name, folder, scale, postgres):
     contender, answers, sys.stdout = CONTENDERS[name], sys.stdout, sys.stderr
     logging.getLogger("tether_actors").addHandler(logging.NullHandler())
+    workloads = {workload.__name__: workload for workload in compared.WORKLOADS + alone.WORKLOADS}
     for workload in map(str.strip, sys.stdin):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             job = Job(scratch, float(scale), postgres or None)
-            if hasattr(compared, workload):
-                figures = contender.run(partial(getattr(compared, workload), contender, job))
+            if workloads[workload] in compared.WORKLOADS:
+                figures = contender.run(partial(workloads[workload], contender, job))
             else:
-                figures = trio.run(getattr(alone, workload), job)
+                figures = trio.run(workloads[workload], job)
         gc.collect()
         print(json.dumps(figures), file=answers, flush=True)
 

@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 import attrs
+import trio
 
 clock = time.perf_counter
 
@@ -47,3 +48,23 @@ async def seconds_each(step, items, at_most=1.5):
         if done % 4 == 0 and clock() - start > at_most:
             break
     return (clock() - start) / done
+
+
+class LongestStep(trio.abc.Instrument):
+    """From the end of one wait for I/O to the start of the next, nothing new can be served."""
+
+    longest = longest_collection = 0
+    since = None
+
+    def on_collection(self, phase, info):
+        if phase == "start":
+            self.collecting_since = clock()
+        else:
+            self.longest_collection = max(self.longest_collection, clock() - self.collecting_since)
+
+    def after_io_wait(self, timeout):
+        self.since = clock()
+
+    def before_io_wait(self, timeout):
+        if self.since is not None:
+            self.longest = max(self.longest, clock() - self.since)

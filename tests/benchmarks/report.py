@@ -7,6 +7,9 @@ OURS = (US, *ADAPTERS)
 RATE = "appends/s"
 
 COMPARED = {
+    "Long open": ("Cold open of the long run", "ms"),
+    "Long uncompacted": ("The same, never compacted", "ms"),
+    "Long file": ("Its file after a clean close", "MB"),
     "W1": ("Awaited appends in memory, at 10,000 messages", RATE),
     "W2 held": ("Append, then read all 10,000", "ms"),
     "W2 request": ("A web request: open, append, read 10,000, close", "ms"),
@@ -19,7 +22,27 @@ COMPARED = {
     "W6 stored": ("Growth of the file from that fork", "kB"),
     "W7": ("File size for 1,000 messages", "kB"),
 }
+_EDITS = {
+    "shortened": "each result shortened",
+    "rewound": "a rewind every 20",
+    "offloaded": "each image offloaded",
+}
 ALONE = {
+    "long memory": ("Memory of the long run, when open", "MB"),
+    "long first use": ("Its first turn, render, `stats` and fork, together", "ms"),
+    "long stall": ("The longest stall of the trio loop while it was written", "ms"),
+    **{
+        f"{work}_{edit}": (f"Time to {work} 30,000 messages against 10,000, with {words}", "x the time")
+        for edit, words in _EDITS.items()
+        for work in ("write", "replay")
+    },
+    "edited fork": (
+        "The slowest fork of those, ten events before the end, against a plain log's",
+        "x the time",
+    ),
+    "stream bytes": ("100 streams at 50 tokens a second: written for each token", "kB"),
+    "stream cpu": ("CPU added for each token meanwhile", "µs"),
+    "idle feeds": ("1,000 idle `host.follow` feeds, while another process writes", "% of a core"),
     "chunks": ("Chunks by `append_nowait`, stored, one session", RATE),
     "growth": ("Append and snapshot at 1,000,000 events, against 1,000", "x the time"),
     "session memory": ("Memory of an open session with one message", "kB"),
@@ -73,7 +96,11 @@ def markdown(medians, contenders):
         least = min(filter(None, over.values()), default=None)
         cells = [_number(medians[figure].get(name)) for name in contenders]
         compared.append(
-            [f"{figure.split()[0]}. {title} ({unit})", *cells, _number(least) + "x" * bool(least)]
+            [
+                f"{figure.split()[0]}. {title} ({unit})".removeprefix("Long. "),
+                *cells,
+                _number(least) + "x" * bool(least),
+            ]
         )
         for name in ADAPTERS:
             if (ours := medians[figure].get(name)) and (theirs := medians[figure].get("openai-agents")):

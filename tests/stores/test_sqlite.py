@@ -58,9 +58,9 @@ async def test_files_are_private_durable_and_touched_only_off_the_trio_thread(pa
 
 
 async def test_sessions_share_transactions(path, monkeypatch):
-    groups, advance = [], sqlite._SqliteDatabase.advance
+    groups, advance = [], sqlite.SqliteDatabase.advance
     monkeypatch.setattr(
-        sqlite._SqliteDatabase,
+        sqlite.SqliteDatabase,
         "advance",
         lambda db, writes: groups.append(len(writes)) or advance(db, writes),
     )
@@ -80,7 +80,7 @@ async def test_sessions_share_transactions(path, monkeypatch):
         (lambda path: path.write_text("Dear diary, " * 100), ta.StoreError, "not a tether_actors database"),
         (lambda path: path.write_text("x"), ta.StoreError, "not a tether_actors database"),
         (lambda path: (path.unlink(), sql(path, "CREATE TABLE t (x)")), ta.StoreError, "not a tether_actors"),
-        (lambda path: sql(path, "PRAGMA user_version=2"), ta.UnsupportedFormatError, "format 2"),
+        (lambda path: sql(path, "PRAGMA user_version=3"), ta.UnsupportedFormatError, "format 3"),
         (lambda path: path.chmod(0o444), ta.StoreError, "read-only"),
     ],
 )
@@ -188,19 +188,19 @@ async def test_a_fault_at_any_step_leaves_no_lock_and_memory_agrees_with_disk(
 @pytest.mark.parametrize(
     ("damage", "seq"),
     [
-        ("UPDATE events SET record = CAST(replace(record, '\"3\"', '\"X\"') AS BLOB) WHERE seq = 3", 3),
-        ("UPDATE events SET record = substr(record, 1, 2) WHERE seq = 3", 3),
-        ("UPDATE events SET record = 'text' WHERE seq = 3", 3),
-        ("UPDATE events SET record = (SELECT record FROM events WHERE seq = 4) WHERE seq = 3", 3),
-        ("DELETE FROM events WHERE seq = 3", 3),
-        ("DELETE FROM events WHERE seq = 9", 9),
+        ("UPDATE events_2 SET record = CAST(replace(record, '\"3\"', '\"X\"') AS BLOB) WHERE seq = 3", 3),
+        ("UPDATE events_2 SET record = substr(record, 1, 2) WHERE seq = 3", 3),
+        ("UPDATE events_2 SET record = 'text' WHERE seq = 3", 3),
+        ("UPDATE events_2 SET record = (SELECT record FROM events_2 WHERE seq = 4) WHERE seq = 3", 3),
+        ("DELETE FROM events_2 WHERE seq = 3", 3),
+        ("DELETE FROM events_2 WHERE seq = 9", 9),
     ],
 )
 async def test_damage_is_named_nothing_is_cut_and_the_sound_prefix_can_be_forked(path, damage, seq):
     id = await filled(path)
     sql(path, damage)
     await filled(path, "healthy")
-    before = sql(path, "SELECT * FROM events WHERE session = 1")
+    before = sql(path, "SELECT * FROM events_2 WHERE session = 1")
 
     async def follow(ref):
         async with host.follow(ref, live=False) as feed:
@@ -214,13 +214,13 @@ async def test_damage_is_named_nothing_is_cut_and_the_sound_prefix_can_be_forked
         await host.fork("s", seq, name="rescued")
     async with ta.open_host(path) as host:
         assert len(await (await host.open("rescued")).messages()) == seq
-    assert sql(path, "SELECT * FROM events WHERE session = 1") == before
+    assert sql(path, "SELECT * FROM events_2 WHERE session = 1") == before
 
 
 @pytest.mark.parametrize("rebuilt", [True, False], ids=["small file", "huge file"])
 async def test_deletion_leaves_none_of_the_text_in_the_files(path, monkeypatch, rebuilt):
     if not rebuilt:
-        monkeypatch.setattr(sqlite, "_NEVER_REBUILT_BYTES", 0)
+        monkeypatch.setattr(sqlite.erasing, "_NEVER_REBUILT_BYTES", 0)
     rng, markers = random.Random(2), [f"MARK{n:03}x" for n in range(40)]
     async with ta.open_host(path) as host:
         sessions = {marker: await host.create(name=marker if rebuilt else None) for marker in markers}
@@ -251,12 +251,12 @@ async def test_hosts_that_start_together_on_a_new_file_all_get_in(path):
     async with trio.open_nursery() as nursery:
         for number in range(8):
             nursery.start_soon(filled, path, str(number))
-    assert sql(path, "SELECT count(*) FROM sessions") == [(8,)]
+    assert sql(path, "SELECT count(*) FROM sessions_2") == [(8,)]
 
 
 async def test_a_host_that_comes_by_a_link_sees_the_owner(path):
     async with ta.open_host(path) as owner:
-        await owner.create(name="s")
+        _held = await owner.create(name="s")
         (link := path.with_name("link.db")).symlink_to(path)
         async with ta.open_host(link) as other:
             with pytest.raises(ta.SessionBusyError):

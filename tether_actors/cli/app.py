@@ -24,6 +24,7 @@ _MODULES = {
     "import": "importing",
     "fork": "moving",
     "rm": "moving",
+    "upgrade": "upgrading",
 }
 _EXITS = {
     ta.ArgumentError: Exit.USAGE,

@@ -42,13 +42,13 @@ class Request(TypedDict):
     messages: list[Any]
 
 
-def render(snapshot: Snapshot) -> Request:
+def render(snapshot: Snapshot, *, resolve_media: history.ResolveMedia | None = None) -> Request:
     """The keyword arguments that give `messages.create` the history."""
     prefixes = functools.cache(lambda: Prefixes(snapshot))
     system: list[Json] = []
     messages: list[Json] = []
     paused = False
-    for item in history.arrange(snapshot, _CALL_ID):
+    for item in history.arrange(snapshot, _CALL_ID, resolve_media):
         if isinstance(item, Reply):
             if content := _reply_content(item, prefixes, is_first=not messages):
                 if not paused and not (isinstance(content, list) and _is_summary(content[0])):

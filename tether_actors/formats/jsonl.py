@@ -165,7 +165,7 @@ class _Reader:
             with self.row(f"seq {seq} of session {header.id}, which has {length} events") as row:
                 events.append(self._event(row, seq))
             lines.append(self._last.number)
-        return header, View(events, range(length))
+        return header, View(events.__getitem__, range(length))
 
     def check(
         self, header: Header, events: Sequence[Event], check: Callable[[Sequence[Event]], object]

@@ -27,10 +27,10 @@ class Request(TypedDict):
     messages: list[Any]
 
 
-def render(snapshot: Snapshot) -> Request:
+def render(snapshot: Snapshot, *, resolve_media: history.ResolveMedia | None = None) -> Request:
     """The keyword arguments that give `chat.completions.create` the history."""
     messages: list[Json] = []
-    for item in history.arrange(snapshot, _CALL_ID):
+    for item in history.arrange(snapshot, _CALL_ID, resolve_media):
         if isinstance(item, Reply):
             _add_reply(messages, item)
         elif content := plain_text(item.content) or _parts(item):

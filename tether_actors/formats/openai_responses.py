@@ -32,13 +32,15 @@ class Request(TypedDict):
     input: list[Any]
 
 
-def render(snapshot: Snapshot, *, stored: bool = False) -> Request:
+def render(
+    snapshot: Snapshot, *, stored: bool = False, resolve_media: history.ResolveMedia | None = None
+) -> Request:
     """The keyword arguments that give `responses.create` the history.
 
     Reasoning without `encrypted_content` is left out, unless `stored` says that the server still holds it.
     """
     writer = _Writer(snapshot, stored)
-    for item in history.arrange(snapshot, _CALL_ID):
+    for item in history.arrange(snapshot, _CALL_ID, resolve_media):
         if isinstance(item, Reply):
             writer.add_reply(item)
         elif text := plain_text(item.content):

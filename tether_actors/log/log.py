@@ -103,8 +103,9 @@ class Log:
     ) -> Self:
         length = self._journal.fold.length
         at = length if at is None else check_offset("at", at, length)
-        child, rest = self._journal.branch(child_header(self.header, "fork", at, id, name, metadata), at)
-        child.load(decoded_seed(rest, child.fold.length))
+        child = self._journal.branch(child_header(self.header, "fork", at, id, name, metadata), at)
+        for _ in child.replay():
+            pass
         end_seed(child)
         return type(self)(child, self._max_event_bytes)
 

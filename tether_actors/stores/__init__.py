@@ -1,5 +1,7 @@
 """Where sessions are kept. `PostgresStore` is in `tether_actors.stores.postgres`, as it needs an extra."""
 
+from tether_actors.log.values.pages import Packed, Rows
+from tether_actors.stores.abilities import Measuring, Packing
 from tether_actors.stores.memory import MemoryStore
 from tether_actors.stores.protocol import (
     Claim,
@@ -18,11 +20,15 @@ __all__ = [
     "Claim",
     "Connection",
     "Listing",
+    "Measuring",
     "MemoryStore",
     "NotStoredError",
+    "Packed",
+    "Packing",
     "Page",
     "Parent",
     "Post",
+    "Rows",
     "SessionInfo",
     "SqliteStore",
     "Store",

@@ -162,6 +162,10 @@ class _MemoryConnection:
             holder = holder.base
         return Page(list(itertools.chain.from_iterable(reversed(runs))), session.next_offset)
 
+    async def lengths(self, tokens: Sequence[int]) -> dict[int, int]:
+        sessions = self._store._by_token
+        return {token: sessions[token].next_offset for token in tokens if token in sessions}
+
     async def delete(self, token: int, cascade: bool) -> list[int]:
         store = self._store
         tree = [self._session(token)]

@@ -17,7 +17,9 @@ _CONNECTION_STRING = re.compile(
 )
 
 
-def store_at(place: Store | str | os.PathLike[str] | None, *, read_only: bool = False) -> Store:
+def store_at(
+    place: Store | str | os.PathLike[str] | None, *, read_only: bool = False, upgrade: bool = False
+) -> Store:
     if place is None or place == ":memory:":
         return MemoryStore()
     if isinstance(place, str) and place.startswith(("postgresql://", "postgres://")):
@@ -25,7 +27,7 @@ def store_at(place: Store | str | os.PathLike[str] | None, *, read_only: bool = 
             from tether_actors.stores.postgres import PostgresStore
         except ImportError as error:
             raise StoreError(f"PostgreSQL cannot be used: {error}") from error
-        return PostgresStore(place, read_only=read_only)
+        return PostgresStore(place, read_only=read_only, upgrade=upgrade)
     # No more than a scheme is ever shown, as the rest may hold a password.
     if isinstance(place, str) and (scheme := re.match(r"\s*([\w+.:-]*)://", place)):
         raise ArgumentError(f"no store has the scheme {scheme[1]!r}; use a path or postgresql://")

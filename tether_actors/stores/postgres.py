@@ -6,6 +6,7 @@ import threading
 import time
 import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from types import MappingProxyType
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,9 +16,9 @@ from tether_actors.errors import ArgumentError, StoreError
 from tether_actors.extras import needs_extra
 from tether_actors.stores.forking import lock_descriptors
 from tether_actors.stores.protocol import ABANDONED, Connection, Notify, NotStoredError
-from tether_actors.stores.sql.database import Database, RowsRefusedError, Write
-from tether_actors.stores.sql.schema import SCHEMA_VERSION, check_version, table_statements
-from tether_actors.stores.sql.threaded import ThreadedConnection, from_any_thread
+from tether_actors.stores.sql import schema as tables
+from tether_actors.stores.sql.database import Database, RowsRefusedError, Write, in_format
+from tether_actors.stores.sql.threaded import connected, from_any_thread
 
 with needs_extra("postgres"):
     import psycopg
@@ -42,11 +43,11 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 """
 _ADVANCE = """
 WITH matching AS (
-    SELECT s.token, w.stop FROM sessions s
+    SELECT s.token, w.stop FROM sessions$ s
     JOIN unnest(%b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[]) AS w (token, epoch, start, stop)
     ON s.token = w.token AND s.epoch = w.epoch AND s.next_offset = w.start
     WHERE s.owner = %b ORDER BY s.token FOR UPDATE OF s
-) UPDATE sessions SET next_offset = stop FROM matching WHERE sessions.token = matching.token
+) UPDATE sessions$ s SET next_offset = stop FROM matching WHERE s.token = matching.token
 """
 _END_OWN_OLD_BACKEND = """
 SELECT pg_terminate_backend(pid) FROM pg_locks
@@ -59,8 +60,8 @@ SELECT extract(epoch FROM clock_timestamp() - greatest(pg_postmaster_start_time(
 FROM pg_stat_activity WHERE backend_type = 'walwriter'
 """
 _ABANDON = """
-UPDATE sessions SET owner = %s
-WHERE token IN (SELECT token FROM sessions WHERE owner = %s FOR UPDATE SKIP LOCKED)
+UPDATE sessions$ SET owner = %s
+WHERE token IN (SELECT token FROM sessions$ WHERE owner = %s FOR UPDATE SKIP LOCKED)
 """
 _HEARTBEAT_SECONDS = 1
 # A restart frees every lock. For this long after one, an owner counts as live without its lock.
@@ -85,10 +86,11 @@ def _without_schema(url: str) -> tuple[str, str]:
 class PostgresStore:
     """`url` is libpq's, with one more parameter: `?schema=name`, which is "tether_actors" by default.
 
-    Each host holds three connections: one writes, one reads, one listens.
+    Each host holds three connections: one writes, one reads, one listens. With `upgrade`, connecting
+    upgrades a schema of an earlier format, which hosts of earlier releases can then no longer use.
     """
 
-    def __init__(self, url: str, *, read_only: bool = False) -> None:
+    def __init__(self, url: str, *, read_only: bool = False, upgrade: bool = False) -> None:
         url, schema = _without_schema(url)
         try:
             given = conninfo.conninfo_to_dict(url)
@@ -107,6 +109,7 @@ class PostgresStore:
         self._parameters: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given}
         self._schema = schema
         self._read_only = read_only
+        self._upgrade = upgrade
 
     def __repr__(self) -> str:
         where = {key: self._parameters[key] for key in ("host", "port", "dbname") if key in self._parameters}
@@ -119,8 +122,9 @@ class PostgresStore:
         writer = _PostgresDatabase(self, host_id, holds_lock=not self._read_only)
         reader = _PostgresDatabase(self, host_id, holds_lock=False)
         writer.on_reconnect = from_any_thread(notify)
-        threaded = ThreadedConnection(writer, reader, writer.heartbeat, _HEARTBEAT_SECONDS)
-        async with threaded.opened(writer.set_up) as connection:
+        async with connected(
+            writer, reader, _PostgresDatabase.set_up, writer.heartbeat, _HEARTBEAT_SECONDS
+        ) as connection:
             listener = _Listener(_PostgresDatabase(self, host_id, holds_lock=False), notify)
             try:
                 yield connection
@@ -130,6 +134,13 @@ class PostgresStore:
 
 class _PostgresDatabase(Database):
     for_update = " FOR UPDATE"
+    types = MappingProxyType(
+        {
+            "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+            "text": 'TEXT COLLATE "C"',
+            "bytes": "BYTEA",
+        }
+    )
 
     def __init__(self, store: PostgresStore, host_id: int, holds_lock: bool) -> None:
         super().__init__(host_id)
@@ -215,6 +226,7 @@ class _PostgresDatabase(Database):
     ) -> Any:
         # Outside a transaction nothing is at stake, so a connection that has gone stale gets a second try.
         may_retry = self._connection is not None and not self._in_transaction
+        statement = in_format(statement, self.version) if isinstance(statement, str) else statement
         try:
             return self.connected().execute(statement, parameters, binary=True)
         except psycopg.Error as error:
@@ -248,36 +260,45 @@ class _PostgresDatabase(Database):
             self._in_transaction = False
 
     def set_up(self) -> None:
-        if self._is_set_up():
+        if self._is_set_up() and not (self._store._upgrade and self.version < tables.LATEST):
             return
         if self._store._read_only:
-            raise StoreError(f"{self._store!r}: the schema holds no sessions")
+            raise StoreError(f"{self._store!r}: the schema holds no sessions, or is to be upgraded")
         with self.transaction():
             self.query("SELECT pg_advisory_xact_lock(hashtext('tether_actors'), hashtext(?))", self.schema)
-            if self._is_set_up():
+            if not self._is_set_up():
+                self._create()
+            elif not self._store._upgrade or self.version == tables.LATEST:
                 return
-            # Asked first, since even IF NOT EXISTS needs the right to create schemas.
-            if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", self.schema):
-                self._execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(self.schema)))
-            # A host that waited for the lock may have cached that the schema does not exist.
-            self.query("LOCK TABLE pg_catalog.pg_namespace IN ACCESS SHARE MODE")
-            serial = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
-            for statement in table_statements(serial, 'TEXT COLLATE "C"', "BYTEA"):
-                self.query(statement)
-            self.query(f"CREATE TABLE tether_format AS SELECT {SCHEMA_VERSION} AS version")
+            self.query("LOCK TABLE sessions$")
+            tables.upgrade(self)
+
+    def _create(self) -> None:
+        # Asked first, since even IF NOT EXISTS needs the right to create schemas.
+        if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", self.schema):
+            self._execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(self.schema)))
+        # A host that waited for the lock may have cached that the schema does not exist.
+        self.query("LOCK TABLE pg_catalog.pg_namespace IN ACCESS SHARE MODE")
+        tables.create(self)
+        self.query("CREATE TABLE tether_format AS SELECT 1 AS version")
+
+    def migrated(self) -> None:
+        if self.version == 2:  # Pages are compressed already.
+            self.query("ALTER TABLE pages_2 ALTER COLUMN data SET STORAGE EXTERNAL")
+        self.query("UPDATE tether_format SET version = ?", self.version)
 
     def _is_set_up(self) -> bool:
         barred = "SELECT 1 FROM pg_namespace WHERE nspname = ? AND NOT has_schema_privilege(oid, 'USAGE')"
         if self.query(barred, self.schema):
             raise StoreError(f"{self._store!r}: permission denied for schema: the role lacks USAGE on it")
-        tables = self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = ?", self.schema)
-        if ("tether_format",) not in tables:
-            if tables:
+        found = self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = ?", self.schema)
+        if ("tether_format",) not in found:
+            if found:
                 raise StoreError(f"{self._store!r}: the schema holds tables that are not tether_actors'")
             return False
         table = sql.Identifier(self.schema, "tether_format")
-        (version,) = self._execute(sql.SQL("SELECT version FROM {}").format(table)).fetchone()
-        check_version(repr(self._store), version)
+        (self.version,) = self._execute(sql.SQL("SELECT version FROM {}").format(table)).fetchone()
+        tables.check_version(repr(self._store), self.version)
         return True
 
     def heartbeat(self) -> None:
@@ -295,7 +316,7 @@ class _PostgresDatabase(Database):
         sizes = itertools.accumulate(len(row[2]) for row in rows)
         for _, part in itertools.groupby(rows, lambda _: next(sizes) // _BYTES_A_STATEMENT):
             self._execute(
-                "INSERT INTO events SELECT * FROM unnest(%b::bigint[], %b::bigint[], %b::bytea[])",
+                "INSERT INTO events$ SELECT * FROM unnest(%b::bigint[], %b::bigint[], %b::bytea[])",
                 list(map(list, zip(*part, strict=True))),
             )
 
@@ -319,7 +340,7 @@ class _PostgresDatabase(Database):
         self.query("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {named}")
 
     def lock_in_order(self, column: str, values: Sequence[object]) -> list[int]:
-        locking = f"SELECT token FROM sessions WHERE {column} = ANY(%b) ORDER BY token FOR UPDATE"
+        locking = f"SELECT token FROM sessions$ WHERE {column} = ANY(%b) ORDER BY token FOR UPDATE"
         return [token for (token,) in self._execute(locking, [values])] if values else []
 
     def lock_names(self, names: Iterable[str]) -> None:
@@ -328,13 +349,10 @@ class _PostgresDatabase(Database):
         locking = "SELECT pg_advisory_xact_lock(hashtext(%s), slot) FROM unnest(%b::int[]) AS slot"
         self._execute(locking, [self.schema, slots])
 
-    def erase(self, tokens: list[int]) -> None:
-        """The server's own vacuum and WAL retention decide when the bytes go."""
-
     def close(self) -> None:
         if self._connection is not None and self._claimed:
             with contextlib.suppress(psycopg.Error):  # So that these are not given a restart's grace.
-                self._connection.execute(_ABANDON, [ABANDONED, self.host_id])
+                self._connection.execute(in_format(_ABANDON, self.version), [ABANDONED, self.host_id])
         self.hang_up()
 
     def hang_up(self) -> None:

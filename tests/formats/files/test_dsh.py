@@ -2,7 +2,6 @@
 
 import json
 import random
-import sys
 
 import pytest
 import zstandard
@@ -269,13 +268,6 @@ def test_a_damaged_frame_is_not_taken_for_a_torn_one(tmp_path):
     ]:
         with pytest.raises(ta.FormatError, match=complaint):
             dsh.read(save(tmp_path, [frame(head), tail], "s.zstd"))
-
-
-def test_a_compressed_log_names_the_extra_that_it_needs(tmp_path, monkeypatch):
-    path = save(tmp_path, map(frame, lines()), "s.zstd")
-    monkeypatch.setitem(sys.modules, "zstandard", None)
-    with pytest.raises(ta.FormatError, match="'zstd' extra"):
-        dsh.read(path)
 
 
 def test_limits(tmp_path):

@@ -116,7 +116,10 @@ class Run:
                 for chunk in api.chunks(event):
                     await step.stream(chunk)
             message = api.parse_reply(response)
-            reply = await step.reply(message, usage=api.usage(response))
+            try:
+                reply = await step.reply(message, usage=api.usage(response))
+            except ta.TurnError:  # Its question was rewound meanwhile.
+                return
             if message.text.strip(" \u200b") or message.tool_calls:
                 self.answered.append((step.snapshot, requests, reply.seq))
             async with trio.open_nursery() as nursery:
@@ -124,7 +127,7 @@ class Run:
                     nursery.start_soon(self.tool, step, call, self.rng.random())
 
     async def tool(self, step, call, luck):
-        with contextlib.suppress(ta.ToolCallError):  # An edit may have hidden the call meanwhile.
+        with contextlib.suppress(ta.ToolCallError, ValueError):  # An edit may have hidden the call meanwhile.
             if luck < 0.2:
                 await step.park(call)
                 return

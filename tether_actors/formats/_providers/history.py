@@ -8,7 +8,9 @@ import orjson
 
 from tether_actors.errors import ArgumentError
 from tether_actors.log.fold.calls import pair_calls
-from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.media import media_in, with_media
+from tether_actors.log.fold.snapshot import Snapshot, state_of
+from tether_actors.log.fold.state import Fold
 from tether_actors.log.values.messages import (
     Block,
     Media,
@@ -20,7 +22,6 @@ from tether_actors.log.values.messages import (
     is_blank,
     is_plain_text,
 )
-from tether_actors.log.values.vocabulary import STEP_START, TOOL_PARK
 
 Json: TypeAlias = dict[str, Any]
 
@@ -33,7 +34,7 @@ OPENING = "[The conversation begins.]"
 NO_OUTPUT = "[No output.]"
 _NO_RESULT = ToolResult("", "No result has been recorded for this tool call yet.", is_error=True)
 
-_ANOTHER_REQUEST = (STEP_START.name, TOOL_PARK.name)
+ResolveMedia: TypeAlias = Callable[[Media], Media | None]
 
 
 class Answer:
@@ -57,7 +58,9 @@ class Reply:
         self.answers: list[Answer] = []
 
 
-def arrange(snapshot: Snapshot, valid_id: re.Pattern[str]) -> list[Message | Reply]:
+def arrange(
+    snapshot: Snapshot, valid_id: re.Pattern[str], resolve_media: ResolveMedia | None
+) -> list[Message | Reply]:
     """The history as replies, which hold their results, and system, developer and user messages.
 
     A result moves up to its call unless a later reply has seen the placeholder there. Such a result, like
@@ -68,7 +71,10 @@ def arrange(snapshot: Snapshot, valid_id: re.Pattern[str]) -> list[Message | Rep
             f"render takes a Snapshot, such as step.snapshot, not a {type(snapshot).__name__}"
         )
     # Not `entries()`, which would make and keep an object for every message.
-    nodes, messages = snapshot._fold.nodes[: snapshot._fold.size], snapshot._fold.messages
+    state = state_of(snapshot)
+    nodes, messages = state.nodes.between(0, state.nodes.size)
+    if resolve_media is not None:
+        messages = [message and _resolved(message, resolve_media) for message in messages]
     callers, _ = pair_calls(zip(nodes, messages, strict=False))
     history: list[Message | Reply] = []
     used_ids: set[str] = set()
@@ -80,7 +86,7 @@ def arrange(snapshot: Snapshot, valid_id: re.Pattern[str]) -> list[Message | Rep
         role = message.role
         if role == "assistant":
             entry = seq, message
-            if reply is not None and _continues(snapshot, reply.pieces[-1], entry):
+            if reply is not None and _continues(state, reply.pieces[-1], entry):
                 reply.pieces.append(entry)
             else:
                 reply = Reply(entry)
@@ -102,18 +108,27 @@ def arrange(snapshot: Snapshot, valid_id: re.Pattern[str]) -> list[Message | Rep
     return history
 
 
-def _continues(snapshot: Snapshot, earlier: tuple[int, Message], later: tuple[int, Message]) -> bool:
+def _resolved(message: Message, resolve: ResolveMedia) -> Message:
+    def with_content(media: Media) -> Media:
+        if media.ref is None or media.data or media.url or media.offloaded:
+            return media
+        if not isinstance(found := resolve(media), Media | None):
+            raise ArgumentError(f"resolve_media must give a Media or None, not a {type(found).__name__}")
+        return found or media
+
+    media = list(map(with_content, media_in(message.content)))
+    return with_media(message, media) if media else message
+
+
+def _continues(state: Fold, earlier: tuple[int, Message], later: tuple[int, Message]) -> bool:
     """Whether two adjacent assistant messages are pieces of one reply."""
     (first_seq, first), (second_seq, second) = earlier, later
     if first.extra.get(REPLY_ID) != second.extra.get(REPLY_ID):
         return False
-    if second_seq == first_seq + 1:
-        return True
-    events = snapshot.events
     # A replacement's seq says when it was written, not where it stands.
-    if events[first_seq].replace or events[second_seq].replace:
+    if first_seq in state.nodes.origins or second_seq in state.nodes.origins:
         return True
-    return not any(event.type_name in _ANOTHER_REQUEST for event in events[first_seq + 1 : second_seq])
+    return second_seq not in state.replies or state.replies[second_seq].request < first_seq
 
 
 def _unique_id(wanted: str, seq: int, valid_id: re.Pattern[str], used: set[str]) -> str:

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import zstandard
+
 from tether_actors.errors import FormatError
 from tether_actors.formats._files.lines import (
     FilePath,
@@ -77,12 +79,6 @@ class LogFile:
             yield chunk
 
     def _decompressed(self) -> Iterator[bytes]:
-        try:
-            import zstandard
-        except ImportError as error:
-            raise FormatError(
-                f"{os.fspath(self.path)}: a compressed log needs this package's 'zstd' extra"
-            ) from error
         decompressor = zstandard.ZstdDecompressor()
         frame = decompressor.decompressobj()
         for data in file_chunks(self.path, _COMPRESSED_READ):

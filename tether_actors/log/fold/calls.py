@@ -76,6 +76,13 @@ def pair_calls(
     return answered, list(unanswered.values())
 
 
+def is_self_contained(entries: Sequence[tuple[int, Message | None]]) -> bool:
+    """Whether each result here answers a call here, whatever came before."""
+    answered, _ = pair_calls(entries)
+    results = [(seq, message.tool_result) for seq, message in entries if message is not None]
+    return all(seq in answered and r.call_place in (None, answered[seq].place) for seq, r in results if r)
+
+
 def placement_problem(message: Message) -> str | None:
     """Why the message cannot be part of a history, if it holds a call or a result that its role may not."""
     if message.role == "tool":

@@ -1,6 +1,6 @@
 """A log with a staged tail: the one place where events are admitted."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import orjson
@@ -15,13 +15,23 @@ from tether_actors.errors import (
 )
 from tether_actors.log.fold.catalog import Catalog
 from tether_actors.log.fold.reducer import StateCache
+from tether_actors.log.fold.saved import SavedState
 from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.snapshot import Snapshot
-from tether_actors.log.fold.transition import Fold
-from tether_actors.log.values.event import PLAIN, Event, Prepared, data_of, seal
+from tether_actors.log.fold.state import Fold
+from tether_actors.log.fold.transition import apply
+from tether_actors.log.values.event import PLAIN, Event, Prepared, data_of, opened, seal, unseal
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.json_values import Budget, is_count
+
+_MARK_INTERVAL = 256
+_SLICE = 1024
+
+
+def _is_worth_keeping(offset: int, length: int) -> bool:
+    """Whether to keep the state at a mark. Those kept are about as far apart as they are from the end."""
+    return offset % (_MARK_INTERVAL << max(0, ((length - offset) // _MARK_INTERVAL).bit_length() - 2)) == 0
 
 
 class Journal:
@@ -30,13 +40,15 @@ class Journal:
     __slots__ = (
         "_admitting",
         "_head",
-        "_keys",
         "_snapshot",
-        "_states",
         "catalog",
         "events",
         "fold",
         "header",
+        "keys",
+        "marks",
+        "saved",
+        "states",
     )
 
     def __init__(self, header: Header, catalog: Catalog) -> None:
@@ -44,8 +56,11 @@ class Journal:
         self.catalog = catalog
         self.events = Segments()
         self.fold = self._head = Fold(catalog._definitions)
-        self._keys: dict[str, int] = {}
-        self._states = StateCache()
+        self.keys: dict[str, int] = {}
+        self.states = StateCache()
+        # Earlier states, oldest first, so that a fork need not replay from the start: at hand, and as stored.
+        self.marks: list[Fold] = []
+        self.saved: list[SavedState] = []
         self._snapshot: Snapshot | None = None
         self._admitting = False
 
@@ -54,7 +69,7 @@ class Journal:
             self._refold()
         snapshot = self._snapshot
         if snapshot is None or snapshot._fold is not self.fold:
-            snapshot = self._snapshot = Snapshot(self.header, self.events, self.fold, self._states)
+            snapshot = self._snapshot = Snapshot(self.header, self.events, self.fold, self.states)
         return snapshot
 
     @property
@@ -79,8 +94,9 @@ class Journal:
                     raise UnknownEventTypeError(
                         name, fold.length, "this type is not in the catalog; register it"
                     )
-                event = seal(Event.__new__(Event), name, fold.length, time, new.text, new.options)
-                self._admit(fold, event, new.data)
+                event = seal(Event.__new__(Event), name, fold.length, new.time or time, new.text, new.options)
+                self._admit(fold, event, new.data, new.value)
+                self.events.append(event)
                 staged.append(event)
         except BaseException:
             self._return_to(self._head)
@@ -103,15 +119,30 @@ class Journal:
         fold = self.fold.copy()
         for event, data in decoded:
             self._admit(fold, event, data)
+            self.events.append(event)
         self.fold = self._head = fold
 
+    def replay(self) -> Generator[None, None, None]:
+        """Bring the fold up to the events that are held, from the nearest known state. It pauses often."""
+        if self.saved:
+            self.saved[-1].seed_statistics(self.header, self.states)
+        if self.saved and self.saved[-1].offset > self.fold.length:
+            restored = yield from self.saved[-1].restore(self.fold.definitions, self.events)
+            self.fold = self._head = restored or self.fold
+        while self.fold.length < len(self.events):
+            fold = self.fold.copy()
+            for seq in range(fold.length, min(fold.length + _SLICE, len(self.events))):
+                self._admit(fold, *unseal(self.events.record(seq), seq, self.header.id))
+            self.fold = self._head = fold
+            yield
+
     def record_before(self, offset: int) -> bytes | None:
-        return self.events[offset - 1]._record if offset else None
+        return self.events.record(offset - 1) if offset else None
 
     def keyed(self, key: str) -> list[Event]:
         """The events, staged or committed, that were appended under a key."""
         found = []
-        seq = self._keys.get(key, self._head.length)
+        seq = self.keys.get(key, self._head.length)
         while seq < self._head.length and self.events[seq].key == key:
             found.append(self.events[seq])
             seq += 1
@@ -126,15 +157,17 @@ class Journal:
             )
         return first
 
-    def branch(self, header: Header, at: int) -> tuple["Journal", Sequence[Event]]:
-        """A journal that shares committed events, and those it must still `load` to reach the offset."""
-        inherited = self.snapshot().events_between(0, at)
+    def branch(self, header: Header, at: int) -> "Journal":
+        """A journal that shares the first `at` committed events. It must still `replay`."""
+        self.snapshot()
         child = Journal(header, self.catalog)
-        child.fold = child._head = self.fold.branch(at)
-        known = child.fold.length
-        child.events = self.events.prefix(known)
-        child._keys = {key: seq for key, seq in self._keys.items() if seq < known}
-        return child, inherited[known:]
+        child.marks = [fold for fold in (*self.marks, self.fold) if fold.length <= at]
+        if child.marks:
+            child.fold = child._head = child.marks.pop().branch()
+        child.saved = [state for state in self.saved if state.offset <= at]
+        child.events = self.events.prefix(at)
+        child.keys = {key: seq for key, seq in self.keys.items() if seq < at}
+        return child
 
     def check_inheritance(self) -> None:
         if self.header.inherited_event_count > self.fold.length:
@@ -142,16 +175,30 @@ class Journal:
                 f"the header inherits {self.header.inherited_event_count} events, of only {self.fold.length}"
             )
 
-    def _admit(self, fold: Fold, event: Event, data: Any) -> None:
-        fold.apply(event, data, self.events)
-        self.events.append(event)
+    def _admit(self, fold: Fold, event: Event, data: Any, value: Any = None) -> None:
+        if not fold.length % _MARK_INTERVAL and fold.length:
+            self._mark(fold)
+        apply(fold, event, data, self.events, value)
         if event._options is not PLAIN and event._options.key is not None:
-            self._keys.setdefault(event._options.key, event._seq)
+            self.keys.setdefault(event._options.key, event._seq)
+
+    def _mark(self, fold: Fold) -> None:
+        if not fold.length % (16 * _MARK_INTERVAL):
+            # Those from before an edit keep alive what it has hidden. The rest cost next to nothing.
+            self.marks = [
+                mark
+                for mark in self.marks
+                if mark.content_generation == fold.content_generation
+                or _is_worth_keeping(mark.length, fold.length)
+            ]
+        self.marks.append(fold.copy())
 
     def _return_to(self, fold: Fold) -> None:
-        for event in self.events.truncate(fold.length):
-            if event.key is not None and self._keys.get(event.key) == event.seq:
-                del self._keys[event.key]
+        self.events.truncate(fold.length)
+        while self.keys and next(reversed(self.keys.values())) >= fold.length:
+            self.keys.popitem()
+        while self.marks and self.marks[-1].length >= fold.length:
+            self.marks.pop()
         fold.forget_later()
         self._head = fold
 
@@ -160,19 +207,18 @@ class Journal:
         changed = [name for name in old.latest if old.definitions.meaning(name) != new.meaning(name)]
         for name in changed:
             if name in old.definitions.projections and name not in new.projections:
-                raise ProjectionError(
-                    name, old.latest[name].seq, "its message projection is gone; register one"
-                )
+                raise ProjectionError(name, old.latest[name], "its message projection is gone; register one")
         if changed:
             fold = Fold(new)
             for seq in range(old.length):
-                fold.apply(self.events[seq], data_of(self.events[seq]), self.events)
+                apply(fold, *opened(self.events.record(seq), seq), self.events)
             fold.revision = max(fold.revision, old.revision + 1)
             fold.replace_generation = max(fold.replace_generation, old.replace_generation + 1)
             fold.content_generation = max(fold.content_generation, old.content_generation + 1)
         else:
             fold = old.copy()
-            fold.definitions, fold.mark = new, None
+            fold.definitions = new
+        self.marks = []
         self.fold = self._head = fold
 
 

@@ -1,6 +1,6 @@
 """The built-in message projection: taking media out of what a model is sent."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
@@ -26,6 +26,17 @@ def _with_media(content: tuple[Block, ...], media: Iterator[Media]) -> list[Bloc
     return [rebuilt(block) for block in content]
 
 
+def with_media(message: Message, media: Iterable[Media]) -> Message:
+    return attrs.evolve(message, content=_with_media(message.content, iter(media)))
+
+
+def offloaded(message: Message, indexes: Iterable[int]) -> Message:
+    media = list(media_in(message.content))
+    for index in indexes:
+        media[index] = attrs.evolve(media[index], data=None, offloaded=True)
+    return with_media(message, media)
+
+
 def _offload(payload: MediaOffload, visible: Mapping[int, Message]) -> dict[int, Message]:
     if not payload.targets or not all(target.indexes for target in payload.targets):
         raise ValueError("it names no media")
@@ -34,12 +45,12 @@ def _offload(payload: MediaOffload, visible: Mapping[int, Message]) -> dict[int,
         if target.seq not in visible or target.seq in changed:
             raise ValueError(f"seq {target.seq} is not a visible message, or is named twice")
         message = visible[target.seq]
-        media = list(media_in(message.content))
+        loaded = {index for index, media in enumerate(media_in(message.content)) if not media.offloaded}
         for index in target.indexes:
-            if not 0 <= index < len(media) or media[index].offloaded:
+            if index not in loaded:
                 raise ValueError(f"the message at seq {target.seq} has no media {index} left to offload")
-            media[index] = attrs.evolve(media[index], data=None, offloaded=True)
-        changed[target.seq] = attrs.evolve(message, content=_with_media(message.content, iter(media)))
+            loaded.remove(index)
+        changed[target.seq] = offloaded(message, target.indexes)
     return changed
 
 

@@ -60,6 +60,9 @@ class StateCache:
         # By reducer, least recently used first, and then by offset, oldest entry first.
         self._states: dict[Reducer[Any], dict[int, Any]] = {}
 
+    def seed(self, reducer: Reducer[S], offset: int, state: S) -> None:
+        self._states.setdefault(reducer, {})[offset] = state
+
     def reduce(self, reducer: Reducer[S], header: Header, events: Sequence[Event]) -> S:
         states = self._states.get(reducer, {})
         start = max((offset for offset in states if offset <= len(events)), default=None)

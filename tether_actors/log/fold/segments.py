@@ -1,72 +1,119 @@
-"""Events in fixed-size segments, and O(1) views of append-only sequences."""
+"""A log's events, most of them still as they are stored; and O(1) views of append-only sequences."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
-from tether_actors.log.values.event import Event
+from tether_actors.log.values.event import Event, opened
+from tether_actors.log.values.pages import PAGE_RECORDS, Packed, Rows
 
 T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
-SEGMENT_SIZE = 1024
+Run: TypeAlias = Packed | Rows
 
-_columns = attrgetter("_type_name", "_time", "_options", "_record")
-
-
-class _Packed:
-    """A full segment, by column.
-
-    The garbage collector skips tuples of plain values. Events would add a third to its longest pause.
-    """
-
-    __slots__ = ("_first", "_options", "_records", "_times", "_type_names")
-
-    def __init__(self, events: list[Event]) -> None:
-        self._first = events[0]._seq
-        self._type_names, self._times, self._options, self._records = zip(*map(_columns, events), strict=True)
-
-    def __getitem__(self, index: int) -> Event:
-        event = Event.__new__(Event)
-        event._seq, event._record = self._first + index, self._records[index]
-        event._type_name, event._time = self._type_names[index], self._times[index]
-        event._options = self._options[index]
-        return event
+_BYTES_OF_AN_EVENTS_OBJECTS = 150
+_record_of = attrgetter("_record")
 
 
 class Segments:
-    """Full segments never change, so a fork shares them."""
+    """Runs of records, which never change and which forks share, and then the latest events as objects.
 
-    __slots__ = ("_segments",)
+    A run stands for the seqs from its place in `_starts` up to the next one's, though it may hold more.
+    """
 
-    def __init__(self, segments: list[Any] | None = None) -> None:
-        self._segments = segments or [[]]
+    __slots__ = ("_runs", "_starts", "_tail", "_tail_start")
+
+    def __init__(self) -> None:
+        self._starts: tuple[int, ...] = ()
+        self._runs: tuple[Run, ...] = ()
+        self._tail: list[Event] = []
+        self._tail_start = 0
+
+    def __len__(self) -> int:
+        return self._tail_start + len(self._tail)
+
+    def _run_of(self, seq: int) -> Run:
+        return self._runs[bisect_right(self._starts, seq) - 1]
 
     def __getitem__(self, seq: int) -> Event:
-        event: Event = self._segments[seq // SEGMENT_SIZE][seq % SEGMENT_SIZE]
-        return event
+        if seq >= self._tail_start:
+            return self._tail[seq - self._tail_start]
+        return opened(self._run_of(seq).record(seq), seq)[0]
+
+    def record(self, seq: int) -> bytes:
+        return self[seq]._record if seq >= self._tail_start else self._run_of(seq).record(seq)
+
+    def bodies(self, seqs: Iterable[int]) -> Iterator[bytes]:
+        """These records' JSON."""
+        start = stop = 0
+        for seq in seqs:
+            if seq >= self._tail_start:
+                yield self[seq]._record[4:]
+                continue
+            if not start <= seq < stop:
+                index = bisect_right(self._starts, seq)
+                start, stop = self._starts[index - 1], (*self._starts[index : index + 1], self._tail_start)[0]
+                body = self._runs[index - 1].body
+            yield body(seq)
+
+    def without_chunks(self, start: int, stop: int) -> Iterator[Event]:
+        """It may give some chunks all the same, but unpacks none."""
+        for seq in range(start, stop):
+            if seq >= self._tail_start or not self._run_of(seq).is_chunk(seq):
+                yield self[seq]
+
+    @property
+    def weight(self) -> int:
+        """An estimate of the memory that it takes, with the text of its messages, which is held twice."""
+        tail = 2 * sum(map(len, map(_record_of, self._tail))) + _BYTES_OF_AN_EVENTS_OBJECTS * len(self._tail)
+        return tail + sum([run.weight for run in self._runs])
+
+    def unpacked_weight(self, start: int) -> int:
+        return sum([run.weight for run in self._runs if type(run) is Rows and run.first >= start])
 
     def append(self, event: Event) -> None:
-        last = self._segments[-1]
-        last.append(event)
-        if len(last) == SEGMENT_SIZE:
-            self._segments[-1:] = _Packed(last), []
+        self._tail.append(event)
+        if len(self._tail) == PAGE_RECORDS:
+            self._seal()
+
+    def _seal(self) -> None:
+        if tail := self._tail:
+            self._tail = []
+            self.attach(Rows(self._tail_start, [event._record for event in tail]))
+
+    def attach(self, run: Run) -> None:
+        """Add what the run has beyond the end."""
+        self._seal()
+        if run.stop > self._tail_start:
+            self._starts += (self._tail_start,)
+            self._runs += (run,)
+            self._tail_start = run.stop
+
+    def adopt(self, page: Packed) -> None:
+        """Hold these events as a page from now on."""
+        if page.stop > self._tail_start:
+            self._seal()
+        starts, runs = self._starts, self._runs
+        before, after = bisect_left(starts, page.first), bisect_right(starts, page.stop) - 1
+        if page.stop == self._tail_start:
+            self._starts, self._runs = (*starts[:before], page.first), (*runs[:before], page)
+        else:
+            self._starts = (*starts[:before], page.first, page.stop, *starts[after + 1 :])
+            self._runs = (*runs[:before], page, *runs[after:])
 
     def prefix(self, length: int) -> "Segments":
-        full, rest = divmod(length, SEGMENT_SIZE)
-        return Segments([*self._segments[:full], list(itertools.islice(self._segments[full], rest))])
+        prefix = Segments()
+        prefix._starts, prefix._runs, prefix._tail_start = self._starts, self._runs, self._tail_start
+        prefix._tail = self._tail.copy()
+        prefix.truncate(length)
+        return prefix
 
-    def truncate(self, length: int) -> list[Event]:
-        """Remove and return the events from `length` on, which nobody may have seen."""
-        full, rest = divmod(length, SEGMENT_SIZE)
-        tail = list(itertools.chain(*self._segments[full:]))
-        self._segments[full:] = [tail[:rest]]
-        return tail[rest:]
-
-
-class _Indexable(Protocol[T_co]):
-    def __getitem__(self, index: int, /) -> T_co: ...
+    def truncate(self, length: int) -> None:
+        if length < self._tail_start:
+            kept = bisect_left(self._starts, length)
+            self._starts, self._runs, self._tail_start = self._starts[:kept], self._runs[:kept], length
+        del self._tail[length - self._tail_start :]
 
 
 class View(Sequence[T]):
@@ -74,7 +121,7 @@ class View(Sequence[T]):
 
     __slots__ = ("_indexes", "_source")
 
-    def __init__(self, source: _Indexable[T], indexes: range) -> None:
+    def __init__(self, source: Callable[[int], T], indexes: range) -> None:
         self._source = source
         self._indexes = indexes
 
@@ -88,10 +135,10 @@ class View(Sequence[T]):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return View(self._source, self._indexes[index])
-        return self._source[self._indexes[index]]
+        return self._source(self._indexes[index])
 
     def __iter__(self) -> Iterator[T]:
-        return map(self._source.__getitem__, self._indexes)
+        return map(self._source, self._indexes)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)

@@ -1,5 +1,6 @@
 """A log at one offset, for good."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
@@ -7,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.reducer import Reducer, StateCache
 from tether_actors.log.fold.segments import Segments, View
+from tether_actors.log.fold.state import Fold
 from tether_actors.log.fold.stats import OWN_EVENTS, WHOLE_LOG, Stats
-from tether_actors.log.fold.transition import Fold
 from tether_actors.log.values.event import Event
 from tether_actors.log.values.event_type import EventType, name_of
 from tether_actors.log.values.header import Header
@@ -25,26 +26,27 @@ class Entry(NamedTuple):
 class Surface:
     """Which events a model sees, in order, and counters that tell a cache when to start over."""
 
-    __slots__ = ("_fold",)
-
     def __init__(self, fold: Fold) -> None:
         self._fold = fold
 
+    @functools.cached_property
+    def _projected_at(self) -> dict[int, int]:
+        return self._fold.projected_at()
+
     @property
     def nodes(self) -> Sequence[int]:
-        return View(self._fold.nodes, range(self._fold.size))
+        return View(self._fold.nodes.seq_at, range(self._fold.nodes.size))
 
     @property
     def projected(self) -> Mapping[int, Message]:
         """The visible messages that a message projection has changed, by seq."""
-        fold = self._fold
-        pairs = zip(self.nodes, fold.messages, strict=False) if fold.projected_at else ()
-        return MappingProxyType({seq: m for seq, m in pairs if m is not None and seq in fold.projected_at})
+        changed, nodes = self._projected_at, self._fold.nodes
+        return MappingProxyType({seq: nodes[seq] for seq in (nodes if changed else ()) if seq in changed})
 
     @property
     def projected_at(self) -> Mapping[int, int]:
         """For each message that a projection has changed, the seq of the event that last did."""
-        return MappingProxyType(self._fold.projected_at)
+        return MappingProxyType(self._projected_at)
 
     @property
     def next_offset(self) -> int:
@@ -69,13 +71,14 @@ class Surface:
 class Snapshot:
     """An immutable view of a session. Nothing here waits, and later appends change none of it."""
 
-    __slots__ = ("_events", "_fold", "_header", "_states")
+    __slots__ = ("_events", "_fold", "_header", "_states", "_surface")
 
     def __init__(self, header: Header, events: Segments, fold: Fold, states: StateCache) -> None:
         self._header = header
         self._events = events
         self._fold = fold
         self._states = states
+        self._surface: Surface | None = None
 
     @property
     def header(self) -> Header:
@@ -95,7 +98,9 @@ class Snapshot:
     def events_between(self, start: int, stop: int | None = None) -> Sequence[Event]:
         """The half-open range, clamped to the log."""
         length = self._fold.length
-        return View(self._events, range(max(start, 0), length if stop is None else min(stop, length)))
+        return View(
+            self._events.__getitem__, range(max(start, 0), length if stop is None else min(stop, length))
+        )
 
     def own_events(self) -> Sequence[Event]:
         """The events that were not inherited from a parent."""
@@ -105,24 +110,21 @@ class Snapshot:
         return self._header.inherited_event_count <= seq < self._fold.length
 
     def latest(self, type: EventType[Any]) -> Event | None:
-        return self._fold.latest.get(name_of(type))
+        return self.event_at(self._fold.latest.get(name_of(type), -1))
 
     def messages(self) -> list[Message]:
         """What a model sees, as a new list."""
-        fold = self._fold
-        messages: list[Any] = fold.messages[: fold.size]
-        return list(filter(None, messages)) if fold.has_blanks else messages
+        return self._fold.nodes.shown()
 
     def entries(self) -> list[Entry]:
         """What a model sees, each message with its seq."""
-        fold = self._fold
-        pairs = zip(fold.nodes[: fold.size], fold.messages, strict=False)
+        pairs = zip(*self._fold.nodes.between(0, self._fold.nodes.size), strict=True)
         return [Entry(seq, message) for seq, message in pairs if message is not None]
 
     def transcript(self) -> list[Entry]:
         """What was said, as it was said: hidden messages are in, summaries and edits are not."""
         said = []
-        for event in self.events:
+        for event in self._events.without_chunks(0, self._fold.length):
             type = self._fold.definitions.types.get(event.type_name)
             if type is not None and type.project_message is not None and event.replace is None:
                 message = type.project_message(event.read(type))
@@ -132,7 +134,9 @@ class Snapshot:
 
     @property
     def surface(self) -> Surface:
-        return Surface(self._fold)
+        if self._surface is None:
+            self._surface = Surface(self._fold)
+        return self._surface
 
     @property
     def pending_calls(self) -> tuple[PendingCall, ...]:
@@ -157,7 +161,12 @@ class Snapshot:
     @property
     def own_stats(self) -> Stats:
         """Over the session's own events."""
-        return self.reduce(OWN_EVENTS).stats
+        return self.reduce(OWN_EVENTS if self._header.inherited_event_count else WHOLE_LOG).stats
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self._header.id} at offset {self.next_offset}>"
+
+
+def state_of(snapshot: Snapshot) -> Fold:
+    """For the library's renderers and plans, which only read it."""
+    return snapshot._fold

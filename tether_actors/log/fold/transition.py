@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
+import orjson
 
 from tether_actors.errors import (
     EventError,
@@ -20,211 +21,170 @@ from tether_actors.log.fold.calls import (
     PendingCall,
     calls_of,
     first_unstarted,
+    is_self_contained,
     meant_by,
     pair_calls,
     placement_problem,
 )
-from tether_actors.log.fold.catalog import Definitions
+from tether_actors.log.fold.media import OFFLOAD_PROJECTION
+from tether_actors.log.fold.nodes import Nodes
 from tether_actors.log.fold.segments import Segments
+from tether_actors.log.fold.state import Fold, Position, ReplyPlace, Tools
 from tether_actors.log.values import vocabulary
+from tether_actors.log.values.checksum import digest
 from tether_actors.log.values.event import PLAIN, Event, Replace
 from tether_actors.log.values.event_type import EventType, MessageProjection, decode_payload
 from tether_actors.log.values.json_values import is_count
 from tether_actors.log.values.messages import Message, ToolCall, ToolResult, is_plain_text
 
-_MARK_INTERVAL = 256
-_NOTHING: Mapping[int, Any] = {}
+_REQUESTS = vocabulary.STEP_START.name, vocabulary.TOOL_PARK.name
+_BOUNDARIES = vocabulary.STEP_START.name, vocabulary.STEP_END.name
 
 
-@attrs.frozen
-class Position:
-    """The open turn and step, if any, and the last numbers used."""
+def apply(fold: Fold, event: Event, data: Any, earlier: Segments, value: Any = None) -> None:
+    """Move a private fold past an event. `value` is its typed payload, if that is known."""
+    name, seq, options = event._type_name, event._seq, event._options
+    type = fold.definitions.types.get(name)
+    if type is None:
+        if not options.ignorable:
+            raise UnknownEventTypeError(name, seq, "the catalog has no such type; register it")
+    elif type.project_message is not None:
+        _join_surface(fold, event, type, decode_payload(type, data, seq, value), earlier)
+    else:
+        if options.replace is not None or options.sources:
+            raise SurfaceError(name, seq, "a log-only event takes neither replace nor sources")
+        payload = decode_payload(type, data, seq, value)
+        if name in _RULES:
+            _RULES[name](fold, event, payload)
+        if name in fold.definitions.projections:
+            _project(fold, event, fold.definitions.projections[name], payload)
+        elif type.requires_message_projection:
+            raise ProjectionError(name, seq, "the catalog has no message projection for it; register one")
+    fold.latest[name] = seq
+    fold.length = seq + 1
 
-    turn: int | None = None
-    step: int | None = None
-    last_turn: int = -1
-    last_step: int = -1
 
-
-@attrs.define(eq=False, weakref_slot=False)
-class Fold:
-    """The state after `length` events.
-
-    A fold is changed only while it is private, and a refused event leaves it unusable: apply events to a
-    `copy()`. Copies share `nodes` and `messages`, which only grow, and each reads its first `size` items.
-    An edit makes new lists.
-    """
-
-    definitions: Definitions
-    length: int = 0
-    record_bytes: int = 0
-    nodes: list[int] = attrs.Factory(list)
-    messages: list[Message | None] = attrs.Factory(list)
-    size: int = 0
-    has_blanks: bool = False
-    latest: dict[str, Event] = attrs.Factory(dict)
-    pending: tuple[PendingCall, ...] = ()
-    position: Position = Position()
-    projected_at: Mapping[int, int] = _NOTHING
-    revision: int = 0
-    replace_generation: int = 0
-    content_generation: int = 0
-    # An earlier state since the last edit, so that a fork need not replay from the start.
-    mark: "Fold | None" = None
-
-    def copy(self) -> "Fold":
-        return Fold(
-            self.definitions,
-            self.length,
-            self.record_bytes,
-            self.nodes,
-            self.messages,
-            self.size,
-            self.has_blanks,
-            self.latest.copy(),
-            self.pending,
-            self.position,
-            self.projected_at,
-            self.revision,
-            self.replace_generation,
-            self.content_generation,
-            self.mark,
-        )
-
-    def branch(self, at: int) -> "Fold":
-        """The nearest known state at or before an offset, with lists of its own."""
-        fold: Fold | None = self
-        while fold is not None and fold.length > at:
-            fold = fold.mark
-        if fold is None:
-            return Fold(self.definitions)
-        fold = fold.copy()
-        fold.nodes, fold.messages = fold.nodes[: fold.size], fold.messages[: fold.size]
-        return fold
-
-    def forget_later(self) -> None:
-        """Drop what abandoned copies added to the shared lists."""
-        del self.nodes[self.size :], self.messages[self.size :]
-
-    def apply(self, event: Event, data: Any, earlier: Segments) -> None:
-        name, seq, options = event._type_name, event._seq, event._options
-        if seq % _MARK_INTERVAL == 0 and seq:
-            self.mark = self.copy()
-        type = self.definitions.types.get(name)
-        if type is None:
-            if not options.ignorable:
-                raise UnknownEventTypeError(name, seq, "the catalog has no such type; register it")
-        elif type.project_message is not None:
-            self._join_surface(event, type, decode_payload(type, data, seq), earlier)
-        else:
-            if options.replace is not None or options.sources:
-                raise SurfaceError(name, seq, "a log-only event takes neither replace nor sources")
-            payload = decode_payload(type, data, seq)
-            if name in _RULES:
-                _RULES[name](self, event, payload)
-            if name in self.definitions.projections:
-                self._project(event, self.definitions.projections[name], payload)
-            elif type.requires_message_projection:
-                raise ProjectionError(name, seq, "the catalog has no message projection for it; register one")
-        self.latest[name] = event
-        self.length = seq + 1
-        self.record_bytes += len(event._record)
-
-    def _join_surface(self, event: Event, type: EventType[Any], payload: Any, earlier: Segments) -> None:
-        message = _call(EventError, event, type.project_message, payload)
-        options = event._options
-        if options is not PLAIN:
-            if options.ignorable:
-                raise SurfaceError(type.name, event.seq, "a surface event cannot be ignorable")
-            if options.sources and max(options.sources) >= event.seq:
-                raise SurfaceError(type.name, event.seq, f"the source {max(options.sources)} is not earlier")
-        self.revision += 1
-        if message is None:
-            self.has_blanks = True
-        elif not is_plain_text(message) or message.role == "tool":
+def _join_surface(fold: Fold, event: Event, type: EventType[Any], payload: Any, earlier: Segments) -> None:
+    message = _call(EventError, event, type.project_message, payload)
+    options = event._options
+    if options is not PLAIN:
+        if options.ignorable:
+            raise SurfaceError(type.name, event.seq, "a surface event cannot be ignorable")
+        if options.sources and max(options.sources) >= event.seq:
+            raise SurfaceError(type.name, event.seq, f"the source {max(options.sources)} is not earlier")
+    fold.revision += 1
+    if message is not None:
+        if not is_plain_text(message) or message.role == "tool":
             _check_message(event, message)
             if options.replace is None:
-                self._track_calls(event, message)
-        if options.replace is not None:
-            self._replace(event, options.replace, type, payload, message, earlier)
-        else:
-            self.nodes.append(event._seq)
-            self.messages.append(message)
-            self.size += 1
-
-    def _track_calls(self, event: Event, message: Message) -> None:
-        if (result := message.tool_result) is None:
-            self.pending += tuple(calls_of(event.seq, message))
-        elif meant := meant_by(self.pending, result.call_id, result.call_place):
-            self.pending = tuple([call for call in self.pending if call is not meant[0]])
-        else:
-            raise ToolCallError(event.type_name, event.seq, f"the call {result.call_id!r} is not pending")
-
-    def _replace(
-        self,
-        event: Event,
-        span: Replace,
-        type: EventType[Any],
-        payload: Any,
-        message: Message | None,
-        earlier: Segments,
-    ) -> None:
-        def refusal(reason: str) -> SurfaceError:
-            return SurfaceError(type.name, event.seq, reason)
-
-        for end in (span.first, span.last):
-            if end not in self.nodes:
-                raise refusal(f"seq {end} is not on the surface")
-        start, stop = self.nodes.index(span.first), self.nodes.index(span.last) + 1
-        if start >= stop:
-            raise refusal(f"seq {span.first} lies after seq {span.last} on the surface")
-        if uncited := set(self.nodes[start:stop]).difference(event.sources):
-            raise refusal(f"sources must cite every hidden node, and lack seq {min(uncited)}")
+                _track_calls(fold, event, message)
+        if message.role == "assistant":
+            _note_reply(fold, event._seq, type is vocabulary.ASSISTANT_MESSAGE and payload.step is not None)
+    if options.replace is None:
+        fold.nodes.append(event._seq, message)
+    else:
+        start, stop = _span(fold, event, options.replace)
         if type.allows_replacement is not None:
-            old = earlier[span.first]
-            if stop - start != 1 or not old.is_a(type):
-                raise refusal("this type may replace only one node, of its own type")
-            if not _call(SurfaceError, event, type.allows_replacement, old.read(type), payload):
-                raise refusal(f"this type does not allow that change to seq {span.first}")
-        hidden = self.messages[start:stop]
-        self.nodes = [*self.nodes[:start], event.seq, *self.nodes[stop:]]
-        self.messages = [*self.messages[:start], message, *self.messages[stop:]]
-        self.size = len(self.nodes)
-        self.replace_generation += 1
-        self._edited(event, hidden, [message])
+            _check_replacement(event, type, payload, earlier[options.replace.first], stop - start)
+        fold.replace_generation += 1
+        _edit(fold, event, [(start, stop, event._seq, message)])
 
-    def _project(self, event: Event, projection: MessageProjection[Any], payload: Any) -> None:
-        visible = {seq: m for seq, m in zip(self.nodes, self.messages, strict=True) if m is not None}
-        changes = _call(ProjectionError, event, lambda: dict(projection.project(payload, dict(visible))))
-        for seq, message in changes.items():
-            _check_message(event, message)
-            if seq not in visible or message.role != visible[seq].role:
-                raise ProjectionError(
-                    event.type_name, event.seq, f"seq {seq} is no visible {message.role} message"
-                )
-        self.messages = [changes.get(seq, old) for seq, old in zip(self.nodes, self.messages, strict=True)]
-        self.nodes = self.nodes.copy()
-        self.projected_at = {**self.projected_at, **dict.fromkeys(changes, event.seq)}
-        self.revision += 1
-        self._edited(event, [visible[seq] for seq in changes], list(changes.values()))
 
-    def _edited(self, event: Event, old: list[Message | None], new: list[Message | None]) -> None:
-        self.content_generation += 1
-        self.mark = None
-        before, after = _tool_traffic(old), _tool_traffic(new)
-        if before == after and not any(isinstance(item, ToolCall) for item in after):
-            return
-        known = {call.place: call.state for call in self.pending}
-        replaced = {call.id: call.state for call in self.pending if call.seq in event.sources}
+def _note_reply(fold: Fold, seq: int, is_a_steps: bool) -> None:
+    latest = fold.latest.get
+    request = max(latest(_REQUESTS[0], -1), latest(_REQUESTS[1], -1))
+    if is_a_steps or request >= 0:
+        boundary = max(latest(_BOUNDARIES[0], -1), latest(_BOUNDARIES[1], -1)) if is_a_steps else None
+        fold.replies[seq] = ReplyPlace(request, boundary)
 
-        def state(call: PendingCall) -> CallState:
-            if call.seq == event.seq:
-                return replaced.get(call.id, "waiting")
-            # A call whose result was hidden has run, and must not look safe to run again.
-            return known.get(call.place, "started")
 
-        _, unanswered = pair_calls(zip(self.nodes, self.messages, strict=True))
-        self.pending = tuple([attrs.evolve(call, state=state(call)) for call in unanswered])
+def _track_calls(fold: Fold, event: Event, message: Message) -> None:
+    if (result := message.tool_result) is None:
+        fold.pending += tuple(calls_of(event.seq, message))
+    elif meant := meant_by(fold.pending, result.call_id, result.call_place):
+        fold.pending = tuple([call for call in fold.pending if call is not meant[0]])
+    else:
+        raise ToolCallError(event.type_name, event.seq, f"the call {result.call_id!r} is not pending")
+
+
+def _span(fold: Fold, event: Event, span: Replace) -> tuple[int, int]:
+    """The indexes on the surface of what a replacement hides."""
+    start, last = fold.nodes.index(span.first), fold.nodes.index(span.last)
+    if start is None or last is None:
+        reason = f"seq {span.first if start is None else span.last} is not on the surface"
+    elif start > last:
+        reason = f"seq {span.first} lies after seq {span.last} on the surface"
+    elif uncited := set(fold.nodes.between(start, last + 1)[0]).difference(event.sources):
+        reason = f"sources must cite every hidden node, and lack seq {min(uncited)}"
+    else:
+        return start, last + 1
+    raise SurfaceError(event.type_name, event.seq, reason)
+
+
+def _check_replacement(event: Event, type: EventType[Any], payload: Any, old: Event, hidden: int) -> None:
+    if hidden != 1 or not old.is_a(type):
+        raise SurfaceError(type.name, event.seq, "this type may replace only one node, of its own type")
+    if not _call(SurfaceError, event, type.allows_replacement, old.read(type), payload):
+        raise SurfaceError(type.name, event.seq, f"this type does not allow that change to seq {old.seq}")
+
+
+def _project(fold: Fold, event: Event, projection: MessageProjection[Any], payload: Any) -> None:
+    nodes = fold.nodes
+    visible: Mapping[int, Message] = nodes
+    if projection is not OFFLOAD_PROJECTION:  # A user's function gets a dict of its own.
+        visible = {seq: m for seq, m in zip(*nodes.between(0, nodes.size), strict=True) if m is not None}
+    changes = _call(ProjectionError, event, lambda: dict(projection.project(payload, visible)))
+    edits = []
+    for seq, message in changes.items():
+        _check_message(event, message)
+        index = nodes.index(seq) if type(seq) is int and seq in nodes else None
+        if index is None or message.role != nodes[seq].role:
+            raise ProjectionError(
+                event.type_name, event.seq, f"seq {seq} is no visible {message.role} message"
+            )
+        edits.append((index, index + 1, seq, message))
+    fold.projections[event.seq] = tuple(changes)
+    fold.revision += 1
+    _edit(fold, event, edits)
+
+
+def _edit(fold: Fold, event: Event, edits: list[tuple[int, int, int, Message | None]]) -> None:
+    """Each edit is a span of indexes, and the seq and the message that take its place."""
+    before = fold.nodes.copy()
+    old = _tool_traffic(
+        [message for start, stop, _, _ in edits for message in before.between(start, stop)[1]]
+    )
+    new = _tool_traffic([edit[3] for edit in edits])
+    for edit in edits:
+        fold.nodes.splice(*edit)
+    fold.content_generation += 1
+    if old == new and not any(isinstance(item, ToolCall) for item in new):
+        return
+    known = {call.place: call.state for call in fold.pending}
+    replaced = {call.id: call.state for call in fold.pending if call.seq in event.sources}
+
+    def state(call: PendingCall) -> CallState:
+        if call.seq == event.seq:
+            return replaced.get(call.id, "waiting")
+        # A call whose result was hidden has run, and must not look safe to run again.
+        return known.get(call.place, "started")
+
+    redone, unanswered = _pair_again(before, fold.nodes, min(edit[0] for edit in edits))
+    untouched = [call for call in fold.pending if call.seq not in redone]
+    fold.pending = (*untouched, *[attrs.evolve(call, state=state(call)) for call in unanswered])
+
+
+def _pair_again(before: Nodes, after: Nodes, start: int) -> tuple[set[int], list[PendingCall]]:
+    """The seqs of an end of the old surface that holds the edits, and the calls now unanswered there.
+
+    It is widened until no result in it, before or after the edits, can answer a call outside it.
+    """
+    reach = 1
+    while True:
+        old, new = (list(zip(*nodes.between(start, nodes.size), strict=True)) for nodes in (before, after))
+        if not start or (is_self_contained(old) and is_self_contained(new)):
+            return {seq for seq, _ in old}, pair_calls(new)[1]
+        start, reach = max(0, start - reach), 2 * reach
 
 
 def _call(refusal: type[EventError], event: Event, callback: Any, *arguments: Any) -> Any:
@@ -297,6 +257,12 @@ def _mark_call(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
         raise ToolCallError(event.type_name, event.seq, f"the call {mark.call_id!r} is not pending")
 
 
+def _request_header(fold: Fold, event: Event, header: vocabulary.RequestHeader) -> None:
+    tools = {orjson.dumps(tool, option=orjson.OPT_SORT_KEYS) for tool in header.tools}
+    new = digest(b"".join(sorted(tools)))
+    fold.tools = Tools(new, fold.tools.changed_at if fold.tools.digest in (None, new) else event.seq)
+
+
 _RULES: dict[str, Callable[[Fold, Event, Any], None]] = {
     vocabulary.TURN_START.name: _turn_start,
     vocabulary.TURN_END.name: _turn_end,
@@ -304,4 +270,5 @@ _RULES: dict[str, Callable[[Fold, Event, Any], None]] = {
     vocabulary.STEP_END.name: _step_end,
     vocabulary.TOOL_CALL.name: _mark_call,
     vocabulary.TOOL_PARK.name: _mark_call,
+    vocabulary.REQUEST_HEADER.name: _request_header,
 }

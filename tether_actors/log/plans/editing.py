@@ -8,7 +8,7 @@ import attrs
 from tether_actors.errors import CompactionConflictError, PayloadError, SurfaceError
 from tether_actors.log.fold.calls import pair_calls
 from tether_actors.log.fold.media import media_in
-from tether_actors.log.fold.snapshot import Entry, Snapshot
+from tether_actors.log.fold.snapshot import Entry, Snapshot, state_of
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft, Replace
 from tether_actors.log.values.event_type import EventType
@@ -53,10 +53,10 @@ def plan_compaction(snapshot: Snapshot, span: list[Entry], summary: object) -> l
 
 
 def plan_rewind(snapshot: Snapshot, to: int) -> list[Draft[Any]]:
-    nodes = list(snapshot.surface.nodes)
-    if type(to) is not int or to not in nodes:
+    nodes = state_of(snapshot).nodes
+    if type(to) is not int or (start := nodes.index(to)) is None:
         raise SurfaceError(vocabulary.HISTORY_RETRACT.name, None, f"seq {to!r:.40} is not on the surface")
-    return [_replacing(vocabulary.HISTORY_RETRACT, vocabulary.Retract(), nodes[nodes.index(to) :])]
+    return [_replacing(vocabulary.HISTORY_RETRACT, vocabulary.Retract(), nodes.between(start, nodes.size)[0])]
 
 
 def plan_shortening(snapshot: Snapshot, seq: int, content: Sequence[Block | str]) -> list[Draft[Any]]:
@@ -70,11 +70,11 @@ def plan_shortening(snapshot: Snapshot, seq: int, content: Sequence[Block | str]
 
 
 def plan_offload(snapshot: Snapshot, keep: int, only: int | None) -> list[Draft[Any]]:
+    nodes = state_of(snapshot).nodes
     loaded = [
         (seq, index)
-        for seq, message in snapshot.entries()
-        if only in (None, seq)
-        for index, media in enumerate(media_in(message.content))
+        for seq in (nodes.with_media() if only is None else [only] * (type(only) is int and only in nodes))
+        for index, media in enumerate(media_in(nodes[seq].content))
         if not media.offloaded
     ]
     indexes: dict[int, list[int]] = {}
@@ -103,4 +103,6 @@ def was_rewound(then: Snapshot, now: Snapshot) -> bool:
     """Whether the last message that a model saw `then` has been taken back, with nothing in its place."""
     if then.surface.replace_generation == now.surface.replace_generation or not (seen := then.entries()):
         return False
-    return not any(stands_for(now, node, seen[-1].seq) for node in now.surface.nodes)
+    nodes, last = state_of(now).nodes, seen[-1].seq
+    later = (node for node in now.surface.nodes if node > last and node in nodes.origins)
+    return last not in nodes and not any(stands_for(now, node, last) for node in later)

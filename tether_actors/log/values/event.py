@@ -84,9 +84,9 @@ def checked_options(
 
 
 class Prepared:
-    """A draft's checked copy: everything but the seq and the time."""
+    """A draft's checked copy: everything but the seq. With no `time`, it gets that of its admission."""
 
-    __slots__ = ("data", "options", "text", "type")
+    __slots__ = ("data", "options", "text", "time", "type", "value")
 
     def __init__(
         self,
@@ -100,6 +100,9 @@ class Prepared:
     ) -> None:
         self.type = type
         self.data, self.text = encode_payload(name_of(type), encode or type._encode, value, max_bytes)
+        # Our own payloads cannot change, so one that has passed the check equals what its copy decodes to.
+        self.value = value if encode is None and type._is_immutable else None
+        self.time: int | None = None
         if replace is None and key is None and sources == () and type.required_on_read:
             self.options = PLAIN
         else:
@@ -240,19 +243,22 @@ def seal(event: Event, type_name: str, seq: int, time: int, text: bytes, options
     return event
 
 
-def unseal(record: bytes, seq: int, session_id: object) -> tuple[Event, Any]:
-    """The event in a stored record, and its payload as plain JSON."""
-    body = record[4:]
-    if crc32(body, seq).to_bytes(4) != record[:4]:
-        raise CorruptSessionError(session_id, seq, "the record does not match its checksum")
-    event = Event.__new__(Event)
-    try:
-        fields = orjson.loads(body)
-        event._type_name = intern(fields[0])
-        event._time = fields[1]
-        event._options = PLAIN if len(fields) == 3 else Options.from_json(fields[3])
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise CorruptSessionError(session_id, seq, "the record is not an event") from error
+def opened(record: bytes, seq: int) -> tuple[Event, Any]:
+    """The event in a record that is known to be sound, and its payload as plain JSON."""
+    event, fields = Event.__new__(Event), orjson.loads(record[4:])
+    event._type_name = intern(fields[0])
+    event._time = fields[1]
+    event._options = PLAIN if len(fields) == 3 else Options.from_json(fields[3])
     event._record = record
     event._seq = seq
     return event, fields[2]
+
+
+def unseal(record: bytes, seq: int, session_id: object) -> tuple[Event, Any]:
+    """`opened`, for a record as a store gave it."""
+    if crc32(record[4:], seq).to_bytes(4) != record[:4]:
+        raise CorruptSessionError(session_id, seq, "the record does not match its checksum")
+    try:
+        return opened(record, seq)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise CorruptSessionError(session_id, seq, "the record is not an event") from error

@@ -11,7 +11,7 @@ from tether_actors.log.values.decoding import decoder_for, first_problem
 from tether_actors.log.values.encoding import encoder_for
 from tether_actors.log.values.identity import check_label
 from tether_actors.log.values.json_values import Budget, Copier, Invalid, freeze
-from tether_actors.log.values.messages import Message
+from tether_actors.log.values.messages import Message, Sparse
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class EventType(Generic[T]):
     requires_message_projection: bool = attrs.field(default=False, kw_only=True)
     _encode: Copier = attrs.field(init=False)
     _decode: Callable[[Any, Any], T] = attrs.field(init=False)
+    _is_immutable: bool = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         check_label("type name", self.name)
@@ -43,6 +44,7 @@ class EventType(Generic[T]):
             raise CatalogError(f"{self.name!r} is log-only, so it cannot replace anything")
         object.__setattr__(self, "_encode", encoder_for(self.cls))
         object.__setattr__(self, "_decode", decoder_for(self.cls))
+        object.__setattr__(self, "_is_immutable", getattr(self.cls, "__base__", None) is Sparse)
 
     @property
     def surface_eligible(self) -> bool:
@@ -83,16 +85,17 @@ def encode_payload(type_name: str, encode: Copier, value: object, max_bytes: int
     return data, text
 
 
-def decode_payload(type: EventType[T], data: Any, seq: int | None) -> T:
-    """The typed value of plain JSON, once it has passed all the checks of its type."""
+def decode_payload(type: EventType[T], data: Any, seq: int | None, value: Any = None) -> T:
+    """The typed value of plain JSON, unless that is given, once it has passed all its type's checks."""
     try:
         if type.validate_json is not None:
             type.validate_json(freeze(data))
-        value = type._decode(data, type.cls)
+        if value is None:
+            value = type._decode(data, type.cls)
         if type.validate is not None:
             type.validate(value)
     except ReentrantAppendError:
         raise
     except Exception as error:
         raise first_problem(error).refusal(type.name, seq) from error
-    return value
+    return value  # type: ignore[no-any-return]

@@ -16,10 +16,15 @@ CallPlace: TypeAlias = tuple[int, int]
 class Sparse:
     """Marks our own classes, which are stored without the fields that have their default.
 
-    A default of such a class is therefore part of the stored format, and can never change.
+    A default of such a class is therefore part of the stored format, and can never change. Each is
+    immutable all the way down.
     """
 
     __slots__ = ()
+
+
+def as_place(place: CallPlace | None) -> CallPlace | None:
+    return tuple(place) if isinstance(place, list) else place
 
 
 @attrs.frozen(weakref_slot=False)
@@ -79,7 +84,7 @@ class ToolResult(Sparse):
     call_id: str
     content: "tuple[Block, ...]" = attrs.field(default=(), converter=_blocks)
     is_error: bool = False
-    call_place: CallPlace | None = attrs.field(default=None, kw_only=True)
+    call_place: CallPlace | None = attrs.field(default=None, converter=as_place, kw_only=True)
     extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
 
     @property

@@ -9,7 +9,7 @@ from tether_actors.errors import warn
 from tether_actors.log.values.event import Draft
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject, frozen_object, is_count, mismatch
-from tether_actors.log.values.messages import CallPlace, Message, Role, Sparse, ToolResult, Usage
+from tether_actors.log.values.messages import CallPlace, Message, Role, Sparse, ToolResult, Usage, as_place
 
 
 @attrs.frozen
@@ -68,7 +68,7 @@ class CallMark(Sparse):
 
     call_id: str
     name: str | None = None
-    call_place: CallPlace | None = attrs.field(default=None, kw_only=True)
+    call_place: CallPlace | None = attrs.field(default=None, converter=as_place, kw_only=True)
     turn: int | None = attrs.field(default=None, kw_only=True)
     step: int | None = attrs.field(default=None, kw_only=True)
 
@@ -147,17 +147,25 @@ class Retract(Sparse):
     reason: str | None = None
 
 
+def _indexes(indexes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(indexes) if isinstance(indexes, list) else indexes
+
+
 @attrs.frozen
 class OffloadTarget(Sparse):
     """`indexes` count the message's media blocks from 0, those already offloaded included."""
 
     seq: int
-    indexes: tuple[int, ...]
+    indexes: tuple[int, ...] = attrs.field(converter=_indexes)
+
+
+def _targets(targets: tuple[OffloadTarget, ...]) -> tuple[OffloadTarget, ...]:
+    return tuple(targets) if isinstance(targets, list) else targets
 
 
 @attrs.frozen
 class MediaOffload(Sparse):
-    targets: tuple[OffloadTarget, ...]
+    targets: tuple[OffloadTarget, ...] = attrs.field(converter=_targets)
 
 
 def _has_role(role: Role) -> Callable[[Message], None]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import trio
 
@@ -10,8 +10,9 @@ from tether_actors.errors import OutcomeUnknownError, ReentrantAppendError, Sess
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values.event import Draft, Event, Prepared, prepare_all
+from tether_actors.log.values.pages import PAGE_BYTES, PAGE_RECORDS
 from tether_actors.runtime.actor.life import Life
-from tether_actors.runtime.actor.mailbox import Mailbox
+from tether_actors.runtime.actor.mailbox import Mailbox, StreamClock
 from tether_actors.runtime.actor.observers import Observers
 from tether_actors.runtime.actor.requests import (
     BOUND,
@@ -34,11 +35,22 @@ from tether_actors.stores.protocol import Claim
 T = TypeVar("T")
 
 
+class Keeper(Protocol):
+    """An actor's host."""
+
+    stream_clock: StreamClock
+
+    def note_loss(self, actor: "Actor") -> None: ...
+
+    def note_growth(self, actor: "Actor") -> None: ...
+
+
 class Actor:
     __slots__ = (
         "_current",
         "_deciding",
-        "_on_lost",
+        "_grown",
+        "_keeper",
         "_records",
         "_staged",
         "context",
@@ -56,14 +68,14 @@ class Actor:
     )
 
     def __init__(
-        self, context: Context, life: Life, journal: Journal, claim: Claim, on_lost: Callable[["Actor"], None]
+        self, context: Context, life: Life, journal: Journal, claim: Claim, keeper: "Keeper"
     ) -> None:
         self.context = context
         self.life = life
         self.journal = journal
         self.token = claim.token
         self.writer = Writer(context, life, claim)
-        self.mailbox = Mailbox(context.settings.mailbox_size)
+        self.mailbox = Mailbox(context.settings.mailbox_size, keeper.stream_clock)
         self.tasks = SessionTasks()
         self.observers: Observers | None = None
         # The journal outlives the actor in the cache, and may grow there; this does not.
@@ -72,7 +84,9 @@ class Actor:
         self.drained = trio.Event()
         self.turn_lock: TurnLock | None = None
         self.kept: list[object] = []
-        self._on_lost = on_lost
+        self._keeper = keeper
+        # Since the keeper last heard, with each event counted as enough bytes that 1,024 fill a page.
+        self._grown = 0
         self._staged: list[Request] = []
         self._records: list[bytes] = []
         self._current: Request | None = None
@@ -106,7 +120,9 @@ class Actor:
 
     @property
     def is_idle(self) -> bool:
-        return bool(self.mailbox.requests.statistics().tasks_waiting_receive)
+        return self.mailbox.lingering is None and bool(
+            self.mailbox.requests.statistics().tasks_waiting_receive
+        )
 
     @trio.lowlevel.enable_ki_protection
     async def catch_up(self) -> None:
@@ -198,6 +214,7 @@ class Actor:
 
     async def _flush(self) -> None:
         error = await self.writer.write(self.offset, self._records)
+        self._grown += max(sum(map(len, self._records)), len(self._records) * (PAGE_BYTES // PAGE_RECORDS))
         staged, self._staged, self._records = self._staged, [], []
         if error is None:
             self.journal.commit()
@@ -205,12 +222,15 @@ class Actor:
             if self.observers is not None:
                 self.observers.publish(self.offset)
             self.context.changes.notify(self.token)
+            if self._grown > PAGE_BYTES // 2:
+                self._grown = 0
+                self._keeper.note_growth(self)
         else:
             self.journal.discard()
         for request in staged:
             self._answer(request, error)
         if self.life.loss is not None:
-            self._on_lost(self)
+            self._keeper.note_loss(self)
 
     def _answer(self, request: Request, error: BaseException | None) -> None:
         request.error = error

@@ -1,6 +1,5 @@
 """Events sent to a session from outside. Each has a key, which makes a second delivery harmless."""
 
-import math
 import uuid
 from typing import Any
 
@@ -21,7 +20,7 @@ from tether_actors.log.values.json_values import copy_json
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.life import State
 from tether_actors.runtime.actor.requests import Run, Write
-from tether_actors.runtime.common.changes import Signal
+from tether_actors.runtime.common.chores import Chore
 from tether_actors.runtime.common.context import Context
 
 _RETRY_SECONDS = 1
@@ -38,8 +37,8 @@ class Postman:
         self._context = context
         self._actors = actors
         self._delivering = trio.Lock()
-        self._called = Signal()
-        self.scope = trio.CancelScope()
+        self._chore = Chore(context, self._deliver_all)
+        self._retry = Chore(context, self._call_later)
         # Lets an opener tell whether a notice came before its actor was there to be noticed.
         self.next_notice = trio.Event()
         # The posts that this host's catalog cannot read yet.
@@ -49,23 +48,25 @@ class Postman:
         self.next_notice.set()
         self.next_notice = trio.Event()
         if token in self._actors or (token is None and self._actors):
-            self._called.set()
+            self.call()
 
     def call(self) -> None:
-        self._called.set()
+        self._chore.call()
 
-    @trio.lowlevel.enable_ki_protection
-    async def run(self) -> None:
-        with self.scope:
-            while True:
-                with trio.move_on_after(_RETRY_SECONDS if self._waiting else math.inf):
-                    await self._called.wait()
-                try:
-                    await self.deliver()
-                except TetherError as error:
-                    self._context.reporter.report(None, None, "post", error)
-                    await trio.sleep(_RETRY_SECONDS)
-                    self._called.set()
+    def stop(self) -> None:
+        self._chore.stop()
+        self._retry.stop()
+
+    async def _call_later(self) -> None:
+        await trio.sleep(_RETRY_SECONDS)
+        self.call()
+
+    async def _deliver_all(self) -> None:
+        try:
+            await self.deliver()
+        except TetherError as error:
+            self._context.reporter.report(None, None, "post", error)
+            await self._call_later()
 
     async def deliver(self, only: int | None = None) -> None:
         """The posts of one session, by its token, or of all."""
@@ -83,12 +84,11 @@ class Postman:
                     await self._append(actor, post.record)
                 except (EventError, CorruptSessionError) as refusal:
                     must_wait = self._is_the_catalogs_fault(actor, refusal)
-                    if must_wait and post.id in self._waiting:
-                        continue
-                    context.reporter.report(actor.life.id, None, "post", refusal)
+                    if not (must_wait and post.id in self._waiting):
+                        context.reporter.report(actor.life.id, None, "post", refusal)
                     if must_wait:
                         self._waiting.add(post.id)
-                        self.call()
+                        self._retry.call()
                         continue
                 except StoreError as error:
                     failures[post.token] = error

@@ -37,6 +37,10 @@ class Changes:
             if not signals:
                 del self._signals[token]
 
+    @property
+    def watched(self) -> list[int]:
+        return list(self._signals)
+
     def notify(self, token: int | None) -> None:
         """None stands for every session."""
         if token is None:

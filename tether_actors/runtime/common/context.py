@@ -15,6 +15,7 @@ from tether_actors.runtime.common.changes import Changes, Signal
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.nesting import Nesting, detached_context
 from tether_actors.runtime.common.reports import Reporter
+from tether_actors.stores.abilities import Measuring, Packing, ability
 from tether_actors.stores.forking import in_forked_child
 from tether_actors.stores.protocol import Connection
 
@@ -31,6 +32,7 @@ class Settings:
     store_timeout: float
     observer_grace: float
     close_timeout: float
+    stream_delay: float
 
     def __attrs_post_init__(self) -> None:
         for field in attrs.fields(Settings):
@@ -40,6 +42,7 @@ class Settings:
                 "cache_bytes",
                 "error_capacity",
                 "observer_grace",
+                "stream_delay",
             )
             if type(value) not in (int, field.type) or not (value > 0 or (may_be_zero and value == 0)):
                 raise ArgumentError(f"{field.name} cannot be {value!r}")
@@ -54,6 +57,8 @@ class Phase(enum.Enum):
 
 class Context:
     store: Connection
+    packing: Packing | None
+    measuring: Measuring | None
     nursery: trio.Nursery
 
     def __init__(self, settings: Settings, catalog: Catalog, host_id: int, body: trio.CancelScope) -> None:
@@ -75,6 +80,14 @@ class Context:
         self._operations: set[trio.CancelScope] = set()
         self._operation_ended = Signal()
         _contexts.add(self)
+
+    def connect(self, store: Connection) -> None:
+        self.store = store
+        self.packing, self.measuring = ability(store, Packing), ability(store, Measuring)
+
+    @property
+    def is_connected(self) -> bool:
+        return hasattr(self, "nursery")
 
     def enter(self, phase: Phase) -> None:
         self.phase = phase

@@ -12,7 +12,7 @@ logger = logging.getLogger("tether_actors")
 
 @attrs.frozen
 class ErrorReport:
-    """`source` is "observer:<name>", "append_nowait", "store", "post", or what `Host.report` was given."""
+    """`source` is "observer:<name>", "append_nowait", "store", "post", "upkeep", or a `Host.report`'s."""
 
     session_id: SessionId | None
     seq: int | None

@@ -26,7 +26,7 @@ from tether_actors.runtime.host.session import Session, branching, start_branch,
 from tether_actors.runtime.host.supervisor import Supervisor
 from tether_actors.runtime.reading import reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
-from tether_actors.runtime.reading.loading import load_events, read_pages
+from tether_actors.runtime.reading.loading import load_events, read_pages, with_pauses
 from tether_actors.stores.protocol import Listing, Parent, SessionInfo
 
 T = TypeVar("T")
@@ -138,10 +138,8 @@ class Host:
             if at is None:
                 return await self._supervisor.inspect(info, info.next_offset, Journal.snapshot)
             check_offset("at", at, info.next_offset)
-            prefix, rest = await self._supervisor.inspect(
-                info, at, lambda journal: journal.branch(info.header, at)
-            )
-            await load_events(prefix, rest)
+            prefix = await self._supervisor.inspect(info, at, lambda journal: journal.branch(info.header, at))
+            await with_pauses(prefix.replay())
             return prefix.snapshot()
 
     @trio.lowlevel.enable_ki_protection

@@ -31,6 +31,7 @@ def open_host(
     store_timeout: float = 30,
     observer_grace: float = 5,
     close_timeout: float = 40,
+    stream_delay: float = 0.05,
 ) -> AbstractAsyncContextManager[Host, None]:
     """Open a host on memory (the default), a SQLite file, a PostgreSQL URL or a `Store`.
 
@@ -46,6 +47,7 @@ def open_host(
         store_timeout=store_timeout,
         observer_grace=observer_grace,
         close_timeout=close_timeout,
+        stream_delay=stream_delay,
     )
     return _Protected(_hosting(store_at(store), catalog_or_core(catalog), settings))
 
@@ -98,11 +100,11 @@ async def _supervise(
     settings, connected = context.settings, False
     try:
         with trio.move_on_after(settings.store_timeout) as scope:
-            async with store.connect(context.host_id, supervisor.notify) as context.store:
+            async with store.connect(context.host_id, supervisor.notify) as connection:
+                context.connect(connection)
                 await trio.lowlevel.checkpoint()
                 async with trio.open_nursery() as context.nursery:
                     scope.shield, scope.deadline, connected = True, math.inf, True
-                    context.start_soon(supervisor.postman.run)
                     task_status.started(Host(supervisor))
                     await leaving.wait()
                     scope.deadline = trio.current_time() + settings.close_timeout

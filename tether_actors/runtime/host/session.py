@@ -1,7 +1,7 @@
 """The handle that users hold."""
 
 import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from types import TracebackType
 from typing import Any, TypeAlias, TypeVar
@@ -30,7 +30,7 @@ from tether_actors.runtime.actor.requests import Plan, Write
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.host.supervisor import Supervisor
 from tether_actors.runtime.reading.feeds import ActorFeed, Feed
-from tether_actors.runtime.reading.loading import load_events
+from tether_actors.runtime.reading.loading import with_pauses
 from tether_actors.runtime.scopes.tool import Tool
 from tether_actors.runtime.scopes.turn import Turn
 from tether_actors.stores.protocol import Parent
@@ -38,7 +38,6 @@ from tether_actors.stores.protocol import Parent
 T = TypeVar("T")
 
 Condition: TypeAlias = Callable[[Snapshot], object]
-Branch: TypeAlias = tuple[Journal, Sequence[Event]]
 
 
 @attrs.frozen
@@ -74,20 +73,19 @@ def branching(
     id: SessionId | str | None,
     name: str | None,
     metadata: JsonObject | None,
-) -> Callable[[Journal], Branch]:
+) -> Callable[[Journal], Journal]:
     """What to ask of the parent's log for a child that inherits from it."""
     header = child_header(parent, origin, 0, id, name, metadata)
 
-    def branch(journal: Journal) -> Branch:
+    def branch(journal: Journal) -> Journal:
         at = cut(journal.snapshot())
         return journal.branch(attrs.evolve(header, inherited_event_count=at), at)
 
     return branch
 
 
-async def start_branch(supervisor: Supervisor, parent_token: int, branch: Branch) -> "Session":
-    child, rest = branch
-    await load_events(child, rest)
+async def start_branch(supervisor: Supervisor, parent_token: int, child: Journal) -> "Session":
+    await with_pauses(child.replay())
     end_seed(child)
     parent = Parent(parent_token, child.header.inherited_event_count)
     return Session(supervisor, *await supervisor.create(child, parent))
@@ -268,7 +266,7 @@ class Session(trio.abc.AsyncResource):
                 self._supervisor, *await self._supervisor.create(child, Parent(self._actor.token, 0))
             )
 
-    async def _branch(self, branch: Callable[[Journal], Branch]) -> "Session":
+    async def _branch(self, branch: Callable[[Journal], Journal]) -> "Session":
         with self._actor.context.operation():
             return await start_branch(self._supervisor, self._actor.token, await self._handle.read(branch))
 

@@ -19,8 +19,10 @@ from tether_actors.log.plans.repair import plan_repair
 from tether_actors.log.values.event import record_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId, SessionRef, id_and_name
+from tether_actors.log.values.pages import PAGE_BYTES
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.life import Hold, Life, State
+from tether_actors.runtime.actor.mailbox import StreamClock
 from tether_actors.runtime.actor.posts import Postman
 from tether_actors.runtime.actor.requests import Run
 from tether_actors.runtime.common.closed import HostClosedError
@@ -29,6 +31,8 @@ from tether_actors.runtime.host.fairness import Fairness
 from tether_actors.runtime.host.locks import SessionLocks
 from tether_actors.runtime.host.stray_claims import StrayClaims
 from tether_actors.runtime.reading.loading import LogCache, is_stored
+from tether_actors.runtime.reading.lookout import Lookout
+from tether_actors.runtime.reading.upkeep import Upkeep
 from tether_actors.stores.protocol import Claim, NotStoredError, Parent, SessionInfo, outgrown
 
 T = TypeVar("T")
@@ -38,6 +42,8 @@ Held: TypeAlias = tuple[Actor, Hold]
 # Called with each session that is open or is opened. Gives the way to undo what it did there.
 Companion: TypeAlias = Callable[[Actor], Callable[[], None]]
 
+# How long leaving the host waits for checkpoints and pages. The next opener does what is left.
+_UPKEEP_SECONDS = 5
 _HISTORY_LOST = "the store no longer has its latest events"
 
 
@@ -54,9 +60,14 @@ class Supervisor:
         self._owned_ids: set[SessionId] = set()
         self._strays = StrayClaims(context, self._locks, self._owned_ids.__contains__)
         self._fairness = Fairness(context)
+        self._upkeep = Upkeep(context)
+        self._lookout = Lookout(context)
+        self.stream_clock = StreamClock(context)
 
     def notify(self, token: int | None) -> None:
-        self.context.changes.notify(token)
+        if self.context.phase is Phase.CLOSED or not self.context.is_connected:
+            return
+        self._lookout.notify(token)
         self.postman.notice(token)
         if token in self.owners and self.context.is_open:
             self.context.start_soon(self._check_history, self.owners[token])
@@ -189,10 +200,12 @@ class Supervisor:
         if claim.token in self.owners:  # The store has lost that session, and has given its token again.
             self._lose(self.owners[claim.token], _HISTORY_LOST)
         life.loaded(must_repair=must_repair)
-        actor = self.owners[claim.token] = Actor(self.context, life, journal, claim, self._disown)
+        actor = self.owners[claim.token] = Actor(self.context, life, journal, claim, self)
         self._owned_ids.add(life.id)
         self._fairness.note_claim(claim.token)
         self.context.start_soon(actor.run)
+        if journal.events.unpacked_weight(journal.header.inherited_event_count) > 2 * PAGE_BYTES:
+            self.note_growth(actor)
         self.running[actor] = {companion: companion(actor) for companion in self._companions}
         return actor
 
@@ -221,9 +234,12 @@ class Supervisor:
     def _lose(self, actor: Actor, why: str) -> None:
         if actor.life.is_serving:
             actor.life.lose(why)
-            self._disown(actor)
+            self.note_loss(actor)
 
-    def _disown(self, actor: Actor) -> None:
+    def note_growth(self, actor: Actor) -> None:
+        self._upkeep.note(actor.token, actor.journal)
+
+    def note_loss(self, actor: Actor) -> None:
         self.context.changes.notify(actor.token)
         if self._forget(actor):
             self._fairness.note_release(actor.token)
@@ -309,6 +325,7 @@ class Supervisor:
             await actor.drained.wait()
             if self._forget(actor):
                 self.cache.keep(actor.token, actor.journal)
+                self._upkeep.note(actor.token, actor.journal, closing=True)
                 try:
                     await self._release(life, actor.writer.claim, None if life.unfinished else actor.offset)
                 finally:
@@ -319,7 +336,8 @@ class Supervisor:
 
     async def shut_down(self) -> None:
         context = self.context
-        self.postman.scope.cancel()
+        self.postman.stop()
+        self._lookout.chore.stop()
         async with trio.open_nursery() as nursery:
             for actor in self.running:
                 if not actor.is_idle:
@@ -339,7 +357,13 @@ class Supervisor:
         async with trio.open_nursery() as nursery:
             for actor in self.running:
                 nursery.start_soon(self._close_for_good, actor)
+        self.stream_clock.chore.stop()
         await self._strays.try_once_more()
+        with trio.move_on_after(
+            min(_UPKEEP_SECONDS, (trio.current_effective_deadline() - trio.current_time()) / 2)
+        ):
+            await self._upkeep.chore.wait_idle()
+        self._upkeep.chore.stop()
 
     @trio.lowlevel.enable_ki_protection
     async def _close_for_good(self, actor: Actor) -> None:

@@ -2,21 +2,26 @@
 
 import itertools
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
 from contextlib import aclosing, suppress
+from typing import TypeVar
 
 import trio
 
 from tether_actors.errors import CorruptSessionError, EventError, SessionNotFoundError, StoreError
+from tether_actors.log.fold import checkpoint
 from tether_actors.log.fold.journal import Journal, decoded_seed
 from tether_actors.log.values.event import Event, unseal
 from tether_actors.log.values.identity import SessionId
 from tether_actors.runtime.common.context import Context
 from tether_actors.stores.protocol import Page, SessionInfo
 
+T = TypeVar("T")
+
 PAGE = 1024
+_FEW_EVENTS = 256
 _CACHED_LOGS = 1024
-_BYTES_OF_AN_EVENTS_OBJECTS = 400
+_BYTES_OF_A_MESSAGES_OBJECTS = 300
 
 
 class HistoryLostError(StoreError):
@@ -70,6 +75,17 @@ async def is_stored(context: Context, token: int, journal: Journal, length: int)
     return True
 
 
+async def with_pauses(work: Generator[None, None, T]) -> T:
+    """Do long work on a log, letting other sessions run at each of its pauses."""
+    while True:
+        try:
+            next(work)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        await trio.lowlevel.checkpoint()
+
+
 async def load_events(journal: Journal, events: Iterable[Event], max_bytes: int | None = None) -> None:
     decoded = decoded_seed(events, journal.fold.length, max_bytes)
     while page := list(itertools.islice(decoded, PAGE)):
@@ -77,9 +93,35 @@ async def load_events(journal: Journal, events: Iterable[Event], max_bytes: int 
         await trio.lowlevel.checkpoint()
 
 
-def _weight(journal: Journal) -> int:
-    # Text is held twice: in the record, and in the message.
-    return 2 * journal.fold.record_bytes + _BYTES_OF_AN_EVENTS_OBJECTS * journal.fold.length
+async def _read_and_fold(context: Context, journal: Journal, info: SessionInfo, stop: int) -> None:
+    start = journal.fold.length
+    async with aclosing(read_pages(context, info, start, stop, journal.record_before(start))) as pages:
+        async for records in pages:
+            journal.load(
+                map(unseal, records, itertools.count(journal.fold.length), itertools.repeat(info.id))
+            )
+
+
+async def _read_as_kept(context: Context, journal: Journal, info: SessionInfo, stop: int) -> None:
+    """Every page is checked, and held as it is. With a checkpoint, few of them are unpacked."""
+    assert context.packing is not None
+    events, saved = journal.events, None
+    if is_cold := not len(events):
+        with suppress(StoreError):
+            saved = await context.ask(context.store.load_checkpoint, info.token, checkpoint.KEY)
+    while (start := len(events)) < stop:
+        runs, length = await context.ask(context.packing.read_runs, info.token, max(0, start - 1), stop)
+        for run in runs:
+            run.check(info.id)
+        if length < stop or (start and runs and runs[0].record(start - 1) != events.record(start - 1)):
+            raise HistoryLostError(info.id, start)
+        if not runs or runs[-1].stop <= start:
+            raise CorruptSessionError(info.id, start, "the record is missing")
+        for run in runs:
+            events.attach(run)
+    if is_cold:
+        checkpoint.adopt(journal, saved)
+    await with_pauses(journal.replay())
 
 
 class LogCache:
@@ -87,24 +129,24 @@ class LogCache:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._cached: OrderedDict[int, Journal] = OrderedDict()
+        self._cached: OrderedDict[int, tuple[Journal, int]] = OrderedDict()
         self.cached_bytes = 0
 
     def __len__(self) -> int:
         return len(self._cached)
 
     def take(self, token: int) -> Journal | None:
-        journal = self._cached.pop(token, None)
-        if journal is not None:
-            self.cached_bytes -= _weight(journal)
+        journal, weight = self._cached.pop(token, (None, 0))
+        self.cached_bytes -= weight
         return journal
 
     def keep(self, token: int, journal: Journal) -> None:
         self.take(token)
         limit = self._context.settings.cache_bytes
-        if limit and _weight(journal) <= limit:
-            self._cached[token] = journal
-            self.cached_bytes += _weight(journal)
+        weight = journal.events.weight + _BYTES_OF_A_MESSAGES_OBJECTS * journal.fold.nodes.size
+        if limit and weight <= limit:
+            self._cached[token] = journal, weight
+            self.cached_bytes += weight
         while self.cached_bytes > limit or len(self._cached) > _CACHED_LOGS:
             self.take(next(iter(self._cached)))
 
@@ -121,16 +163,10 @@ class LogCache:
         return await self._extend(Journal(info.header, self._context.catalog), info, stop)
 
     async def _extend(self, journal: Journal, info: SessionInfo, stop: int) -> Journal:
-        length = journal.fold.length
-        async with aclosing(
-            read_pages(self._context, info, length, stop, journal.record_before(length))
-        ) as pages:
-            async for records in pages:
-                try:
-                    journal.load(
-                        map(unseal, records, itertools.count(journal.fold.length), itertools.repeat(info.id))
-                    )
-                except EventError as error:
-                    error.add_note(f"while reading session {info.id}")
-                    raise
+        is_long = self._context.packing is not None and stop - journal.fold.length > _FEW_EVENTS
+        try:
+            await (_read_as_kept if is_long else _read_and_fold)(self._context, journal, info, stop)
+        except EventError as error:
+            error.add_note(f"while reading session {info.id}")
+            raise
         return journal

@@ -14,12 +14,12 @@ from tether_actors.errors import (
 )
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal
-from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans import editing
 from tether_actors.log.plans.repair import error_result, plan_repair
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft, Event, Prepared, prepare_all
-from tether_actors.log.values.identity import check_label
+from tether_actors.log.values.identity import check_label, now_ms
 from tether_actors.log.values.messages import CallPlace, Message, Usage, is_blank
 from tether_actors.log.values.sanitize import sanitize
 from tether_actors.log.values.vocabulary import AssistantMessage, Chunk, StepBoundary
@@ -142,6 +142,7 @@ class Step(Scope):
         # Its own, so that a lost chunk stops the stream and cannot cost the reply.
         self._stream = Handle(handle.actor)
         self._streamed: list[str] = []
+        self._has_begun = False
 
     @trio.lowlevel.enable_ki_protection
     async def __aexit__(
@@ -158,7 +159,7 @@ class Step(Scope):
             await last._leave(None)
 
         def start(snapshot: Snapshot) -> list[Draft[Any]]:
-            self.number = max(snapshot._fold.position.last_step, 0) + 1
+            self.number = max(state_of(snapshot).position.last_step, 0) + 1
             self.snapshot = snapshot
             return [Draft(vocabulary.STEP_START, StepBoundary(self._turn.number, self.number))]
 
@@ -167,21 +168,22 @@ class Step(Scope):
 
     async def stream(self, *deltas: str | Chunk) -> None:
         """Queue pieces of the reply. It waits only while the mailbox is full, never for the store."""
+        await trio.lowlevel.checkpoint()
         self._check_open(vocabulary.ASSISTANT_CHUNK)
-        if not deltas:
-            await trio.lowlevel.checkpoint()
         for delta in deltas:
-            await self._queue(delta)
-
-    async def _queue(self, delta: str | Chunk) -> None:
-        if isinstance(delta, Chunk):
-            chunk = attrs.evolve(delta, turn=self._turn.number, step=self.number)
-        else:
-            chunk = Chunk(delta, turn=self._turn.number, step=self.number)
-        new = Prepared(vocabulary.ASSISTANT_CHUNK, chunk, max_bytes=self._handle.limit)
-        await self._actor.mailbox.put(self._stream.unawaited(new))
-        if chunk.kind == "text":
-            self._streamed.append(chunk.text)
+            if isinstance(delta, Chunk):
+                chunk = attrs.evolve(delta, turn=self._turn.number, step=self.number)
+            else:
+                chunk = Chunk(delta, turn=self._turn.number, step=self.number)
+            new = Prepared(vocabulary.ASSISTANT_CHUNK, chunk, max_bytes=self._handle.limit)
+            new.time = now_ms()
+            request = self._stream.unawaited(new)
+            # Until the first token is on its way, nothing waits: that is what a user is waiting for.
+            if not (self._has_begun and self._actor.mailbox.linger(request)):
+                await self._actor.mailbox.put(request)
+                self._has_begun |= chunk.is_token
+            if chunk.kind == "text":
+                self._streamed.append(chunk.text)
 
     @trio.lowlevel.enable_ki_protection
     async def reply(

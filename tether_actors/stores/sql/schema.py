@@ -1,10 +1,14 @@
-"""The tables that SQLite and PostgreSQL share, and their version."""
+"""The tables that SQLite and PostgreSQL share, and the migration from each format to the next.
 
-from tether_actors.errors import UnsupportedFormatError
+A new database is made as format 1 and then migrated, so that it cannot differ from an upgraded one.
+"""
 
-SCHEMA_VERSION = 1
+from collections.abc import Callable
 
-_SCHEMA = """
+from tether_actors.errors import SessionBusyError, UnsupportedFormatError
+from tether_actors.stores.sql.database import Database
+
+_FORMAT_1 = """
 CREATE TABLE sessions (
     token {serial}, id {text} NOT NULL UNIQUE, name {text} UNIQUE, created_at BIGINT NOT NULL,
     parent_id {text}, origin TEXT, base BIGINT, shared BIGINT NOT NULL,
@@ -24,13 +28,49 @@ CREATE TABLE checkpoints (
 """
 
 
-def table_statements(serial: str, text: str, bytes: str) -> list[str]:
-    """The arguments are a dialect's column types."""
-    return _SCHEMA.format(serial=serial, text=text, bytes=bytes).split(";")
+_FORMAT_2 = """
+ALTER TABLE sessions RENAME TO sessions_2;
+ALTER TABLE events RENAME TO events_2;
+ALTER TABLE posts RENAME TO posts_2;
+ALTER TABLE checkpoints RENAME TO checkpoints_2;
+ALTER TABLE sessions_2 ADD COLUMN packed BIGINT NOT NULL DEFAULT 0;
+CREATE TABLE pages_2 (
+    session BIGINT NOT NULL, first BIGINT NOT NULL, stop BIGINT NOT NULL, data {bytes} NOT NULL,
+    PRIMARY KEY (session, first)
+)
+"""
+
+
+def _run(db: Database, script: str) -> None:
+    for statement in script.format_map(db.types).split(";"):
+        db.query(statement)
+
+
+def create(db: Database) -> None:
+    """Make the tables of format 1. Call it, as `upgrade`, in a transaction."""
+    _run(db, _FORMAT_1)
+
+
+def _to_format_2(db: Database) -> None:
+    _run(db, _FORMAT_2)
+
+
+_MIGRATIONS: dict[int, Callable[[Database], None]] = {2: _to_format_2}
+LATEST = max(_MIGRATIONS)
+
+
+def upgrade(db: Database) -> None:
+    for (owner,) in db.query("SELECT DISTINCT owner FROM sessions$"):
+        if db.is_held(owner):
+            raise SessionBusyError("the database cannot be upgraded while a live host has a session open")
+    while db.version < LATEST:
+        db.version += 1
+        _MIGRATIONS[db.version](db)
+        db.migrated()
 
 
 def check_version(place: str, version: int) -> None:
-    if version > SCHEMA_VERSION:
+    if version > LATEST:
         raise UnsupportedFormatError(
-            f"{place} has format {version}, from a newer release; this one reads up to {SCHEMA_VERSION}"
+            f"{place} has format {version}, from a newer release; this one reads up to {LATEST}"
         )

@@ -3,14 +3,21 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from typing import Any
 
 import trio
 
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.pages import Packed, Rows
 from tether_actors.stores.protocol import Claim, Listing, Notify, Page, Parent, Post, SessionInfo
-from tether_actors.stores.sql.database import Creation, Database, Release, Write
+from tether_actors.stores.sql import claims, deletion, index, mail
+from tether_actors.stores.sql import records as logs
+from tether_actors.stores.sql.claims import Creation, Release
+from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.sql.worker import Worker
+
+_WIPE_SECONDS = 0.02
 
 
 def from_any_thread(notify: Notify) -> Notify:
@@ -23,67 +30,94 @@ def from_any_thread(notify: Notify) -> Notify:
     return relay
 
 
-class ThreadedConnection:
+@asynccontextmanager
+async def connected(
+    writer: Database,
+    reader: Database,
+    set_up: Callable[[Any], None],
+    tick: Callable[[], None],
+    interval: float,
+) -> AsyncIterator["Format1Connection"]:
+    """`tick` runs in the writer's thread, between transactions, every `interval` seconds."""
+    writes, reads = Worker(writer, tick, interval), Worker(reader)
+    try:
+        await writes.call(set_up)
+        reader.version = writer.version
+        yield (Format1Connection if writer.version == 1 else Format2Connection)(writes, reads)
+    finally:
+        # The writer goes last, since the last connection to close tidies SQLite's files.
+        try:
+            reads.close()
+            await reads.wait_closed()
+        finally:
+            writes.close()
+        await writes.wait_closed()
+
+
+class Format1Connection:
     writes_wait = True
 
-    def __init__(self, writer: Database, reader: Database, tick: Callable[[], None], interval: float) -> None:
-        """`tick` runs in the writer's thread, between transactions, every `interval` seconds."""
-        self._writer, self._reader = writer, reader
-        self._writes = Worker(writer.close, tick, interval)
-        self._reads = Worker(reader.close)
-
-    @asynccontextmanager
-    async def opened(self, set_up: Callable[[], None]) -> AsyncIterator["ThreadedConnection"]:
-        try:
-            await self._writes.call(set_up)
-            yield self
-        finally:
-            # The writer goes last, since the last connection to close tidies SQLite's files.
-            try:
-                self._reads.close()
-                await self._reads.wait_closed()
-            finally:
-                self._writes.close()
-            await self._writes.wait_closed()
+    def __init__(self, writes: Worker, reads: Worker) -> None:
+        self._writes, self._reads = writes, reads
 
     async def find(self, id: SessionId | None, name: str | None) -> SessionInfo | None:
-        return await self._reads.call(self._reader.find, id, name)
+        return await self._reads.call(index.find, id, name)
 
     async def list_sessions(self, listing: Listing) -> list[SessionInfo]:
-        return await self._reads.call(self._reader.list_sessions, listing)
+        return await self._reads.call(index.list_sessions, listing)
 
     async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
-        return await self._writes.call_in_group(self._writer.create, Creation(header, records, parent))
+        return await self._writes.call_in_group(claims.create, Creation(header, records, parent))
 
     async def claim(self, token: int, takeover: bool) -> Claim:
-        return await self._writes.call_in_group(self._writer.claim, (token, takeover))
+        return await self._writes.call_in_group(claims.claim, (token, takeover))
 
     async def write(self, claim: Claim, start: int, records: Sequence[bytes]) -> None:
-        await self._writes.call_in_group(self._writer.write, Write(claim.token, claim.epoch, start, records))
+        await self._writes.call_in_group(logs.write, Write(claim.token, claim.epoch, start, records))
 
     async def fence(self, claim: Claim) -> Claim | None:
-        return await self._writes.call(self._writer.fence, claim)
+        return await self._writes.call(claims.fence, claim)
 
     async def release(self, id: SessionId, epoch: int | None, clean: bool) -> None:
-        await self._writes.call_in_group(self._writer.release, Release(str(id), epoch, clean))
+        await self._writes.call_in_group(claims.release, Release(str(id), epoch, clean))
 
     async def read(self, token: int, start: int, limit: int) -> Page:
-        return await self._reads.call(self._reader.read, token, start, limit)
+        return await self._reads.call(logs.read, token, start, limit)
 
     async def delete(self, token: int, cascade: bool) -> list[int]:
-        return await self._writes.call(self._writer.delete, token, cascade)
+        tokens = await self._writes.call(deletion.delete, token, cascade)
+        await self._wipe()
+        return tokens
+
+    async def _wipe(self) -> None:
+        # The wait for readers is out here, so that the writer's thread goes on serving.
+        began = trio.current_time()
+        while not await self._writes.call(type(self._writes.db).wipe, trio.current_time() - began):  # noqa: ASYNC110
+            await trio.sleep(_WIPE_SECONDS)
 
     async def post(self, token: int, record: bytes) -> None:
-        await self._writes.call(self._writer.post, token, record)
+        await self._writes.call(mail.post, token, record)
 
     async def posts(self) -> list[Post]:
-        return await self._reads.call(self._reader.posts)
+        return await self._reads.call(mail.posts)
 
     async def drop_post(self, id: int) -> None:
-        await self._writes.call(self._writer.drop_post, id)
+        await self._writes.call(mail.drop_post, id)
 
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
-        return await self._reads.call(self._reader.load_checkpoint, token, key)
+        return await self._reads.call(mail.load_checkpoint, token, key)
 
     async def save_checkpoint(self, token: int, key: str, checkpoint: bytes) -> None:
-        await self._writes.call(self._writer.save_checkpoint, token, key, checkpoint)
+        await self._writes.call(mail.save_checkpoint, token, key, checkpoint)
+
+    async def lengths(self, tokens: Sequence[int]) -> dict[int, int]:
+        return await self._reads.call(index.lengths, tokens)
+
+
+class Format2Connection(Format1Connection):
+    async def pack(self, token: int) -> list[Packed]:
+        pages = await self._reads.call(logs.make_pages, token)
+        return pages and await self._writes.call(logs.pack, token, pages)
+
+    async def read_runs(self, token: int, start: int, stop: int) -> tuple[list[Packed | Rows], int]:
+        return await self._reads.call(logs.read_runs, token, start, stop)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import trio
 
 from tether_actors.errors import StoreError, TetherError
+from tether_actors.stores.sql.database import Database
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,11 +41,13 @@ class Worker:
     """
 
     def __init__(
-        self, close: Callable[[], None], tick: Callable[[], None] | None = None, interval: float | None = None
+        self, db: Database, tick: Callable[[], None] | None = None, interval: float | None = None
     ) -> None:
+        """Each function that it calls gets `db` first."""
+        self.db = db
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._token = trio.lowlevel.current_trio_token()
-        self._last = _Job(close, (), False)
+        self._last = _Job(type(db).close, (), False)
         self._closing = False
         # A daemon, so that a server that never answers cannot keep the process from exiting.
         threading.Thread(target=self._run, args=(tick, interval), name="tether-store", daemon=True).start()
@@ -53,7 +56,9 @@ class Worker:
         result: T = await self._submit(_Job(function, arguments, False))
         return result
 
-    async def call_in_group(self, function: Callable[[list[T]], Sequence[R | Exception]], item: T) -> R:
+    async def call_in_group(
+        self, function: Callable[[Database, list[T]], Sequence[R | Exception]], item: T
+    ) -> R:
         """`function` gets the items of all waiting calls to it, and gives each one's result or error."""
         result: R = await self._submit(_Job(function, item, True))
         return result
@@ -112,10 +117,12 @@ class Worker:
         first = jobs[0]
         try:
             if first.grouped:
-                for job, outcome in zip(jobs, first.function([job.arguments for job in jobs]), strict=True):
+                for job, outcome in zip(
+                    jobs, first.function(self.db, [job.arguments for job in jobs]), strict=True
+                ):
                     job.outcome = outcome
             else:
-                first.outcome = first.function(*first.arguments)
+                first.outcome = first.function(self.db, *first.arguments)
         except Exception as error:
             for job in jobs:
                 job.outcome = error

@@ -1,0 +1,171 @@
+"""The surface: visible seqs and their messages, in pieces, so that an edit copies only the piece it is in."""
+
+import functools
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, chain
+
+from tether_actors.log.fold.media import media_in
+from tether_actors.log.values.messages import Message
+
+PIECE_SIZE = 256
+
+
+class _Piece:
+    """It never changes."""
+
+    def __init__(self, seqs: Sequence[int], messages: Sequence[Message | None]) -> None:
+        self.seqs = tuple(seqs)
+        self.messages = tuple(messages)
+
+    @functools.cached_property
+    def shown(self) -> tuple[Message, ...]:
+        return tuple(filter(None, self.messages))
+
+    @functools.cached_property
+    def with_media(self) -> list[int]:
+        pairs = zip(self.seqs, self.messages, strict=True)
+        return [seq for seq, m in pairs if m and not all(media.offloaded for media in media_in(m.content))]
+
+
+class Nodes(Mapping[int, Message]):
+    """As a mapping, it is the visible messages by seq. A node with no message is not in that.
+
+    Copies share the pieces, and the open lists and `origins`, which only grow: each reads as much of them
+    as is its own. `origins` gives a replacement the place of what it hid, so places rise along the surface.
+    """
+
+    __slots__ = ("_messages", "_open", "_pieces", "_seqs", "_starts", "has_blanks", "origins")
+
+    def __init__(self) -> None:
+        self._pieces: tuple[_Piece, ...] = ()
+        # Where each piece begins, and last where the open lists do.
+        self._starts: tuple[int, ...] = (0,)
+        self._seqs: list[int] = []
+        self._messages: list[Message | None] = []
+        self._open = 0
+        self.has_blanks = False
+        self.origins: dict[int, int] = {}
+
+    def copy(self) -> "Nodes":
+        new = Nodes.__new__(Nodes)
+        new._pieces, new._starts, new._seqs, new._messages = (
+            self._pieces,
+            self._starts,
+            self._seqs,
+            self._messages,
+        )
+        new._open, new.has_blanks, new.origins = self._open, self.has_blanks, self.origins
+        return new
+
+    def unshare(self) -> None:
+        self._seqs, self._messages, self.origins = (
+            self._seqs.copy(),
+            self._messages.copy(),
+            self.origins.copy(),
+        )
+
+    def forget_from(self, length: int) -> None:
+        """Drop what abandoned copies added to the shared parts."""
+        del self._seqs[self._open :], self._messages[self._open :]
+        while self.origins and next(reversed(self.origins)) >= length:
+            self.origins.popitem()
+
+    @property
+    def size(self) -> int:
+        return self._starts[-1] + self._open
+
+    def append(self, seq: int, message: Message | None) -> None:
+        self._seqs.append(seq)
+        self._messages.append(message)
+        self._open += 1
+        if message is None:
+            self.has_blanks = True
+        if self._open >= PIECE_SIZE:
+            self.extend((), ())
+
+    def extend(self, seqs: Sequence[int], messages: Sequence[Message | None]) -> None:
+        """Close the open lists, with these added, as one more piece."""
+        self._pieces += (_Piece([*self._seqs, *seqs], [*self._messages, *messages]),)
+        self._starts += (self.size + len(seqs),)
+        self._seqs, self._messages, self._open = [], [], 0
+
+    def _part(self, number: int) -> tuple[Sequence[int], Sequence[Message | None]]:
+        if number < len(self._pieces):
+            return self._pieces[number].seqs, self._pieces[number].messages
+        return self._seqs[: self._open], self._messages[: self._open]
+
+    def _place(self, seq: int) -> int:
+        return self.origins.get(seq, seq)
+
+    def index(self, seq: int) -> int | None:
+        place = self._place(seq)
+        if self._open and self._place(self._seqs[0]) <= place:
+            number, seqs, count = len(self._pieces), self._seqs, self._open
+        elif number := bisect_right(self._pieces, place, key=lambda piece: self._place(piece.seqs[0])):
+            number -= 1
+            seqs, count = self._pieces[number].seqs, len(self._pieces[number].seqs)  # type: ignore[assignment]
+        else:
+            return None
+        at = bisect_right(seqs, place, 0, count, key=self._place) - 1
+        return self._starts[number] + at if seqs[at] == seq else None
+
+    def seq_at(self, index: int) -> int:
+        number = bisect_right(self._starts, index) - 1
+        return (self._pieces[number].seqs if number < len(self._pieces) else self._seqs)[
+            index - self._starts[number]
+        ]
+
+    def between(self, start: int, stop: int) -> tuple[list[int], list[Message | None]]:
+        """The seqs and the messages at these indexes."""
+        seqs: list[int] = []
+        messages: list[Message | None] = []
+        for number in range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1)):
+            piece = self._pieces[number] if number < len(self._pieces) else None
+            span = slice(max(0, start - self._starts[number]), stop - self._starts[number])
+            seqs += (self._seqs if piece is None else piece.seqs)[span]
+            messages += (self._messages if piece is None else piece.messages)[span]
+        return seqs, messages
+
+    def splice(self, start: int, stop: int, seq: int, message: Message | None) -> None:
+        """Put one node in place of those at these indexes."""
+        first, last = bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1) - 1
+        (seqs, messages), (later_seqs, later_messages) = self._part(first), self._part(last)
+        left, right = start - self._starts[first], stop - self._starts[last]
+        if seq != seqs[left]:
+            self.origins[seq] = self._place(seqs[left])
+        seqs, messages = (
+            [*seqs[:left], seq, *later_seqs[right:]],
+            [*messages[:left], message, *later_messages[right:]],
+        )
+        if last == len(self._pieces):
+            self._pieces = self._pieces[:first]
+            self._seqs, self._messages, self._open = seqs, messages, len(seqs)
+        else:
+            self._pieces = (*self._pieces[:first], _Piece(seqs, messages), *self._pieces[last + 1 :])
+        self._starts = tuple(accumulate([len(piece.seqs) for piece in self._pieces], initial=0))
+        self.has_blanks |= message is None
+
+    def shown(self) -> list[Message]:
+        shown: list[Message] = []
+        for piece in self._pieces:
+            shown += piece.shown
+        latest = self._messages[: self._open]
+        shown += filter(None, latest) if self.has_blanks else latest  # type: ignore[arg-type]
+        return shown
+
+    def with_media(self) -> Iterator[int]:
+        """The seqs of the messages that have media which are not offloaded."""
+        pieces = *self._pieces, _Piece(*self._part(len(self._pieces)))
+        return chain.from_iterable(piece.with_media for piece in pieces)
+
+    def __getitem__(self, seq: int) -> Message:
+        if (index := self.index(seq)) is None or (message := self.between(index, index + 1)[1][0]) is None:
+            raise KeyError(seq)
+        return message
+
+    def __iter__(self) -> Iterator[int]:
+        return (seq for seq, message in zip(*self.between(0, self.size), strict=True) if message is not None)
+
+    def __len__(self) -> int:
+        return len(self.shown())

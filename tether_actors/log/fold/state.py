@@ -1,0 +1,94 @@
+"""What a log means at one offset, as a plain value: seqs, numbers and messages, and no events."""
+
+from typing import NamedTuple
+
+import attrs
+
+from tether_actors.log.fold.calls import PendingCall
+from tether_actors.log.fold.catalog import Definitions
+from tether_actors.log.fold.nodes import Nodes
+
+
+@attrs.frozen
+class Position:
+    """The open turn and step, if any, and the last numbers used."""
+
+    turn: int | None = None
+    step: int | None = None
+    last_turn: int = -1
+    last_step: int = -1
+
+
+class ReplyPlace(NamedTuple):
+    """Where an assistant message came among the requests to a model. -1 stands for no such event."""
+
+    # The last event before it after which a model is asked again: a step's start, or a parked call.
+    request: int
+    # For a message that a step wrote, the last start or end of a step before it.
+    boundary: int | None
+
+
+@attrs.frozen
+class Tools:
+    """A digest of the latest request header's tools, and the seq at which they last changed."""
+
+    digest: str | None = None
+    changed_at: int = -1
+
+
+@attrs.define(eq=False, weakref_slot=False)
+class Fold:
+    """The state after `length` events.
+
+    A fold is changed only while it is private, and a refused event leaves it unusable: apply events to a
+    `copy()`. Copies share `replies` and `projections`, which only grow, by seq.
+    """
+
+    definitions: Definitions
+    length: int = 0
+    nodes: Nodes = attrs.Factory(Nodes)
+    # The seq of the last event of each type.
+    latest: dict[str, int] = attrs.Factory(dict)
+    pending: tuple[PendingCall, ...] = ()
+    position: Position = Position()
+    replies: dict[int, ReplyPlace] = attrs.Factory(dict)
+    # For each event that a projection applied to, the seqs of the messages that it changed.
+    projections: dict[int, tuple[int, ...]] = attrs.Factory(dict)
+    tools: Tools = Tools()
+    revision: int = 0
+    replace_generation: int = 0
+    content_generation: int = 0
+
+    def copy(self) -> "Fold":
+        return Fold(
+            self.definitions,
+            self.length,
+            self.nodes.copy(),
+            self.latest.copy(),
+            self.pending,
+            self.position,
+            self.replies,
+            self.projections,
+            self.tools,
+            self.revision,
+            self.replace_generation,
+            self.content_generation,
+        )
+
+    def branch(self) -> "Fold":
+        """A copy that can go another way."""
+        fold = self.copy()
+        fold.nodes.unshare()
+        fold.replies, fold.projections = self.replies.copy(), self.projections.copy()
+        fold.forget_later()
+        return fold
+
+    def forget_later(self) -> None:
+        """Drop what abandoned copies added to the shared parts."""
+        self.nodes.forget_from(self.length)
+        for by_seq in (self.replies, self.projections):
+            while by_seq and next(reversed(by_seq)) >= self.length:
+                by_seq.popitem()
+
+    def projected_at(self) -> dict[int, int]:
+        return {seq: at for at, seqs in self.projections.items() if at < self.length for seq in seqs}

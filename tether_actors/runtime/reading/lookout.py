@@ -1,0 +1,42 @@
+"""Finding which followed sessions have changed, when the store says only that some session may have."""
+
+import time
+from collections.abc import Mapping
+
+import trio
+
+from tether_actors.errors import TetherError
+from tether_actors.runtime.common.chores import Chore
+from tether_actors.runtime.common.context import Context
+
+# It rests for this many times as long as a look took, which bounds its share of a core.
+_REST = 40
+_LONGEST_REST_SECONDS = 1
+_FEW = 8
+
+
+class Lookout:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lengths: Mapping[int, int] = {}
+        self.chore = Chore(context, self._look)
+
+    def notify(self, token: int | None) -> None:
+        context = self._context
+        if token is None and len(context.changes.watched) > _FEW and context.measuring is not None:
+            self.chore.call()
+        else:
+            context.changes.notify(token)
+
+    async def _look(self) -> None:
+        context, began = self._context, time.monotonic()
+        assert context.measuring is not None
+        watched, before = context.changes.watched, self._lengths
+        try:
+            self._lengths = await context.ask(context.measuring.lengths, watched)
+        except TetherError:  # Each feed will meet the failure for itself.
+            self._lengths = {}
+        for token in watched:
+            if self._lengths.get(token, -1) != before.get(token):
+                context.changes.notify(token)
+        await trio.sleep(min(_REST * (time.monotonic() - began), _LONGEST_REST_SECONDS))

@@ -1,0 +1,144 @@
+"""Who owns a session: creating, claiming, fencing and releasing."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
+
+from tether_actors.errors import (
+    SeedError,
+    SessionBusyError,
+    SessionExistsError,
+    SessionNotFoundError,
+)
+from tether_actors.log.values.checksum import pack
+from tether_actors.log.values.header import Header
+from tether_actors.stores.protocol import (
+    ABANDONED,
+    Claim,
+    Parent,
+    busy,
+    outgrown,
+)
+from tether_actors.stores.sql.database import Database, Write
+
+T = TypeVar("T")
+
+
+class Creation(NamedTuple):
+    header: Header
+    records: Sequence[bytes]
+    parent: Parent | None
+
+
+class Release(NamedTuple):
+    id: str
+    epoch: int | None
+    clean: bool
+
+
+def _claim_each(
+    db: Database, claim: Callable[[Database, T], Claim], lock_order: Callable[[T], Any], items: list[T]
+) -> Sequence[Claim | Exception]:
+    db.become_live()
+    outcomes: dict[int, Claim | Exception] = {}
+    for index in sorted(range(len(items)), key=lambda index: lock_order(items[index])):
+        try:
+            outcomes[index] = claim(db, items[index])
+        except (SessionBusyError, SessionExistsError, SessionNotFoundError, SeedError) as error:
+            outcomes[index] = error  # Raised before anything was changed, so the others go on.
+    db.note_claims(each.token for each in outcomes.values() if isinstance(each, Claim))
+    return [outcomes[index] for index in range(len(items))]
+
+
+def create(db: Database, creations: list[Creation]) -> Sequence[Claim | Exception]:
+    return db.together(_create_all, creations)
+
+
+def _create_all(db: Database, creations: list[Creation]) -> Sequence[Claim | Exception]:
+    db.lock_in_order("token", [parent.token for _, _, parent in creations if parent])
+    db.lock_names(str(ref) for header, _, _ in creations for ref in (header.id, header.name) if ref)
+    return _claim_each(db, _create, lambda new: new.header.name or str(new.header.id), creations)
+
+
+def _create(db: Database, creation: Creation) -> Claim:
+    header, records, parent = creation
+    base, shared = parent or (None, 0)
+    if base is not None and db.locked(base, "next_offset")[0] < shared:
+        raise outgrown()
+    rows = db.query(
+        "INSERT INTO sessions$ (id, name, created_at, parent_id, origin, base, shared, next_offset,"
+        " epoch, owner, header) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)"
+        " ON CONFLICT DO NOTHING RETURNING token",
+        str(header.id),
+        header.name,
+        header.created_at,
+        header.parent_id and str(header.parent_id),
+        header.origin,
+        base,
+        shared,
+        shared + len(records),
+        db.host_id,
+        pack(header.to_json()),
+    )
+    if not rows:
+        taken = header.id if db.query("SELECT 1 FROM sessions$ WHERE id = ?", str(header.id)) else header.name
+        raise SessionExistsError(f"there is already a session {str(taken)!r}")
+    token = rows[0][0]
+    if records:
+        db.insert([Write(token, 1, shared, records)])
+    return Claim(token, 1, shared + len(records))
+
+
+def claim(db: Database, wanted: list[tuple[int, bool]]) -> Sequence[Claim | Exception]:
+    """Each item is a token, and whether to take it over."""
+    return db.together(_claim_all, wanted, durable=False)
+
+
+def _claim_all(db: Database, wanted: list[tuple[int, bool]]) -> Sequence[Claim | Exception]:
+    return _claim_each(db, _claim, itemgetter(0), wanted)
+
+
+def _claim(db: Database, wanted: tuple[int, bool]) -> Claim:
+    token, takeover = wanted
+    id, owner, epoch, next_offset = db.locked(token, "id, owner, epoch, next_offset")
+    if not takeover and owner != db.host_id and db.is_held(owner):
+        raise busy(id)
+    ((posted,),) = db.query(
+        "UPDATE sessions$ SET epoch = ?, owner = ? WHERE token = ?"
+        " RETURNING EXISTS (SELECT 1 FROM posts$ WHERE session = token)",
+        epoch + 1,
+        db.host_id,
+        token,
+    )
+    return Claim(token, epoch + 1, next_offset, owner is None, bool(posted))
+
+
+def release(db: Database, releases: list[Release]) -> Sequence[Exception | None]:
+    return db.together(_release, releases)
+
+
+def _release(db: Database, releases: list[Release]) -> list[None]:
+    db.note_releases(db.lock_in_order("id", [release.id for release in releases]))
+    for id, epoch, clean in releases:
+        db.query(
+            "UPDATE sessions$ SET owner = ? WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",
+            None if clean else ABANDONED,
+            id,
+            db.host_id,
+            epoch,
+        )
+    return [None] * len(releases)
+
+
+def fence(db: Database, claim: Claim) -> Claim | None:
+    with db.transaction():
+        rows = db.query(
+            "UPDATE sessions$ SET epoch = ? WHERE token = ? AND owner = ? AND epoch IN (?, ?)"
+            " RETURNING next_offset",
+            claim.epoch + 1,
+            claim.token,
+            db.host_id,
+            claim.epoch,
+            claim.epoch + 1,
+        )
+    return Claim(claim.token, claim.epoch + 1, rows[0][0]) if rows else None

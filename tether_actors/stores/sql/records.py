@@ -1,0 +1,166 @@
+"""Writing a log, reading it, and packing its rows into pages."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from tether_actors.log.values.pages import PAGE_BYTES, PAGE_RECORDS, Packed, Rows
+from tether_actors.stores.protocol import (
+    Page,
+    gone,
+    lost,
+)
+from tether_actors.stores.sql.database import Database, Write
+
+_CHAIN = """
+WITH RECURSIVE chain (token, base, shared, packed) AS (
+    SELECT token, base, shared, {0} FROM sessions$ s WHERE token = ?
+    UNION
+    SELECT s.token, s.base, s.shared, {0} FROM sessions$ s JOIN chain c ON s.token = c.base WHERE c.shared > ?
+) SELECT token, shared, packed FROM chain ORDER BY token DESC
+"""
+
+_PAGES_A_READ = 512
+_PAGES_A_PACKING = 8
+
+
+def write(db: Database, writes: list[Write]) -> Sequence[Exception | None]:
+    return db.together(_write, writes)
+
+
+def _write(db: Database, writes: list[Write]) -> list[None]:
+    if db.advance(writes) != len(writes):
+        raise lost()
+    db.insert(writes)
+    db.announce([write.token for write in writes])
+    return [None] * len(writes)
+
+
+def _extent(db: Database, token: int) -> Any:
+    """The events that it shares, the seq up to which its own are in pages, and its length."""
+    packed = "packed" if db.version > 1 else "0"
+    rows = db.query(f"SELECT shared, {packed}, next_offset FROM sessions$ WHERE token = ?", token)
+    if not rows:
+        raise gone()
+    return rows[0]
+
+
+def _rows(db: Database, holder: int, start: int, stop: int) -> list[bytes]:
+    sql = (
+        f"SELECT {db.as_bytes('record')} FROM events$ WHERE session = ? AND seq >= ? AND seq < ? ORDER BY seq"
+    )
+    return [record for (record,) in db.query(sql, holder, start, stop)]
+
+
+def _pages(db: Database, holder: int, start: int, stop: int) -> list[Packed]:
+    sql = (
+        f"SELECT first, stop, {db.as_bytes('data')} FROM pages$"
+        " WHERE session = ? AND first > ? AND first < ? AND stop > ? ORDER BY first LIMIT ?"
+    )
+    found = db.query(sql, holder, start - PAGE_RECORDS, stop, start, _PAGES_A_READ)
+    return [Packed(first, min(end, stop), data) for first, end, data in found]
+
+
+def _held_by(
+    db: Database, holder: int, packed: int, start: int, stop: int, most_rows: int
+) -> list[Packed | Rows]:
+    """One session's own records from `start`. They may stop short, but leave nothing out."""
+    runs: list[Packed | Rows] = []
+    for page in _pages(db, holder, start, stop) if start < packed else ():
+        if page.first > start:
+            return runs
+        runs.append(page)
+        start = page.stop
+    if packed <= start < stop:
+        wanted = min(stop - start, most_rows)
+        rows = _rows(db, holder, start, start + wanted)
+        # Tells a packing or a deletion meanwhile from damage.
+        if (len(rows) < wanted or not all(rows)) and (now := _extent(db, holder)[1]) > packed:
+            return runs + _held_by(db, holder, now, start, stop, most_rows)
+        runs += [Rows(start, rows)] if rows else []
+    return runs
+
+
+def read_runs(
+    db: Database, token: int, start: int, stop: int, most_rows: int = 4 * PAGE_RECORDS
+) -> tuple[list[Packed | Rows], int]:
+    shared, packed, next_offset = _extent(db, token)
+    stop = min(stop, next_offset)
+    holders = [(token, packed, stop)]
+    if start < shared:
+        holders, end = [], stop
+        # A child's token is greater than its base's, so the chain comes newest first.
+        for holder, first, packed in db.query(
+            _CHAIN.format("s.packed" if db.version > 1 else "0"), token, start
+        ):
+            if end > max(start, first):
+                holders.append((holder, packed, end))
+                end = first
+    runs: list[Packed | Rows] = []
+    for holder, packed, end in reversed(holders):
+        runs += _held_by(db, holder, packed, runs[-1].stop if runs else start, end, most_rows)
+        if not runs or runs[-1].stop < end:
+            break
+    if start < stop and (not runs or not all(run.data for run in runs if isinstance(run, Packed))):
+        _extent(db, token)
+    return runs, next_offset
+
+
+def read(db: Database, token: int, start: int, limit: int) -> Page:
+    records: list[bytes] = []
+    stop = start + limit
+    while True:
+        runs, next_offset = read_runs(db, token, start, stop, limit)
+        for run in runs:
+            if isinstance(run, Packed) and not run.is_sound():
+                if records:  # The next read begins at the damage, and names it.
+                    return Page(records, next_offset)
+                run.check(db.query("SELECT id FROM sessions$ WHERE token = ?", token)[0][0])
+            records += run.records(start)
+            start = run.stop
+        if not runs or start >= min(stop, next_offset):
+            return Page(records, next_offset)
+
+
+def make_pages(db: Database, token: int, *, even_short: bool = False) -> list[Packed]:
+    """Pages of the session's oldest rows. It stores nothing, so that the writer need not wait for it."""
+    shared, packed, next_offset = _extent(db, token)
+    start, pages = max(shared, packed), list[Packed]()
+    while start < next_offset and len(pages) < _PAGES_A_PACKING:
+        sizes = db.query(
+            "SELECT length(record) FROM events$ WHERE session = ? AND seq >= ? ORDER BY seq LIMIT ?",
+            token,
+            start,
+            PAGE_RECORDS,
+        )
+        count = bisect_left(list(accumulate(size or 0 for (size,) in sizes)), PAGE_BYTES) + 1
+        if count > len(sizes) < PAGE_RECORDS and not even_short:
+            break
+        if (page := Packed.pack(start, _rows(db, token, start, start + min(count, len(sizes))))) is None:
+            break
+        pages.append(page)
+        start = page.stop
+    return pages
+
+
+def store_pages(db: Database, token: int, pages: list[Packed]) -> bool:
+    """Put pages in place of their rows, unless the rows have changed since. Call it in a transaction."""
+    first, stop = pages[0].first, pages[-1].stop
+    found = db.query(f"SELECT shared, packed FROM sessions$ WHERE token = ?{db.for_update}", token)
+    if (
+        not found
+        or max(found[0]) != first
+        or _rows(db, token, stop - 1, stop) != [pages[-1].record(stop - 1)]
+    ):
+        return False
+    db.drop_rows("session = ? AND seq < ?", token, stop)
+    for page in pages:
+        db.query("INSERT INTO pages$ VALUES (?, ?, ?, ?)", token, page.first, page.stop, page.data)
+    db.query("UPDATE sessions$ SET packed = ? WHERE token = ?", stop, token)
+    return True
+
+
+def pack(db: Database, token: int, pages: list[Packed]) -> list[Packed]:
+    with db.transaction(durable=False):
+        return pages if store_pages(db, token, pages) else []

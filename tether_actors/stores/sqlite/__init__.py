@@ -1,0 +1,64 @@
+"""Sessions in one SQLite file, which several processes on one machine may share."""
+
+import contextlib
+import os
+import sqlite3
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from tether_actors.errors import StoreError
+from tether_actors.stores.protocol import Connection, Notify
+from tether_actors.stores.sql.threaded import connected, from_any_thread
+from tether_actors.stores.sqlite.database import SqliteDatabase
+from tether_actors.stores.sqlite.erasing import Sweeper
+from tether_actors.stores.sqlite.locks import CAN_LOCK
+from tether_actors.stores.sqlite.opening import set_up
+
+_OLDEST_SQLITE = (3, 35)  # For RETURNING.
+_POLL_SECONDS = 0.02
+
+
+class SqliteStore:
+    """`read_only` creates and changes nothing. `lock_timeout` is how long to wait for another writer.
+
+    With `upgrade`, a file of an earlier format is upgraded if nobody else has it open.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        read_only: bool = False,
+        lock_timeout: float = 5,
+        upgrade: bool = True,
+    ) -> None:
+        self._path = Path(path).absolute()
+        self._read_only = read_only
+        self._lock_timeout = lock_timeout
+        self._upgrade = upgrade
+
+    def connect(self, host_id: int, notify: Notify) -> AbstractAsyncContextManager[Connection]:
+        if not CAN_LOCK:
+            raise StoreError(f"{self._path}: the SQLite store needs POSIX file locks (the fcntl module)")
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            found = ".".join(map(str, sqlite3.sqlite_version_info))
+            raise StoreError(f"{self._path}: this Python has SQLite {found}, and we need 3.35 or later")
+        writer, reader = (
+            SqliteDatabase(self._path, self._read_only, self._lock_timeout, host_id) for _ in "wr"
+        )
+        relay, sweeper = from_any_thread(notify), Sweeper()
+
+        def between_transactions() -> None:
+            with contextlib.suppress(StoreError):
+                if writer.changed_by_others():
+                    relay(None)
+                writer.wipe(0)
+                if writer.version > 1:
+                    sweeper.sweep(writer, writer.bytes_written)
+
+        return connected(
+            writer, reader, lambda db: set_up(db, self._upgrade), between_transactions, _POLL_SECONDS
+        )
+
+    def __repr__(self) -> str:
+        return f"SqliteStore({str(self._path)!r})"

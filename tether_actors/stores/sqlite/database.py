@@ -1,0 +1,217 @@
+"""One connection to the file: SQLite's dialect, and our locks around its transactions."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from tether_actors.errors import StoreError
+from tether_actors.stores.protocol import NotStoredError
+from tether_actors.stores.sql.database import Database, RowsRefusedError, Write, in_format
+from tether_actors.stores.sqlite import erasing
+from tether_actors.stores.sqlite.locks import HostLocks, Presence, WriteLock
+
+_ROWS_A_STATEMENT = 256
+
+# After these, SQLite has rolled back for certain.
+_REFUSALS: dict[int, tuple[type[StoreError], str]] = {
+    sqlite3.SQLITE_BUSY: (NotStoredError, "the database is locked by another connection"),
+    sqlite3.SQLITE_READONLY: (NotStoredError, "the database is read-only"),
+    sqlite3.SQLITE_NOTADB: (NotStoredError, "the file is not a tether_actors database"),
+    sqlite3.SQLITE_CANTOPEN: (NotStoredError, "the file cannot be opened"),
+    sqlite3.SQLITE_FULL: (RowsRefusedError, "the disk is full"),
+    sqlite3.SQLITE_IOERR_WRITE: (
+        RowsRefusedError,
+        "the disk refused a write; it may be full or over a quota",
+    ),
+    sqlite3.SQLITE_CONSTRAINT: (RowsRefusedError, "the database holds rows that it should not"),
+    sqlite3.SQLITE_CORRUPT: (RowsRefusedError, "the database is damaged"),
+}
+
+
+class SqliteDatabase(Database):
+    types = MappingProxyType({"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "text": "TEXT", "bytes": "BLOB"})
+
+    def __init__(self, path: Path, read_only: bool, lock_timeout: float, host_id: int) -> None:
+        super().__init__(host_id)
+        self._path, self._read_only, self._lock_timeout = path, read_only, lock_timeout
+        self._connection: sqlite3.Connection | None = None
+        self._data_version: int | None = None
+        self._is_durable = True
+        self._write_lock: WriteLock | None = None
+        self._is_guarded = False
+        self._wal_holds_erased = self._may_reclaim = False
+        self.bytes_written = 0
+
+    def as_bytes(self, column: str) -> str:
+        # Damage can change a value's type, and the checksum should be the one to say so.
+        return f"CAST({column} AS BLOB)"
+
+    def migrated(self) -> None:
+        if self.version == 2:
+            self.query("ALTER TABLE reclaimable ADD COLUMN strays INTEGER NOT NULL DEFAULT 0")
+        self.query(f"PRAGMA user_version={self.version}")
+
+    def _failure(self, error: sqlite3.Error | OSError) -> StoreError:
+        code = getattr(error, "sqlite_errorcode", 0)
+        kind, cause = _REFUSALS.get(code) or _REFUSALS.get(code & 0xFF) or (StoreError, "it failed")
+        return kind(f"{self._path}: {cause} ({error})")
+
+    def _connect(self) -> sqlite3.Connection:
+        # Resolved, so that hosts that come by different links find each other's locks.
+        path = self._path.resolve()
+        self._locks = HostLocks(path)
+        with Presence.lock:
+            self._presence = Presence.join(path)
+            try:
+                self._connection = connection = sqlite3.connect(
+                    f"{path.as_uri()}?mode=rw",
+                    uri=True,
+                    isolation_level=None,
+                    timeout=self._lock_timeout,
+                )
+            except BaseException:
+                with self._presence.leaving():
+                    raise
+        # On macOS a plain fsync stops at the disk's cache.
+        for pragma in (
+            "synchronous=FULL",
+            "fullfsync=ON",
+            "secure_delete=ON",
+            f"query_only={self._read_only}",
+        ):
+            connection.execute(f"PRAGMA {pragma}")
+        return connection
+
+    def guard(self) -> None:
+        """Take our own locks, which needs SQLite to have made its files."""
+        path = self._path.resolve()
+        if self.query("SELECT journal_mode FROM pragma_journal_mode, pragma_user_version") == [("wal",)]:
+            try:
+                self._is_guarded = self._presence.show(path)
+                self._write_lock = WriteLock(path, self._lock_timeout)
+            except OSError as error:
+                raise self._failure(error) from error
+            self._write_lock.check_wal(StoreError)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        if (lock := self._write_lock) is None:
+            raise NotStoredError(f"{self._path}: the database is read-only")
+        with lock:
+            if not self._is_guarded:
+                lock.check_wal(NotStoredError)
+            yield
+            if not self._is_guarded:
+                lock.check_wal(StoreError)
+
+    def _execute(self, sql: str, parameters: Any = ()) -> sqlite3.Cursor:
+        try:
+            return (self._connection or self._connect()).execute(in_format(sql, self.version), parameters)
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from error
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        try:
+            return self._execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    @contextlib.contextmanager
+    def transaction(self, durable: bool = True) -> Iterator[None]:
+        # Only a crash of the machine loses a commit that is not synced, and that ends every host too.
+        if durable != self._is_durable:
+            self._execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+            self._is_durable = durable
+        with self.writing():
+            try:
+                self._execute("BEGIN IMMEDIATE")
+                yield
+                self._execute("COMMIT")
+            except OSError as error:
+                raise self._failure(error) from error
+            finally:
+                if self._connection is not None and self._connection.in_transaction:
+                    self._execute("ROLLBACK")
+
+    def changed_by_others(self) -> bool:
+        if self._connection is None:
+            return False
+        last, self._data_version = self._data_version, self.query("PRAGMA data_version")[0][0]
+        return bool(last != self._data_version)
+
+    def _with_values(self, sql: str, width: int, values: list[object]) -> int:
+        """Many rows a statement: each step of SQLite's gives up the GIL, and must win it back from trio."""
+        changed, row = 0, f"({','.join('?' * width)})"
+        for at in range(0, len(values), width * _ROWS_A_STATEMENT):
+            part = values[at : at + width * _ROWS_A_STATEMENT]
+            changed += self._execute(sql.format(",".join([row] * (len(part) // width))), part).rowcount
+        return changed
+
+    def advance(self, writes: list[Write]) -> int:
+        values: list[object] = []
+        for token, epoch, start, records in writes:
+            values += token, epoch, start, len(records)
+        return self._with_values(
+            "UPDATE sessions$ SET next_offset = column3 + column4 FROM (VALUES {})"
+            f" WHERE token = column1 AND epoch = column2 AND next_offset = column3"
+            f" AND +owner = {self.host_id}",
+            4,
+            values,
+        )
+
+    def insert(self, writes: list[Write]) -> None:
+        values: list[object] = []
+        for token, _, start, records in writes:
+            for seq, record in enumerate(records, start):
+                values += token, seq, record
+                self.bytes_written += len(record)
+        self._with_values("INSERT INTO events$ VALUES {}", 3, values)
+
+    def is_live(self, host_id: int) -> bool:
+        return self._locks.is_live(host_id)
+
+    def become_live(self) -> None:
+        self._locks.hold(self.host_id)
+
+    def announce(self, tokens: list[int]) -> None:
+        """Other hosts poll `data_version` instead."""
+
+    def drop_rows(self, condition: str, *parameters: object) -> None:
+        super().drop_rows(condition, *parameters)
+        self.query("UPDATE reclaimable SET strays = 1 WHERE NOT strays")
+
+    def erase_events(self, token: int) -> None:
+        erasing.empty_events(self, token)
+        self._may_reclaim = True
+        self._wal_holds_erased = True
+
+    def wipe(self, waited: float) -> bool:
+        if self._may_reclaim:
+            self._may_reclaim = False
+            # Locked, or short of space: the next delete tries again.
+            with contextlib.suppress(NotStoredError), self.writing():
+                erasing.reclaim(self)
+        if self._wal_holds_erased:
+            self.query("PRAGMA busy_timeout=0")
+            try:
+                with self.writing():
+                    self._wal_holds_erased = bool(self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
+            finally:
+                self.query(f"PRAGMA busy_timeout={int(self._lock_timeout * 1000)}")
+        if self._wal_holds_erased and waited > 2 * self._lock_timeout:
+            raise StoreError(
+                f"{self._path}: it is done, but the text stays in the WAL until another's long read ends"
+            )
+        return not self._wal_holds_erased
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._locks.release()
+            if self._write_lock is not None:
+                self._write_lock.close()
+            with self._presence.leaving():
+                self._connection.close()
+            self._connection = None

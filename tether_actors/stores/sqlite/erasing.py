@@ -1,0 +1,85 @@
+"""Leaving none of a deleted session's text in the file.
+
+When a row is deleted, SQLite moves its neighbours between pages, and even with secure_delete it leaves stray
+copies of them, which would outlive their own deletion. So a deleted session's rows and pages are emptied in
+place. Packing does delete rows, so the table of rows is kept small, and is written anew before an erasure.
+"""
+
+import time
+
+from tether_actors.errors import SessionNotFoundError
+from tether_actors.stores.sql import records
+from tether_actors.stores.sql.database import Database
+
+_ALWAYS_REBUILT_BYTES = 4 * 2**20
+_NEVER_REBUILT_BYTES = 256 * 2**20
+# Rows are packed, however few their session has, once this much has been written after them.
+_ROWS_KEPT = 32_768
+_BYTES_KEPT = 16 * 2**20
+_SWEEP_SECONDS = 0.01
+
+
+def empty_events(db: Database, token: int) -> None:
+    for table, column in db.tables_of_events.items():
+        size = f"SELECT total(length({column})) FROM {table}$ WHERE session = ?"
+        db.query(f"UPDATE reclaimable SET bytes = bytes + ({size})", token)
+        db.query(f"UPDATE {table}$ SET {column} = x'' WHERE session = ?", token)
+    remove_strays(db)
+
+
+def remove_strays(db: Database) -> None:
+    if db.version > 1 and db.query("UPDATE reclaimable SET strays = 0 WHERE strays RETURNING 1"):
+        db.query("CREATE TEMP TABLE kept AS SELECT rowid AS place, * FROM events$ WHERE record != x''")
+        db.query("DELETE FROM events$")
+        db.query("INSERT INTO events$ (rowid, session, seq, record) SELECT * FROM kept")
+        db.query("DROP TABLE kept")
+
+
+def reclaim(db: Database) -> None:
+    """Rebuild the file when that is cheap, or has been paid for by what was deleted."""
+    ((dead, size),) = db.query(
+        "SELECT bytes, page_count * page_size FROM reclaimable, pragma_page_count, pragma_page_size"
+    )
+    if size - dead <= min(max(dead, _ALWAYS_REBUILT_BYTES), _NEVER_REBUILT_BYTES):
+        for table, column in db.tables_of_events.items():
+            db.query(f"DELETE FROM {table}$ WHERE {column} = x''")
+        db.query("VACUUM")
+        db.query("UPDATE reclaimable SET bytes = 0")
+
+
+class Sweeper:
+    """Packs the oldest rows a little at a time, so that writing the table anew stays quick."""
+
+    def __init__(self) -> None:
+        self._seen = self._marked_at = 0
+        self._mark = self._done = self._due = 0
+
+    def sweep(self, db: Database, bytes_written: int) -> None:
+        if bytes_written != self._seen:
+            ((newest,),) = db.query("SELECT coalesce(max(rowid), 0) FROM events$")
+            if newest < self._mark:  # The table was emptied, and its rowids have begun again.
+                self._mark = self._done = self._due = 0
+            self._seen, self._due = bytes_written, max(self._due, newest - _ROWS_KEPT)
+            if bytes_written - self._marked_at > _BYTES_KEPT:
+                self._due, self._mark, self._marked_at = max(self._due, self._mark), newest, bytes_written
+        if self._done < self._due:
+            with db.transaction(durable=False):
+                self._pack_some(db)
+
+    def _pack_some(self, db: Database) -> None:
+        deadline = time.monotonic() + _SWEEP_SECONDS
+        while time.monotonic() < deadline:
+            oldest = (
+                "SELECT rowid, session FROM events$ WHERE rowid > ? AND rowid <= ? ORDER BY rowid LIMIT 1"
+            )
+            if not (found := db.query(oldest, self._done, self._due)):
+                self._done = self._due
+                return
+            ((place, token),) = found
+            try:
+                pages = records.make_pages(db, token, even_short=True)
+            except SessionNotFoundError:
+                db.drop_rows("session = ?", token)
+            else:
+                if not (pages and records.store_pages(db, token, pages)):
+                    self._done = place  # It is damaged, and stays as it is.
