@@ -109,7 +109,7 @@ async def _rewound(session, count):
         added = await session.add(
             *[m for c in calls for m in (Message.assistant(c), Message.tool(c.id, "Done."))]
         )
-        await session.rewind(added[-3].seq)
+        await session.rewind(added[-4].seq)
 
 
 async def _offloaded(session, count):

@@ -20,8 +20,8 @@ from tether_actors.log.values.messages import (
     ToolCall,
     ToolResult,
     is_blank,
-    is_plain_text,
 )
+from tether_actors.log.values.plain_text import is_plain_text
 
 Json: TypeAlias = dict[str, Any]
 

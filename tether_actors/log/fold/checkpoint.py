@@ -20,7 +20,7 @@ KEY = "tether/fold"
 _VERSION = [1, stats.WHOLE_LOG.version]
 # A checkpoint stands back from the end, so that a fork near the end finds a state before its cut.
 _LAG = 128
-_SLICE = 1024
+_SLICE = 256
 
 
 def due_state(journal: Journal, *, closing: bool) -> Fold | None:

@@ -25,7 +25,7 @@ from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.json_values import Budget, is_count
 
-_MARK_INTERVAL = 256
+_MARK_INTERVAL = 64
 _SLICE = 1024
 
 
@@ -183,7 +183,7 @@ class Journal:
             self.keys.setdefault(event._options.key, event._seq)
 
     def _mark(self, fold: Fold) -> None:
-        if not fold.length % (16 * _MARK_INTERVAL):
+        if not fold.length % (64 * _MARK_INTERVAL):
             # Those from before an edit keep alive what it has hidden. The rest cost next to nothing.
             self.marks = [
                 mark

@@ -4,6 +4,7 @@ import functools
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, chain
+from typing import Any
 
 from tether_actors.log.fold.media import media_in
 from tether_actors.log.values.messages import Message
@@ -35,7 +36,7 @@ class Nodes(Mapping[int, Message]):
     as is its own. `origins` gives a replacement the place of what it hid, so places rise along the surface.
     """
 
-    __slots__ = ("_messages", "_open", "_pieces", "_seqs", "_starts", "has_blanks", "origins")
+    __slots__ = ("_joined", "_messages", "_open", "_pieces", "_seqs", "_starts", "has_blanks", "origins")
 
     def __init__(self) -> None:
         self._pieces: tuple[_Piece, ...] = ()
@@ -44,6 +45,8 @@ class Nodes(Mapping[int, Message]):
         self._seqs: list[int] = []
         self._messages: list[Message | None] = []
         self._open = 0
+        # The pieces that were last shown, and their messages in one list. Copies share it.
+        self._joined: list[Any] = [(), []]
         self.has_blanks = False
         self.origins: dict[int, int] = {}
 
@@ -56,9 +59,11 @@ class Nodes(Mapping[int, Message]):
             self._messages,
         )
         new._open, new.has_blanks, new.origins = self._open, self.has_blanks, self.origins
+        new._joined = self._joined
         return new
 
     def unshare(self) -> None:
+        self._joined = self._joined.copy()
         self._seqs, self._messages, self.origins = (
             self._seqs.copy(),
             self._messages.copy(),
@@ -147,11 +152,14 @@ class Nodes(Mapping[int, Message]):
         self.has_blanks |= message is None
 
     def shown(self) -> list[Message]:
-        shown: list[Message] = []
-        for piece in self._pieces:
-            shown += piece.shown
+        pieces, joined = self._joined
+        if pieces is not self._pieces:
+            joined = []
+            for piece in self._pieces:
+                joined += piece.shown
+            self._joined[:] = self._pieces, joined
         latest = self._messages[: self._open]
-        shown += filter(None, latest) if self.has_blanks else latest  # type: ignore[arg-type]
+        shown: list[Message] = joined + (list(filter(None, latest)) if self.has_blanks else latest)
         return shown
 
     def with_media(self) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import attrs
@@ -16,7 +16,7 @@ from tether_actors.log.fold.reducer import StateCache
 from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.state import Fold, Position, ReplyPlace, Tools
 from tether_actors.log.fold.stats import OWN_EVENTS, WHOLE_LOG, Tally
-from tether_actors.log.values import vocabulary
+from tether_actors.log.values import plain_text, vocabulary
 from tether_actors.log.values.decoding import decoder_for
 from tether_actors.log.values.event_type import decode_payload
 from tether_actors.log.values.header import Header
@@ -72,19 +72,18 @@ def fold_as_text(fold: Fold) -> str:
     ).decode()
 
 
-def message_at(definitions: Definitions, seq: int, body: bytes) -> Message | None:
-    """What a surface event, which was admitted once, projects to."""
-    fields = orjson.loads(body)
-    name, data = fields[0], fields[2]
-    if name in _WRAPPED:
-        message: Message = _decode_message(data["message"], Message)
-    elif name in _BARE:
-        message = _decode_message(data, Message)
-    else:
-        type = definitions.types[name]
-        assert type.project_message is not None
-        return type.project_message(decode_payload(type, data, seq))
-    return message if message.content or message.role == "user" else None
+def messages_at(definitions: Definitions, events: Segments, seqs: Sequence[int]) -> list[Message | None]:
+    """What these surface events, which were admitted once, project to."""
+    records = orjson.loads(b"[%b]" % b",".join(events.bodies(seqs)))
+    if _BARE.union(_WRAPPED).issuperset([record[0] for record in records]):
+        values = [record[2]["message"] if record[0] in _WRAPPED else record[2] for record in records]
+        decoded = plain_text.all_decoded(values) or map(_decode_message, values, itertools.repeat(Message))
+        return [m if m and (m.content or m.role == "user") else None for m in decoded]
+    types: list[Any] = [definitions.types[record[0]] for record in records]
+    return [
+        type.project_message(decode_payload(type, record[2], seq))
+        for type, record, seq in zip(types, records, seqs, strict=True)
+    ]
 
 
 @attrs.frozen
@@ -134,7 +133,7 @@ class SavedState:
         nodes.origins = dict(data["origins"])
         for start in range(0, len(all_seqs), PIECE_SIZE):
             seqs = all_seqs[start : start + PIECE_SIZE]
-            messages = list(map(message_at, itertools.repeat(definitions), seqs, events.bodies(seqs)))
+            messages = messages_at(definitions, events, seqs)
             if to_offload:
                 pairs = zip(seqs, messages, strict=True)
                 messages = [

@@ -1,8 +1,9 @@
 """A log's events, most of them still as they are stored; and O(1) views of append-only sequences."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any, TypeAlias, TypeVar, overload
 
 from tether_actors.log.values.event import Event, opened
@@ -13,7 +14,6 @@ T = TypeVar("T")
 Run: TypeAlias = Packed | Rows
 
 _BYTES_OF_AN_EVENTS_OBJECTS = 150
-_record_of = attrgetter("_record")
 
 
 class Segments:
@@ -22,13 +22,13 @@ class Segments:
     A run stands for the seqs from its place in `_starts` up to the next one's, though it may hold more.
     """
 
-    __slots__ = ("_runs", "_starts", "_tail", "_tail_start")
+    __slots__ = ("_runs", "_starts", "_tail", "_tail_bytes", "_tail_start")
 
     def __init__(self) -> None:
         self._starts: tuple[int, ...] = ()
         self._runs: tuple[Run, ...] = ()
         self._tail: list[Event] = []
-        self._tail_start = 0
+        self._tail_start = self._tail_bytes = 0
 
     def __len__(self) -> int:
         return self._tail_start + len(self._tail)
@@ -44,18 +44,15 @@ class Segments:
     def record(self, seq: int) -> bytes:
         return self[seq]._record if seq >= self._tail_start else self._run_of(seq).record(seq)
 
-    def bodies(self, seqs: Iterable[int]) -> Iterator[bytes]:
-        """These records' JSON."""
-        start = stop = 0
-        for seq in seqs:
-            if seq >= self._tail_start:
-                yield self[seq]._record[4:]
-                continue
-            if not start <= seq < stop:
-                index = bisect_right(self._starts, seq)
-                start, stop = self._starts[index - 1], (*self._starts[index : index + 1], self._tail_start)[0]
-                body = self._runs[index - 1].body
-            yield body(seq)
+    def bodies(self, seqs: Sequence[int]) -> list[bytes]:
+        """These records' JSON. None of them is a chunk."""
+        bodies: list[bytes] = []
+        for index, group in groupby(seqs, partial(bisect_right, (*self._starts, self._tail_start))):
+            if index > len(self._runs):
+                bodies += [self[seq]._record[4:] for seq in group]
+            else:
+                bodies += self._runs[index - 1].bodies(group)
+        return bodies
 
     def without_chunks(self, start: int, stop: int) -> Iterator[Event]:
         """It may give some chunks all the same, but unpacks none."""
@@ -66,7 +63,7 @@ class Segments:
     @property
     def weight(self) -> int:
         """An estimate of the memory that it takes, with the text of its messages, which is held twice."""
-        tail = 2 * sum(map(len, map(_record_of, self._tail))) + _BYTES_OF_AN_EVENTS_OBJECTS * len(self._tail)
+        tail = 2 * self._tail_bytes + _BYTES_OF_AN_EVENTS_OBJECTS * len(self._tail)
         return tail + sum([run.weight for run in self._runs])
 
     def unpacked_weight(self, start: int) -> int:
@@ -74,12 +71,13 @@ class Segments:
 
     def append(self, event: Event) -> None:
         self._tail.append(event)
+        self._tail_bytes += len(event._record)
         if len(self._tail) == PAGE_RECORDS:
             self._seal()
 
     def _seal(self) -> None:
         if tail := self._tail:
-            self._tail = []
+            self._tail, self._tail_bytes = [], 0
             self.attach(Rows(self._tail_start, [event._record for event in tail]))
 
     def attach(self, run: Run) -> None:
@@ -114,6 +112,7 @@ class Segments:
             kept = bisect_left(self._starts, length)
             self._starts, self._runs, self._tail_start = self._starts[:kept], self._runs[:kept], length
         del self._tail[length - self._tail_start :]
+        self._tail_bytes = sum([len(event._record) for event in self._tail])
 
 
 class View(Sequence[T]):

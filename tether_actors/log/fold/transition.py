@@ -35,7 +35,8 @@ from tether_actors.log.values.checksum import digest
 from tether_actors.log.values.event import PLAIN, Event, Replace
 from tether_actors.log.values.event_type import EventType, MessageProjection, decode_payload
 from tether_actors.log.values.json_values import is_count
-from tether_actors.log.values.messages import Message, ToolCall, ToolResult, is_plain_text
+from tether_actors.log.values.messages import Message, ToolCall, ToolResult
+from tether_actors.log.values.plain_text import is_plain_text
 
 _REQUESTS = vocabulary.STEP_START.name, vocabulary.TOOL_PARK.name
 _BOUNDARIES = vocabulary.STEP_START.name, vocabulary.STEP_END.name

@@ -13,6 +13,7 @@ from cattrs.errors import AttributeValidationNote, BaseValidationError, Iterable
 from cattrs.gen import make_dict_structure_fn, override, typeddicts
 
 from tether_actors.errors import CatalogError
+from tether_actors.log.values import plain_text
 from tether_actors.log.values.encoding import (
     BLOCK_TAGS,
     MAPPINGS,
@@ -24,7 +25,7 @@ from tether_actors.log.values.encoding import (
     origin_of,
 )
 from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject, freeze, mismatch
-from tether_actors.log.values.messages import ROLES, Block, Message, Opaque, Sparse, Text, plain_message
+from tether_actors.log.values.messages import Block, Message, Opaque, Sparse, Text
 
 _Hook: TypeAlias = Callable[[Any, Any], Any]
 
@@ -60,7 +61,7 @@ class _StrictConverter(cattrs.Converter):
         )
         # Not registered by class, which would catch its subclasses too.
         self.register_structure_hook_func(
-            lambda declared: declared is Message, _plain_text_or(self.get_structure_hook(Message))
+            lambda declared: declared is Message, plain_text.decoded_or(self.get_structure_hook(Message))
         )
 
     def _late(self, declared: Any) -> _Hook:
@@ -185,19 +186,6 @@ class _StrictConverter(cattrs.Converter):
             raise Invalid("expected a string or an object with a type")
         cls = _BLOCK_CLASSES.get(value["type"])
         return Opaque(value["type"], value) if cls is None else self.structure(value, cls)
-
-
-def _plain_text_or(hook: _Hook) -> _Hook:
-    """Most messages are one text, and skipping cattrs for those takes a third off opening a log."""
-
-    def structure(value: Any, declared: Any) -> Any:
-        if type(value) is dict and len(value) == 2:
-            role, content = value.get("role"), value.get("content")
-            if type(content) is list and len(content) == 1 and type(content[0]) is str and role in ROLES:
-                return plain_message(ROLES[ROLES.index(role)], content[0])  # One copy of the role for all.
-        return hook(value, declared)
-
-    return structure
 
 
 def _disambiguator(converter: cattrs.Converter, records: list[type]) -> Callable[[Any], Any]:

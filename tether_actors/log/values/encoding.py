@@ -10,9 +10,8 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 
 from tether_actors.errors import CatalogError, warn
+from tether_actors.log.values import plain_text
 from tether_actors.log.values.json_values import (
-    EMPTY,
-    MAX_DEPTH,
     Budget,
     Copier,
     Invalid,
@@ -25,7 +24,6 @@ from tether_actors.log.values.json_values import (
     mismatch,
 )
 from tether_actors.log.values.messages import (
-    ROLES,
     Block,
     Media,
     Message,
@@ -35,7 +33,6 @@ from tether_actors.log.values.messages import (
     Text,
     ToolCall,
     ToolResult,
-    is_plain_text,
 )
 
 BLOCK_TAGS: dict[type, str] = {
@@ -49,8 +46,6 @@ BLOCK_TAGS: dict[type, str] = {
 SEQUENCES = (list, tuple, abc.Sequence)
 MAPPINGS = (dict, abc.Mapping)
 _ALWAYS_WRITTEN = object()
-# What `Budget.enter` charges for a record and a list of one item.
-_AROUND_A_TEXT = 4
 
 
 def origin_of(declared: Any) -> Any:
@@ -72,25 +67,6 @@ def _copy_block(block: Any, depth: int, budget: Budget) -> Any:
     if kind not in BLOCK_TAGS:
         raise mismatch("a block", block)
     return {"type": BLOCK_TAGS[kind], **encoder_for(kind)(block, depth, budget)}
-
-
-def _plain_text_or(copier: Copier) -> Copier:
-    """A short cut for a message of one text. Whatever might be refused is left to the general walk."""
-
-    def copy(value: Any, depth: int, budget: Budget) -> Any:
-        if is_plain_text(value) and value.extra is value.content[0].extra is EMPTY and depth < MAX_DEPTH - 1:
-            role, text = value.role, value.content[0].text
-            if (
-                type(role) is type(text) is str
-                and role in ROLES
-                and text.isascii()
-                and len(text) + _AROUND_A_TEXT <= budget.left
-            ):
-                budget.left -= len(text) + _AROUND_A_TEXT
-                return {"role": role, "content": [text]}
-        return copier(value, depth, budget)
-
-    return copy
 
 
 def _one_of(options: abc.Sequence[Any], expected: str) -> Copier:
@@ -163,7 +139,7 @@ def _compile(declared: Any) -> Copier:
     if isinstance(declared, type) and hasattr(declared, "__required_keys__"):
         return _typed_dict(declared)
     if is_record(declared):
-        return _plain_text_or(_record(declared)) if declared is Message else _record(declared)
+        return plain_text.copied_or(_record(declared)) if declared is Message else _record(declared)
     raise CatalogError(
         f"{declared!r} cannot be part of a payload: use attrs classes, dataclasses, TypedDicts, enums,"
         " sequences, mappings with str keys, unions and JSON scalars"

@@ -143,26 +143,6 @@ class Message(Sparse):
         return first if isinstance(first, ToolResult) else None
 
 
-def is_plain_text(message: object) -> bool:
-    """Whether it is a message of one text block, as most are."""
-    return type(message) is Message and len(message.content) == 1 and type(message.content[0]) is Text
-
-
-_set_text, _set_text_extra = (vars(Text)[name].__set__ for name in ("text", "extra"))
-_set_role, _set_content, _set_extra = (vars(Message)[name].__set__ for name in ("role", "content", "extra"))
-
-
-def plain_message(role: Role, text: str) -> Message:
-    """`Message(role, text)` without the converters, in half the time."""
-    block, message = object.__new__(Text), object.__new__(Message)
-    _set_text(block, text)
-    _set_text_extra(block, EMPTY)
-    _set_role(message, role)
-    _set_content(message, (block,))
-    _set_extra(message, EMPTY)
-    return message
-
-
 @attrs.frozen(weakref_slot=False)
 class Usage(Sparse):
     """Tokens spent. `input_tokens` excludes both cache figures; `output_tokens` includes reasoning."""

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 from zlib import crc32
 
@@ -47,8 +47,8 @@ class Rows:
     def record(self, seq: int) -> bytes:
         return self._records[seq - self.first]
 
-    def body(self, seq: int) -> bytes:
-        return self._records[seq - self.first][4:]
+    def bodies(self, seqs: Iterable[int]) -> list[bytes]:
+        return [self._records[seq - self.first][4:] for seq in seqs]
 
     def is_chunk(self, seq: int) -> bool:
         return self._records[seq - self.first].startswith(_CHUNK, 4)
@@ -60,12 +60,14 @@ class Packed:
     Streamed chunks are in a frame of their own, so that reading the messages leaves them compressed.
     """
 
-    __slots__ = ("data", "first", "stop")
+    __slots__ = ("data", "first", "stop", "weight")
 
     def __init__(self, first: int, stop: int, data: bytes) -> None:
         self.first = first
         self.stop = stop
         self.data = data
+        # The page, and the most that its messages can take once they are decoded.
+        self.weight = len(data) + int.from_bytes(data[8:12])
 
     @classmethod
     def pack(cls, first: int, records: Sequence[bytes]) -> Self | None:
@@ -100,12 +102,6 @@ class Packed:
         """Those from seq `start`. Ask `is_sound` first."""
         return list(map(self.record, range(start, self.stop)))
 
-    @property
-    def weight(self) -> int:
-        """The page, and the most that its messages can take once they are decoded."""
-        size: int = _HEAD.unpack_from(self.data, 4)[1]
-        return len(self.data) + size
-
     def is_sound(self) -> bool:
         data = memoryview(self.data)
         if len(data) <= 4 + _HEAD.size or crc32(data[4:], self.first).to_bytes(4) != data[:4]:
@@ -118,12 +114,13 @@ class Packed:
             raise CorruptSessionError(session_id, self.first, reason)
 
     def record(self, seq: int) -> bytes:
-        body = self.body(seq)
+        if (body := _said(self)[seq - self.first]) == _IN_THE_OTHER_FRAME:
+            body = _everything(self)[seq - self.first]
         return crc32(body, seq).to_bytes(4) + body
 
-    def body(self, seq: int) -> bytes:
-        body = _said(self)[seq - self.first]
-        return _everything(self)[seq - self.first] if body == _IN_THE_OTHER_FRAME else body
+    def bodies(self, seqs: Iterable[int]) -> list[bytes]:
+        said, first = _said(self), self.first
+        return [said[seq - first] for seq in seqs]
 
     def is_chunk(self, seq: int) -> bool:
         return _said(self)[seq - self.first] == _IN_THE_OTHER_FRAME

@@ -148,6 +148,7 @@ class Actor:
                     if not self._serve(request):
                         self._current = request
                         await self._flush()
+                        await trio.lowlevel.checkpoint()  # A write need not have let anyone else run.
                         self._current = None
                         self._serve(request)
                     try:

@@ -8,6 +8,7 @@ from tether_actors.errors import OutcomeUnknownError, SessionLostError, SessionN
 from tether_actors.runtime.actor.life import Life
 from tether_actors.runtime.common.context import Context
 from tether_actors.stores.protocol import Claim, NotStoredError
+from tether_actors.stores.sql.threaded import Format1Connection
 
 # The rest of `store_timeout` is kept for finding out what happened.
 _SHARE_FOR_THE_WRITE = 0.8
@@ -31,6 +32,9 @@ class Writer:
                 await store.write(self.claim, start, records)
                 return None
             began = trio.current_time()
+            if isinstance(store, Format1Connection):  # Ours keep the time themselves.
+                await store.write_within(self.claim, start, records, timeout * _SHARE_FOR_THE_WRITE)
+                return None
             with trio.move_on_at(began + timeout * _SHARE_FOR_THE_WRITE):
                 await store.write(self.claim, start, records)
                 return None

@@ -362,7 +362,7 @@ class Supervisor:
         with trio.move_on_after(
             min(_UPKEEP_SECONDS, (trio.current_effective_deadline() - trio.current_time()) / 2)
         ):
-            await self._upkeep.chore.wait_idle()
+            await self._upkeep.finish()
         self._upkeep.chore.stop()
 
     @trio.lowlevel.enable_ki_protection

@@ -1,11 +1,17 @@
 """Behind the appends: saving checkpoints, and packing settled history into pages."""
 
+import math
+
+import trio
+
 from tether_actors.errors import SessionNotFoundError
 from tether_actors.log.fold import checkpoint
 from tether_actors.log.fold.journal import Journal
 from tether_actors.runtime.common.chores import Chore
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.reading.loading import with_pauses
+
+_HEAD_START_SECONDS = 0.25
 
 
 class Upkeep:
@@ -15,6 +21,8 @@ class Upkeep:
         self._context = context
         # By token: the log, and whether its session has been closed.
         self._due: dict[int, tuple[Journal, bool]] = {}
+        self._worked_at = -math.inf
+        self._is_leaving = trio.Event()
         self.chore = Chore(context, self._work)
 
     def note(self, token: int, journal: Journal, *, closing: bool = False) -> None:
@@ -22,7 +30,15 @@ class Upkeep:
             self._due[token] = journal, closing
             self.chore.call()
 
+    async def finish(self) -> None:
+        self._is_leaving.set()
+        await self.chore.wait_idle()
+
     async def _work(self) -> None:
+        # A burst of writes is often followed at once by a read or a fork, which should not wait behind this.
+        if trio.current_time() - self._worked_at > _HEAD_START_SECONDS:
+            with trio.move_on_after(_HEAD_START_SECONDS):
+                await self._is_leaving.wait()
         while self._due:
             journal, closing = self._due.pop(token := next(iter(self._due)))
             try:
@@ -32,6 +48,7 @@ class Upkeep:
                 pass
             except Exception as error:
                 self._context.reporter.report(journal.header.id, None, "upkeep", error)
+        self._worked_at = trio.current_time()
 
     async def _save(self, token: int, journal: Journal, closing: bool) -> None:
         if (state := checkpoint.due_state(journal, closing=closing)) is not None:

@@ -22,7 +22,7 @@ WITH RECURSIVE chain (token, base, shared, packed) AS (
 """
 
 _PAGES_A_READ = 512
-_PAGES_A_PACKING = 8
+_PAGES_A_PACKING = 2
 
 
 def write(db: Database, writes: list[Write]) -> Sequence[Exception | None]:

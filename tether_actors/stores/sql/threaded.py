@@ -1,7 +1,8 @@
 """A `Connection` over two blocking database connections: one writes, and one reads meanwhile."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -18,6 +19,7 @@ from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.sql.worker import Worker
 
 _WIPE_SECONDS = 0.02
+_ALONE_AFTER = 4
 
 
 def from_any_thread(notify: Notify) -> Notify:
@@ -59,6 +61,8 @@ class Format1Connection:
 
     def __init__(self, writes: Worker, reads: Worker) -> None:
         self._writes, self._reads = writes, reads
+        self._last_writer: int | None = None
+        self._in_a_row = 0
 
     async def find(self, id: SessionId | None, name: str | None) -> SessionInfo | None:
         return await self._reads.call(index.find, id, name)
@@ -73,7 +77,14 @@ class Format1Connection:
         return await self._writes.call_in_group(claims.claim, (token, takeover))
 
     async def write(self, claim: Claim, start: int, records: Sequence[bytes]) -> None:
-        await self._writes.call_in_group(logs.write, Write(claim.token, claim.epoch, start, records))
+        await self.write_within(claim, start, records, math.inf)
+
+    def write_within(
+        self, claim: Claim, start: int, records: Sequence[bytes], seconds: float
+    ) -> Awaitable[None]:
+        self._in_a_row = self._in_a_row + 1 if claim.token == self._last_writer else 0
+        self._last_writer, write = claim.token, Write(claim.token, claim.epoch, start, records)
+        return self._writes.call_in_group(logs.write, write, self._in_a_row >= _ALONE_AFTER, seconds)
 
     async def fence(self, claim: Claim) -> Claim | None:
         return await self._writes.call(claims.fence, claim)

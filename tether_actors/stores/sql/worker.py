@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import queue
 import threading
 import time
@@ -16,22 +17,31 @@ from tether_actors.stores.sql.database import Database
 T = TypeVar("T")
 R = TypeVar("R")
 
+# The longest that a lone writer holds the loop, waiting for its commit.
+_BRIEF_SECONDS = 0.001
+
 
 class _Job:
-    __slots__ = ("arguments", "done", "function", "grouped", "outcome", "wanted")
+    __slots__ = ("arguments", "function", "grouped", "outcome", "task", "wanted")
 
     def __init__(self, function: Callable[..., Any], arguments: Any, grouped: bool) -> None:
         self.function = function
         self.arguments = arguments
         self.grouped = grouped
         self.wanted = True
-        self.done = trio.Event()
+        self.task: trio.lowlevel.Task | None = None
         self.outcome: Any = None
+
+    def abandon(self, _: object) -> trio.lowlevel.Abort:
+        self.wanted, self.task = False, None
+        return trio.lowlevel.Abort.SUCCEEDED
 
 
 def _finish(jobs: list[_Job]) -> None:
     for job in jobs:
-        job.done.set()
+        if (task := job.task) is not None:
+            job.task = None
+            trio.lowlevel.reschedule(task)
 
 
 class Worker:
@@ -49,6 +59,13 @@ class Worker:
         self._token = trio.lowlevel.current_trio_token()
         self._last = _Job(type(db).close, (), False)
         self._closing = False
+        self._closed = trio.Event()
+        # The job that the trio thread waits for. The thread that takes it from here decides how it ends.
+        self._awaited: dict[_Job, bool] = {}
+        self._answers: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._is_quick = False
+        self._deadlines: dict[_Job, float] = {}
+        self._watch: trio.CancelScope | None = None
         # A daemon, so that a server that never answers cannot keep the process from exiting.
         threading.Thread(target=self._run, args=(tick, interval), name="tether-store", daemon=True).start()
 
@@ -57,34 +74,76 @@ class Worker:
         return result
 
     async def call_in_group(
-        self, function: Callable[[Database, list[T]], Sequence[R | Exception]], item: T
+        self,
+        function: Callable[[Database, list[T]], Sequence[R | Exception]],
+        item: T,
+        is_alone: bool = False,
+        seconds: float = math.inf,
     ) -> R:
-        """`function` gets the items of all waiting calls to it, and gives each one's result or error."""
-        result: R = await self._submit(_Job(function, item, True))
+        """`function` gets the items of all waiting calls to it, and gives each one's result or error.
+
+        While calls are quick, one that `is_alone` is waited for on the spot: waking the loop takes as long.
+        After `seconds` it raises `StoreError`. That costs far less than a cancel scope around each call.
+        """
+        result: R = await self._submit(_Job(function, item, True), is_alone and self._is_quick, seconds)
         return result
 
     def close(self) -> None:
         if not self._closing:
             self._closing = True
+            if self._watch is not None:
+                self._watch.cancel()
             self._jobs.put(self._last)
 
     async def wait_closed(self) -> None:
-        await self._last.done.wait()
+        await self._closed.wait()
 
-    async def _submit(self, job: _Job) -> Any:
-        if self._closing:
-            raise StoreError("the store is closed")
+    def _is_done_briefly(self, job: _Job) -> bool:
+        self._awaited[job] = True
         self._jobs.put(job)
         try:
-            await job.done.wait()
-        finally:
-            job.wanted = False
+            self._answers.get(timeout=_BRIEF_SECONDS)
+        except queue.Empty:
+            if self._awaited.pop(job, False):
+                return False
+            self._answers.get()
+        return True
+
+    @trio.lowlevel.enable_ki_protection
+    async def _submit(self, job: _Job, on_the_spot: bool = False, seconds: float = math.inf) -> Any:
+        if self._closing:
+            raise StoreError("the store is closed")
+        if not on_the_spot:
+            self._jobs.put(job)
+        if not (on_the_spot and self._is_done_briefly(job)):
+            job.task = trio.lowlevel.current_task()
+            if seconds < math.inf:
+                self._deadlines[job] = trio.current_time() + seconds
+                if self._watch is None:
+                    self._watch = trio.CancelScope()
+                    trio.lowlevel.spawn_system_task(self._end_late_jobs, self._watch)
+            try:
+                await trio.lowlevel.wait_task_rescheduled(job.abandon)
+            finally:
+                self._deadlines.pop(job, None)
+            if not job.wanted:
+                raise StoreError("the store did not answer in time")
         if job.grouped and isinstance(job.outcome, TetherError):
             # A group may share one error, whose traceback would gather the frames of all its callers.
             raise copy.copy(job.outcome) from job.outcome.__cause__
         if isinstance(job.outcome, Exception):
             raise job.outcome
         return job.outcome
+
+    async def _end_late_jobs(self, scope: trio.CancelScope) -> None:
+        with scope:
+            while self._deadlines:
+                job, deadline = next(iter(self._deadlines.items()))
+                await trio.sleep_until(deadline)
+                if self._deadlines.pop(job, None) is not None and (task := job.task) is not None:
+                    job.abandon(None)
+                    trio.lowlevel.reschedule(task)
+        self._watch = None
 
     def _run(self, tick: Callable[[], None] | None, interval: float | None) -> None:
         last_tick = time.monotonic()
@@ -97,6 +156,8 @@ class Worker:
                 jobs.append(self._jobs.get())
             self._serve(jobs)
             if jobs and jobs[-1] is self._last:
+                with contextlib.suppress(trio.RunFinishedError):
+                    self._token.run_sync_soon(self._closed.set)
                 return
             if tick is not None and interval is not None and time.monotonic() - last_tick >= interval:
                 tick()
@@ -109,9 +170,15 @@ class Worker:
             runs.setdefault(job.function if job.grouped else job, []).append(job)
         for run in runs.values():
             if wanted := [job for job in run if job.wanted]:
+                began = time.monotonic()
                 self._perform(wanted)
-                with contextlib.suppress(trio.RunFinishedError):
-                    self._token.run_sync_soon(_finish, wanted)
+                self._is_quick = time.monotonic() - began < _BRIEF_SECONDS
+                others = [job for job in wanted if not self._awaited.pop(job, False)]
+                if len(others) < len(wanted):
+                    self._answers.put(None)
+                if others:
+                    with contextlib.suppress(trio.RunFinishedError):
+                        self._token.run_sync_soon(_finish, others)
 
     def _perform(self, jobs: list[_Job]) -> None:
         first = jobs[0]

@@ -41,7 +41,6 @@ class SqliteDatabase(Database):
         self._data_version: int | None = None
         self._is_durable = True
         self._write_lock: WriteLock | None = None
-        self._is_guarded = False
         self._wal_holds_erased = self._may_reclaim = False
         self.bytes_written = 0
 
@@ -90,22 +89,15 @@ class SqliteDatabase(Database):
         path = self._path.resolve()
         if self.query("SELECT journal_mode FROM pragma_journal_mode, pragma_user_version") == [("wal",)]:
             try:
-                self._is_guarded = self._presence.show(path)
-                self._write_lock = WriteLock(path, self._lock_timeout)
+                self._write_lock = WriteLock(path, self._lock_timeout, self._presence.show(path))
             except OSError as error:
                 raise self._failure(error) from error
             self._write_lock.check_wal(StoreError)
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        if (lock := self._write_lock) is None:
+    def writing(self) -> WriteLock:
+        if self._write_lock is None:
             raise NotStoredError(f"{self._path}: the database is read-only")
-        with lock:
-            if not self._is_guarded:
-                lock.check_wal(NotStoredError)
-            yield
-            if not self._is_guarded:
-                lock.check_wal(StoreError)
+        return self._write_lock
 
     def _execute(self, sql: str, parameters: Any = ()) -> sqlite3.Cursor:
         try:
@@ -151,6 +143,11 @@ class SqliteDatabase(Database):
         return changed
 
     def advance(self, writes: list[Write]) -> int:
+        if len(writes) == 1:  # The join below would build a table for it.
+            token, epoch, start, records = writes[0]
+            matching = "token = ? AND epoch = ? AND next_offset = ? AND +owner = ?"
+            sql = f"UPDATE sessions$ SET next_offset = ? WHERE {matching}"
+            return self._execute(sql, (start + len(records), token, epoch, start, self.host_id)).rowcount
         values: list[object] = []
         for token, epoch, start, records in writes:
             values += token, epoch, start, len(records)

@@ -153,12 +153,16 @@ class WriteLock:
     process's write can lose that write.
     """
 
-    def __init__(self, database: Path, timeout: float) -> None:
+    def __init__(self, database: Path, timeout: float, is_guarded: bool) -> None:
+        """Unless the WAL `is_guarded` against removal, it is looked for around every write."""
+        self._is_guarded = is_guarded
         self._database = database
         self._timeout = timeout
         self._descriptor = _open(f"{database}-wal")
 
     def __enter__(self) -> None:
+        if not self._is_guarded:
+            self.check_wal(NotStoredError)
         waited = 0.0
         while True:
             try:
@@ -174,6 +178,8 @@ class WriteLock:
 
     def __exit__(self, *exc_info: object) -> None:
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        if not self._is_guarded:
+            self.check_wal(StoreError)
 
     def check_wal(self, kind: type[StoreError]) -> None:
         if not os.fstat(self._descriptor).st_nlink:
