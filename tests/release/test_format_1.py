@@ -1,7 +1,6 @@
 """What commit 894ff0b stored opens whole. Never write these fixtures again: they stand for users' data."""
 
 import gzip
-import json
 import pickle
 
 import pytest
@@ -10,14 +9,10 @@ import tether_actors as ta
 from tests.release import story
 from tests.release.frozen_store import FrozenStore
 from tests.support import results, texts
-from tests.support.fixtures import FIXTURES, restored
+from tests.support.fixtures import FIXTURES, answers, restored
 from tether_actors import Message
 from tether_actors.formats import jsonl
 from tether_actors.testing import StoreContract
-
-
-def answers(kind):
-    return json.loads(gzip.decompress((FIXTURES / f"format-1-{kind}-answers.json.gz").read_bytes()))
 
 
 async def check_whole(host):

@@ -54,7 +54,7 @@ def parameters_of(function):
 def describe(name, thing):
     if inspect.isroutine(thing):
         yield f"{name}{parameters_of(thing)}{' async' * inspect.iscoroutinefunction(thing)}"
-    elif not (inspect.isclass(thing) and is_ours(thing)) or name.endswith("StoreContract"):
+    elif not (inspect.isclass(thing) and is_ours(thing)) or name.endswith("Contract"):
         yield name
     elif issubclass(thing, BaseException):
         yield f"{name} < {', '.join(base.__name__ for base in thing.__bases__)}"

@@ -8,9 +8,38 @@ import trio
 
 import tether_actors as ta
 from tests.support import Rigged
-from tether_actors.stores import Connection, MemoryStore, NotStoredError
+from tether_actors.stores import Connection, MemoryStore, NotStoredError, Packed, Rows
 
 METHODS = [name for name, method in vars(Connection).items() if inspect.iscoroutinefunction(method)]
+
+
+class _Able:
+    def __init__(self, inner):
+        self._inner = inner
+
+    def __getattr__(self, name):
+        return getattr(self._inner, name)
+
+    @contextlib.asynccontextmanager
+    async def connect(self, host_id, notify):
+        async with self._inner.connect(host_id, notify) as connection:
+            yield _Able(connection)
+
+    async def lengths(self, tokens):
+        return await self._inner.lengths(tokens)
+
+    async def pack(self, token):
+        """The host asks until there are none, so give the first page one time in two."""
+        self._has_packed = not vars(self).get("_has_packed")
+        runs, _ = await self.read_runs(token, 0, 8)
+        return [run for run in runs if isinstance(run, Packed) and self._has_packed]
+
+    async def read_runs(self, token, start, stop):
+        first = start - start % 8
+        records, length = await self._inner.read(token, first, min(stop - first, 20))
+        pages = [Packed.pack(first + at, records[at : at + 8]) for at in range(0, len(records) - 7, 8)]
+        rest = records[8 * len(pages) :]
+        return [*pages, *[Rows(first + 8 * len(pages), rest)] * bool(rest)], length
 
 
 class Faults:
@@ -24,7 +53,9 @@ class Faults:
         self._standby = None
 
     def rigged(self):
-        return Rigged(self.store, **dict.fromkeys(METHODS, self._unreliable))
+        """Half the hosts find the store's optional abilities."""
+        rig = Rigged(self.store, **dict.fromkeys(METHODS, self._unreliable))
+        return rig if self.rng.random() < 0.5 else _Able(rig)
 
     async def _unreliable(self, real):
         rng, era = self.rng, self._era

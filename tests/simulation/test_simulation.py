@@ -13,13 +13,15 @@ import trio.testing
 
 from tests.simulation.world import World
 from tests.support.scheduling import seeded_scheduler
+from tests.support.small import shrink
 from tether_actors.runtime.host.stray_claims import StrayClaims
 from tether_actors.runtime.reading import loading
 from tether_actors.runtime.scopes.tool import Tool
 
 
 @pytest.fixture(autouse=True)
-def quiet_and_never_twice_the_same_time(monkeypatch):
+def quiet_small_and_never_twice_the_same_time(monkeypatch):
+    shrink(monkeypatch)
     monkeypatch.setattr(logging.getLogger("tether_actors"), "disabled", True)
     monkeypatch.setattr(time, "time_ns", itertools.count(time.time_ns(), 10**6).__next__)
 

@@ -229,6 +229,7 @@ class World:
                     await self.check_no_claim_is_left(host)
                 async for report in host.errors:
                     assert not report.source.startswith("observer"), report
+                    assert report.source != "upkeep" or isinstance(report.exception, ta.TetherError), report
 
     async def check_no_claim_is_left(self, host):
         """With every handle closed, the host soon owns nothing, whatever became of its calls."""

@@ -5,12 +5,29 @@ from types import SimpleNamespace
 import pytest
 
 from tests.release.frozen_store import FrozenConnection, FrozenStore
-from tether_actors.stores import Connection
-from tether_actors.testing import StoreContract
+from tether_actors.stores import Connection, SqliteStore
+from tether_actors.stores.sql import schema
+from tether_actors.testing import MeasuringContract, PackingContract, StoreContract
 
 
-class TestOurStores(StoreContract):
+class TestOurStores(StoreContract, MeasuringContract):
     """The `store` fixture gives each of the three in turn."""
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+class TestOurDatabases(PackingContract):
+    pass
+
+
+class TestOurDatabasesOfFormat1(StoreContract):
+    @pytest.fixture(params=["sqlite", "postgres"])
+    def store(self, request, tmp_path, monkeypatch):
+        monkeypatch.setattr(schema, "LATEST", 1)
+        return (
+            SqliteStore(tmp_path / "agents.db")
+            if request.param == "sqlite"
+            else request.getfixturevalue("postgres_store")
+        )
 
 
 class Minimal(FrozenStore):

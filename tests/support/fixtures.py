@@ -1,6 +1,7 @@
 """Putting back the databases that releases left."""
 
 import gzip
+import json
 import subprocess
 
 from tests.support.cluster import BINARIES
@@ -21,3 +22,8 @@ def restored(name, request):
     command = [BINARIES / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", server]
     subprocess.run(command, input=dump, capture_output=True, check=True)
     return url
+
+
+def answers(kind):
+    """What the release itself read back from its fixture."""
+    return json.loads(gzip.decompress((FIXTURES / f"format-1-{kind}-answers.json.gz").read_bytes()))

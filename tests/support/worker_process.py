@@ -37,6 +37,13 @@ async def flood(host, tag):
             nursery.start_soon(write, name)
 
 
+async def bulk(host, tag):
+    session = await host.open("s", create=True, on_busy="takeover")
+    for start in itertools.count((await session.snapshot()).next_offset, 200):
+        await session.add(*[Message.user(str(seq)) for seq in range(start, start + 200)])
+        say(start + 200)
+
+
 async def contend(host, tag):
     for number in itertools.count():
         name, text = random.choice("abc"), f"{tag}.{number}"

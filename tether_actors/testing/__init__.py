@@ -5,8 +5,9 @@ from tether_actors.extras import needs_extra
 with needs_extra("testing"):
     import pytest
 
-pytest.register_assert_rewrite("tether_actors.testing.contract")
+pytest.register_assert_rewrite("tether_actors.testing.contract", "tether_actors.testing.abilities")
 
+from tether_actors.testing.abilities import MeasuringContract, PackingContract  # noqa: E402
 from tether_actors.testing.contract import StoreContract  # noqa: E402
 
-__all__ = ["StoreContract"]
+__all__ = ["MeasuringContract", "PackingContract", "StoreContract"]

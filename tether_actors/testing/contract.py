@@ -13,7 +13,7 @@ from tether_actors.stores import Claim, Connection, Listing, Parent, SessionInfo
 _host_ids = itertools.count(2**61)
 
 
-def _connect(store: Store) -> AbstractAsyncContextManager[Connection]:
+def connect(store: Store) -> AbstractAsyncContextManager[Connection]:
     return store.connect(next(_host_ids), lambda token: None)
 
 
@@ -43,22 +43,22 @@ class StoreContract:
 
     async def test_a_header_comes_back_equal_by_id_or_name(self, store: Store) -> None:
         header = ta.Header(name="'; -- %s ? 会话", cwd="/a\0b", metadata={"a\0": [1, 2**63, None]})
-        async with _connect(store) as writer:
+        async with connect(store) as writer:
             await writer.create(header, [b"a"], None)
-        async with _connect(store) as reader:
+        async with connect(store) as reader:
             for info in (await reader.find(header.id, None), await reader.find(None, header.name)):
                 assert info is not None
                 assert (info.header, info.next_offset) == (header, 1)
             assert await reader.find(ta.SessionId.create(), "other") is None
 
     async def test_the_id_is_tried_before_the_name(self, store: Store) -> None:
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             first = await _closed(connection)
             await _closed(connection, name=str(first.id))
             assert await connection.find(first.id, str(first.id)) == first
 
     async def test_ids_and_names_are_unique(self, store: Store) -> None:
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             first = await _closed(connection, name="taken")
             for header in (ta.Header(id=first.id), ta.Header(name="taken")):
                 with pytest.raises(ta.SessionExistsError):
@@ -67,7 +67,7 @@ class StoreContract:
 
     async def test_records_are_opaque_and_paged(self, store: Store) -> None:
         records = [bytes(range(256)), b"\0", b"x" * 300_000, *(b"%d" % n for n in range(700))]
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             claim = await connection.create(ta.Header(), records[:1], None)
             await connection.write(claim, 1, records[1:])
             assert await _records(connection, claim) == records
@@ -76,7 +76,7 @@ class StoreContract:
             assert (list(page.records), page.next_offset) == ([], len(records))
 
     async def test_a_write_at_the_wrong_offset_stores_nothing(self, store: Store) -> None:
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             claim = await connection.create(ta.Header(), [b"a"], None)
             for start in (0, 2):
                 with pytest.raises(ta.SessionLostError):
@@ -85,7 +85,7 @@ class StoreContract:
 
     async def test_a_live_owner_keeps_a_session_until_a_takeover(self, store: Store) -> None:
         header = ta.Header()
-        async with _connect(store) as first, _connect(store) as second:
+        async with connect(store) as first, connect(store) as second:
             old = await first.create(header, [], None)
             with pytest.raises(ta.SessionBusyError):
                 await second.claim(old.token, False)
@@ -101,7 +101,7 @@ class StoreContract:
 
     async def test_an_old_epoch_of_the_same_host_can_neither_write_nor_release(self, store: Store) -> None:
         header = ta.Header()
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             old = await connection.create(header, [], None)
             new = await connection.claim(old.token, False)
             with pytest.raises(ta.SessionLostError):
@@ -112,7 +112,7 @@ class StoreContract:
     @pytest.mark.parametrize("clean", [True, False])
     async def test_a_release_ends_the_claim_and_says_how(self, store: Store, clean: bool) -> None:
         header = ta.Header()
-        async with _connect(store) as first, _connect(store) as second:
+        async with connect(store) as first, connect(store) as second:
             claim = await first.create(header, [b"a"], None)
             await first.release(header.id, claim.epoch, clean)
             with pytest.raises(ta.SessionLostError):
@@ -125,7 +125,7 @@ class StoreContract:
         self, store: Store, clean: bool
     ) -> None:
         header = ta.Header()
-        async with _connect(store) as first, _connect(store) as second:
+        async with connect(store) as first, connect(store) as second:
             token = (await first.create(header, [], None)).token
             await first.claim(token, False)
             await first.release(header.id, None, clean)
@@ -135,8 +135,8 @@ class StoreContract:
             assert (await second.claim(token, False)).was_clean == clean
 
     async def test_a_dead_owner_holds_nothing(self, store: Store) -> None:
-        async with _connect(store) as survivor:
-            async with _connect(store) as doomed:
+        async with connect(store) as survivor:
+            async with connect(store) as doomed:
                 claim = await doomed.create(ta.Header(name="orphan"), [], None)
                 await _closed(doomed, name="tidy")
                 assert await _names(survivor, unattended=True) == []
@@ -145,7 +145,7 @@ class StoreContract:
             assert await _names(survivor, unattended=True) == []
 
     async def test_a_fence_stops_late_writes_and_can_be_repeated(self, store: Store) -> None:
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             claim = await connection.create(ta.Header(), [], None)
             await connection.write(claim, 0, [b"a"])
             fenced = await connection.fence(claim)
@@ -157,7 +157,7 @@ class StoreContract:
             await connection.write(fenced, 1, [b"b"])
 
     async def test_one_lost_session_fails_no_other_write(self, store: Store) -> None:
-        async with _connect(store) as connection, _connect(store) as other:
+        async with connect(store) as connection, connect(store) as other:
             claims = [await connection.create(ta.Header(), [], None) for _ in range(9)]
             await other.claim(claims[4].token, True)
             refused = []
@@ -175,7 +175,7 @@ class StoreContract:
             assert [len(await _records(other, claim)) for claim in claims] == [2, 2, 2, 2, 0, 2, 2, 2, 2]
 
     async def test_a_fork_reads_its_share_of_each_ancestor(self, store: Store) -> None:
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             root = await connection.create(ta.Header(), [b"a", b"b", b"c"], None)
             child = await connection.create(ta.Header(), [b"d", b"e"], Parent(root.token, 2))
             await connection.write(root, 3, [b"later"])
@@ -187,7 +187,7 @@ class StoreContract:
                     assert b"".join(found) == expected[start : start + limit]
 
     async def test_listing_is_newest_first_filtered_and_paged(self, store: Store) -> None:
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             root = await _closed(connection, name="root", created_at=5)
             fork = await _closed(connection, name="fork", created_at=9, parent_id=root.id, origin="fork")
             await _closed(connection, name="spawn", created_at=9, parent_id=root.id, origin="spawn")
@@ -199,7 +199,7 @@ class StoreContract:
             assert await _names(connection, origin="fork") == ["fork"]
 
     async def test_deleting_spares_descendants_and_open_sessions(self, store: Store) -> None:
-        async with _connect(store) as connection, _connect(store) as other:
+        async with connect(store) as connection, connect(store) as other:
             root = await _closed(connection, b"a")
             child = await _closed(connection, parent=Parent(root.token, 1), parent_id=root.id)
             with pytest.raises(ta.HasDescendantsError, match=str(child.id)):
@@ -214,7 +214,7 @@ class StoreContract:
             assert await _names(connection) == []
 
     async def test_a_deleted_sessions_token_never_comes_back(self, store: Store) -> None:
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             old = await _closed(connection, b"old", name="again")
             await connection.save_checkpoint(old.token, "count", b"1")
             await connection.post(old.token, b"post")
@@ -233,7 +233,7 @@ class StoreContract:
                 await connection.create(ta.Header(parent_id=old.id), [], Parent(old.token, 1))
 
     async def test_posts_wait_for_the_owner_in_order(self, store: Store) -> None:
-        async with _connect(store) as sender, _connect(store) as owner:
+        async with connect(store) as sender, connect(store) as owner:
             info = await _closed(sender, name="addressee")
             await sender.post(info.token, b"first")
             await sender.post(info.token, b"second")
@@ -247,7 +247,7 @@ class StoreContract:
             assert await owner.posts() == [second]
 
     async def test_a_checkpoint_replaces_the_last_under_its_key(self, store: Store) -> None:
-        async with _connect(store) as connection:
+        async with connect(store) as connection:
             token = (await _closed(connection)).token
             for key, state in (("a", b"1"), ("b", b"2"), ("a", b"\0")):
                 await connection.save_checkpoint(token, key, state)

@@ -2,6 +2,7 @@
 
 import json
 
+import attrs
 import pytest
 
 from tests.support import provider_rules as rules
@@ -247,3 +248,18 @@ def test_every_dsh_log_renders_at_every_length():
         checked(snapshot)
         for seq in snapshot.surface.nodes:
             checked(Log.restore(Log.create().header, snapshot.events_between(0, seq + 1)).snapshot())
+
+
+@pytest.mark.parametrize("api", [openai_chat, openai_responses, anthropic])
+def test_media_known_by_a_ref_are_resolved_as_if_they_had_been_stored_whole(api):
+    def history(picture):
+        asking = Message.assistant(ToolCall("c", "look", "{}"))
+        unknown = Media("image/png", ref="unknown")
+        return log_of(Message.user(picture, unknown), asking, Message.tool("c", picture)).snapshot()
+
+    def resolve(media):
+        return attrs.evolve(media, data=PNG.data) if media.ref == "shot" else None
+
+    assert api.render(history(Media("image/png", ref="shot")), resolve_media=resolve) == api.render(
+        history(PNG)
+    )

@@ -6,9 +6,15 @@ import pytest
 
 import tether_actors as ta
 from tests.support import NOTE, Note, calling, catalog
+from tests.support.small import shrink
 from tether_actors import Message, Replace, events
 
 TAG = ta.EventType("test/tag", int, requires_message_projection=True)
+
+
+@pytest.fixture(autouse=True)
+def small(monkeypatch):
+    shrink(monkeypatch)
 
 
 def tagged(message, tag):

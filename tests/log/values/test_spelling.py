@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+import random
 import threading
 import warnings
 
@@ -96,3 +97,29 @@ def test_stored_ones_open_without_a_warning():
     with warnings.catch_warnings(action="error"):
         header = ta.Header.from_json(log.header.to_json())
         assert ta.Log.restore(header, log.snapshot().events).snapshot().messages()[-1].text == "fine"
+
+
+def any_block(rng, role):
+    extra = rng.choice([{}, {}, {"a": [1, 2.5, None, {"b": "é"}]}, {"t": (1,)}])
+    text = rng.choice(["", "a", "会话", "\0\n"])
+    blocks = [
+        ta.Text(text, extra=extra),
+        text,
+        ta.Reasoning(text, extra=extra),
+        ta.Media("image/png", data=text or None, offloaded=rng.random() < 0.5, extra=extra),
+        ta.Opaque(rng.choice(["text", "new"]), extra, extra=extra),
+    ]
+    return rng.choice(blocks + [ta.ToolCall("c", text, text, extra=extra)] * (role == "assistant"))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_message_that_is_taken_as_it_is_equals_its_decoded_copy(seed):
+    rng, log = random.Random(seed), ta.Log.create()
+    for role in rng.choices(["system", "user", "assistant", "tool"], k=200):
+        content = [any_block(rng, role) for _ in range(rng.randint(0, 3))]
+        if role == "tool":
+            log.add(calling("c"))
+            content = [ta.ToolResult("c", content, rng.random() < 0.5, call_place=rng.choice([None, [0, 0]]))]
+        log.add(Message(role, content, extra=rng.choice([{}, {"k": [{}]}])))
+    live = log.snapshot()
+    assert repr(live.messages()) == repr(ta.derive_messages(live.events))

@@ -30,6 +30,7 @@ def set_up(db: SqliteDatabase, upgrade: bool) -> None:
                 schema.create(db)
                 db.query("CREATE TABLE reclaimable AS SELECT 0 AS bytes")
                 db.query(f"PRAGMA application_id={_APPLICATION_ID}")
+                db.query("PRAGMA user_version=1")
                 schema.upgrade(db)
     db.changed_by_others()
 
