@@ -215,3 +215,12 @@ async def test_a_checkpoint_bends_no_rule_of_the_catalog(path):
         assert texts((await host.read("shout")).messages())[:2] == ["B", "b"]
         with pytest.raises(ta.UnknownEventTypeError):
             await host.read("note")
+
+
+async def test_a_restored_node_with_no_message_stays_out_of_sight(path):
+    async with ta.open_host(path) as host, await host.create(name="s") as session:
+        await session.add(Message.user("taken back"))
+        await session.rewind(0, *users(*"a" * 400))
+    async with ta.open_host(path) as host, await host.open("s") as session:
+        await session.compact(summarise, keep=2)
+        assert texts(await session.messages()) == ["A summary.", "a", "a"]

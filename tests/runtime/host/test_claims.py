@@ -203,3 +203,16 @@ async def test_a_token_that_is_given_twice_shows_nobody_another_session():
             await new.add(Message.user("private"))
             with pytest.raises(ta.SessionNotFoundError):
                 await anext(feed)
+
+
+@pytest.mark.parametrize("then", ["writes", "closes"])
+async def test_a_handle_of_a_deleted_session_cannot_release_a_new_one_with_its_id(autojump_clock, then):
+    store, id = FrozenStore(), ta.SessionId.create()
+    async with ta.open_host(store) as host, ta.open_host(store) as other:
+        old = await host.create(id=id)
+        await (await other.open(id, on_busy="takeover")).aclose()
+        await other.delete(id)
+        new = await host.open(id, create=True)
+        await (outcome(old.add, Message.user("a")) if then == "writes" else old.aclose())
+        await trio.sleep(1)
+        assert len(await new.add(Message.user("b"))) == 1

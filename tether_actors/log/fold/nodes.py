@@ -94,6 +94,7 @@ class Nodes(Mapping[int, Message]):
         self._pieces += (_Piece([*self._seqs, *seqs], [*self._messages, *messages]),)
         self._starts += (self.size + len(seqs),)
         self._seqs, self._messages, self._open = [], [], 0
+        self.has_blanks |= not all(messages)
 
     def _part(self, number: int) -> tuple[Sequence[int], Sequence[Message | None]]:
         if number < len(self._pieces):

@@ -76,9 +76,11 @@ class Segments:
             self._seal()
 
     def _seal(self) -> None:
-        if tail := self._tail:
-            self._tail, self._tail_bytes = [], 0
-            self.attach(Rows(self._tail_start, [event._record for event in tail]))
+        if self._tail:
+            run = Rows(self._tail_start, [event._record for event in self._tail])
+            self._starts, self._runs = (*self._starts, run.first), (*self._runs, run)
+            # In one statement, and last, since another thread may be reading a snapshot.
+            self._tail_start, self._tail, self._tail_bytes = run.stop, [], 0
 
     def attach(self, run: Run) -> None:
         """Add what the run has beyond the end."""

@@ -57,8 +57,8 @@ class Supervisor:
         self.postman = Postman(context, self.owners)
         self._companions: list[Companion] = []
         self._locks = SessionLocks()
-        self._owned_ids: set[SessionId] = set()
-        self._strays = StrayClaims(context, self._locks, self._owned_ids.__contains__)
+        self._by_id: dict[SessionId, Actor] = {}
+        self._strays = StrayClaims(context, self._locks, self._by_id.__contains__)
         self._fairness = Fairness(context)
         self._upkeep = Upkeep(context)
         self._lookout = Lookout(context)
@@ -148,8 +148,11 @@ class Supervisor:
                 if (actor := await self._owner(info)) is None:
                     actor, has_posts = await self._claim_and_load(info, repair, takeover)
                 held = actor, actor.life.hold(trio.current_time())
-                if repair and actor.life.state is State.REPAIRING:
-                    await actor.mailbox.call(actor.planned(Run(), plan_repair))
+                if (
+                    actor.life.state is State.REPAIRING
+                ):  # Perhaps for an opener that has since been cancelled.
+                    if repair:
+                        await actor.mailbox.call(actor.planned(Run(), plan_repair))
                     actor.life.repaired()
                     self.postman.call()
                 if has_posts:
@@ -199,9 +202,11 @@ class Supervisor:
             raise HostClosedError("the host was closed during the call")
         if claim.token in self.owners:  # The store has lost that session, and has given its token again.
             self._lose(self.owners[claim.token], _HISTORY_LOST)
+        if life.id in self._by_id:
+            self._lose(self._by_id[life.id], "it has been deleted, and created again")
         life.loaded(must_repair=must_repair)
         actor = self.owners[claim.token] = Actor(self.context, life, journal, claim, self)
-        self._owned_ids.add(life.id)
+        self._by_id[life.id] = actor
         self._fairness.note_claim(claim.token)
         self.context.start_soon(actor.run)
         if journal.events.unpacked_weight(journal.header.inherited_event_count) > 2 * PAGE_BYTES:
@@ -250,7 +255,7 @@ class Supervisor:
         if self.owners.get(actor.token) is not actor:
             return False
         del self.owners[actor.token]
-        self._owned_ids.discard(actor.life.id)
+        del self._by_id[actor.life.id]
         return True
 
     async def _release(self, life: Life, claim: Claim, clean_at: int | None) -> None:
