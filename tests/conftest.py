@@ -8,6 +8,7 @@ pytest_plugins = ["tests.support.postgres"]
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", default="500", help="simulation seeds: a count, or a range such as 17:18")
+    parser.addoption("--kills", type=int, default=6, help="how many workers the chaos test kills")
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])

@@ -28,6 +28,7 @@ from tether_actors.errors import (
     ToolCallError,
     TurnError,
     UnknownEventTypeError,
+    UnsupportedError,
     UnsupportedFormatError,
 )
 from tether_actors.log.fold.calls import PendingCall
@@ -131,6 +132,7 @@ __all__ = [
     "Turn",
     "TurnError",
     "UnknownEventTypeError",
+    "UnsupportedError",
     "UnsupportedFormatError",
     "Usage",
     "derive_messages",

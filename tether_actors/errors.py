@@ -135,6 +135,10 @@ class HasDescendantsError(TetherError):
         self.descendants: tuple[str, ...] = tuple(descendants)
 
 
+class UnsupportedError(TetherError):
+    """The store lacks an ability that the call needs, or has an earlier format. Nothing was changed."""
+
+
 class StoreError(TetherError):
     """The store failed. From an append, it means that nothing was stored."""
 

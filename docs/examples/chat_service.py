@@ -9,9 +9,9 @@ It needs `starlette` and `hypercorn[trio]`. It has no log-in, so it listens on l
 """
 
 import argparse
-import contextlib
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import attrs
 import hypercorn.trio
@@ -22,81 +22,32 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 import tether_actors as ta
-from tether_actors import Message, events
+from tether_actors import Message
 
 
-@attrs.frozen
-class Stop:
-    pass
-
-
-STOP = ta.EventType("chat/stop", Stop, required_on_read=False)
-
-
-async def scripted_model(step: ta.Step) -> Message:
-    asked = [message for message in step.snapshot.messages() if message.role == "user"][-1]
-    words = [f"{word} " for word in ["You", "said:", *asked.text.split()]]
-    for word in words:
-        await trio.sleep(0.05)
-        await step.stream(word)
-    return Message.assistant("".join(words))
-
-
-async def answer(session: ta.Session, turn: ta.Turn) -> None:
-    async def watch_for_stop() -> None:
-        async with session.follow(turn.seq) as feed:
-            async for event in feed:
-                if event.is_a(STOP):
-                    turn.reason = "stopped"
-                    nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(watch_for_stop)
-        async with turn.step() as step:
-            await step.reply(await scripted_model(step))
-        nursery.cancel_scope.cancel()
-
-
-async def resume(session: ta.Session) -> None:
-    """Opening has closed the turn that a dead worker left. Answer it in a new one."""
-    end = (await session.snapshot()).latest(events.TURN_END)
-    if end is not None and end.read(events.TURN_END).reason == "interrupted":
-        with contextlib.suppress(ta.DuplicateTurnError):
-            async with session.turn(key=f"resume:{end.seq}") as turn:
-                await answer(session, turn)
+async def agent(session: ta.Session) -> None:
+    async with session.turn() as turn, turn.step() as step:
+        asked = [message for message in step.snapshot.messages() if message.role == "user"][-1]
+        words = [f"{word} " for word in ["You", "said:", *asked.text.split()]]
+        for word in words:
+            await trio.sleep(0.05)
+            await step.stream(word)
+        await step.reply(Message.assistant("".join(words)))
 
 
 @attrs.frozen
 class Service:
     host: ta.Host
-    nursery: trio.Nursery
 
     async def take_message(self, request: Request) -> Response:
         match await request.json():
-            case {"text": str(text), "key": str(key)}:
-                name, message = request.path_params["name"], Message.user(text)
-            case _:
-                raise ValueError('expected {"text": "...", "key": "..."}')
-        try:
-            # The turn runs in the worker's nursery, so it outlives this request.
-            number = await self.nursery.start(self.run_turn, name, message, f"message:{key}")
-        except ta.DuplicateTurnError as first:
-            return JSONResponse({"turn": first.turn, "ended": first.reason})
-        return JSONResponse({"turn": number}, 202)
-
-    async def run_turn(
-        self, name: str, message: Message, key: str, task_status: trio.TaskStatus[int]
-    ) -> None:
-        with contextlib.ExitStack() as once_accepted:
-            async with await self.host.open(name, create=True, on_busy="wait") as session:
-                await resume(session)
-                async with session.turn(message, key=key) as turn:
-                    task_status.started(turn.number)
-                    once_accepted.enter_context(self.reporting_failure())
-                    await answer(session, turn)
+            case {"text": str(text), "key": str(key)}:  # The key makes a retry harmless.
+                await self.host.enqueue(request.path_params["name"], Message.user(text), key=key, create=True)
+                return Response(status_code=202)
+        raise ValueError('expected {"text": "...", "key": "..."}')
 
     async def stop(self, request: Request) -> Response:
-        await self.host.post(request.path_params["name"], STOP, Stop())
+        await self.host.cancel(request.path_params["name"])
         return Response(status_code=202)
 
     async def stream_events(self, request: Request) -> Response:
@@ -113,26 +64,6 @@ class Service:
 
         return StreamingResponse(frames(), media_type="text/event-stream")
 
-    async def adopt(self, id: ta.SessionId) -> None:
-        with self.reporting_failure(), contextlib.suppress(ta.SessionBusyError):
-            async with await self.host.open(id) as session:
-                await resume(session)
-
-    async def adopt_unattended(self) -> None:
-        while True:
-            with self.reporting_failure():
-                for info in await self.host.list_sessions(unattended=True):
-                    self.nursery.start_soon(self.adopt, info.id)
-            await trio.sleep(0.5)
-
-    @contextlib.contextmanager
-    def reporting_failure(self) -> Iterator[None]:
-        """One chat's failure must not end the worker."""
-        try:
-            yield
-        except Exception as error:
-            self.host.report("chat", error)
-
 
 def refusing(status: int) -> Callable[[Request, Exception], Awaitable[Response]]:
     async def refuse(request: Request, error: Exception) -> Response:
@@ -142,8 +73,8 @@ def refusing(status: int) -> Callable[[Request, Exception], Awaitable[Response]]
 
 
 async def main(store: str, port: int) -> None:
-    async with ta.open_host(store, catalog=ta.Catalog([STOP])) as host, trio.open_nursery() as nursery:
-        service = Service(host, nursery)
+    async with ta.open_host(store) as host, host.serve(agent), trio.open_nursery() as nursery:
+        service = Service(host)
         app = Starlette(
             routes=[
                 Route("/chats/{name}/messages", service.take_message, methods=["POST"]),
@@ -156,10 +87,12 @@ async def main(store: str, port: int) -> None:
                 ta.StoreError: refusing(503),
             },
         )
-        nursery.start_soon(service.adopt_unattended)
         config = hypercorn.Config.from_mapping(bind=f"127.0.0.1:{port}")
         (address,) = await nursery.start(hypercorn.trio.serve, app, config)
         print(f"Serving at {address} with a scripted model.", flush=True)
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            await anext(signals)
+        nursery.cancel_scope.cancel()  # Running turns are suspended, and any other worker goes on with them.
 
 
 if __name__ == "__main__":
@@ -167,5 +100,4 @@ if __name__ == "__main__":
     parser.add_argument("--store", default="agents.db", help="a SQLite file or a postgresql:// URL")
     parser.add_argument("--port", type=int, default=8000)
     arguments = parser.parse_args()
-    with contextlib.suppress(KeyboardInterrupt):
-        trio.run(main, arguments.store, arguments.port)
+    trio.run(main, arguments.store, arguments.port)

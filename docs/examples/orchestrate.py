@@ -1,4 +1,4 @@
-"""A coordinator and three workers: streaming, tools, a cancellation, a fork and an observer that fails.
+"""A coordinator and three sub-agents. Their process is killed in mid-run, and another goes on with them.
 
     python docs/examples/orchestrate.py [DSH_LOG] [--store agents.db] [--base-url URL --model NAME]
 
@@ -7,9 +7,9 @@ The model is scripted, unless --base-url and --model name an OpenAI-compatible s
 
 import argparse
 import json
-import logging
 import os
 import shlex
+import signal
 import sys
 from functools import partial
 
@@ -20,151 +20,101 @@ from tether_actors import Message, ToolCall, Usage, events
 from tether_actors.formats import dsh, openai_chat
 
 FORECASTS = {"Lisbon": "24 C and sunny", "Oslo": "9 C and raining", "Kyoto": "18 C and clear"}
-WEATHER = {
-    "name": "weather",
-    "description": "Tomorrow's forecast for a city",
-    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
-}
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 
 
-async def scripted_model(step: ta.Step) -> Message:
+async def scripted_model(step: ta.Step, tool: str) -> Message:
     """Not a language model: it picks a canned reply by the last message, and streams it word by word."""
     history = step.snapshot.messages()
-    last, calls = history[-1], []
-    cities = [city for city in FORECASTS if city in last.text]
-    if last.role == "tool":
-        text = f"It will be {last.text}."
-    elif last.text.startswith("Check"):
-        text = f"Let me look up the forecast for {cities[0]}."
-        calls = [ToolCall(f"call_{cities[0]}", "weather", json.dumps({"city": cities[0]}))]
-    else:
-        text = "Then take Oslo." if "rain" in last.text and not cities else "Lisbon is the warmest: go there."
-    for word in text.split(" "):
+    text = "Lisbon is the warmest: go there." if tool == "ask" else f"It will be {history[-1].text}."
+    cities = [city for city in FORECASTS if tool == "ask" or city in history[-1].text]
+    calls = [
+        ToolCall(city, tool, json.dumps({"city": city})) for city in cities if history[-1].role == "user"
+    ]
+    for word in (text := "Let me find out." if calls else text).split():
         await trio.sleep(0.02)
-        await step.stream(word + " ")
+        await step.stream(f"{word} ")
     reply = Message.assistant(text, *calls)
-    usage = Usage(sum(len(message.text.split()) for message in history), len(text.split()))
-    await step.reply(reply, usage=usage, model="scripted")
+    await step.reply(reply, usage=Usage(step.snapshot.context_tokens, len(text.split())), model="scripted")
     return reply
 
 
-async def served_model(client, name: str, step: ta.Step) -> Message:
-    async with client.chat.completions.stream(
-        model=name,
-        tools=[{"type": "function", "function": WEATHER}],
-        stream_options={"include_usage": True},
-        max_tokens=300,
-        **openai_chat.render(step.snapshot),
-    ) as stream:
-        async for event in stream:
-            await step.stream(*openai_chat.chunks(event))
-        completion = stream.current_completion_snapshot
+async def served_model(step: ta.Step, tool: str) -> Message:
+    import openai
+
+    client = openai.AsyncOpenAI(base_url=options.base_url, api_key=os.environ.get("OPENAI_API_KEY", "none"))
+    function = {"name": tool, "description": "Tomorrow's forecast for a city", "parameters": CITY}
+    settings = {"model": options.model, "tools": [{"type": "function", "function": function}]}
+    async with client:
+        completion = await client.chat.completions.create(**settings, **openai_chat.render(step.snapshot))
     reply = openai_chat.parse_reply(completion)
-    await step.reply(reply, usage=openai_chat.usage(completion), model=name)
+    await step.reply(reply, usage=openai_chat.usage(completion), model=options.model)
     return reply
 
 
-async def weather(call: ToolCall, stuck: trio.Event | None) -> str:
-    if stuck is not None:  # Stands for a service that never answers.
-        stuck.set()
-        await trio.sleep_forever()
-    await trio.sleep(0.1)
-    return FORECASTS[json.loads(call.arguments)["city"]]
+async def run_tool(host: ta.Host, session: ta.Session, scope: ta.Tool) -> None:
+    async with scope as tool:
+        city = json.loads(tool.call.arguments)["city"]
+        if session.header.parent_id is None:
+            label = {"label": f"worker for {city}"}
+            async with await session.spawn(call=tool.call, metadata=label) as child:
+                await child.enqueue(Message.user(f"Check the weather in {city}."), key="task")
+            await tool.result((await host.wait(child.id)).messages()[-1].text)
+        else:
+            await trio.sleep(0.3 if city == "Kyoto" else 0.05)
+            if city == "Kyoto" and options.doomed:
+                os.kill(os.getpid(), signal.SIGKILL)
+            await tool.result(FORECASTS[city])
 
 
-async def run_turn(session: ta.Session, model, prompt: str, stuck: trio.Event | None = None) -> str:
-    """The whole agent loop. However it ends, the scopes leave a history that is valid to send."""
-    async with session.turn(Message.user(prompt)) as turn:
+async def run_tools(host: ta.Host, session: ta.Session, owner: ta.Session | ta.Step, calls) -> None:
+    async with trio.open_nursery() as nursery:
+        for call in calls:  # Both tools are harmless to go on with after a crash.
+            nursery.start_soon(run_tool, host, session, owner.tool(call, resumable=True))
+
+
+async def agent(host: ta.Host, session: ta.Session) -> None:
+    """The whole loop, for one turn. After a crash it begins with the calls that were running."""
+    model = served_model if options.base_url else scripted_model
+    async with session.turn() as turn:
+        await run_tools(host, session, session, (await session.snapshot()).pending_calls)
         for _ in range(4):
             async with turn.step() as step:
-                reply = await model(step)
-                for call in reply.tool_calls:
-                    async with step.tool(call) as tool:
-                        await tool.result(await weather(call, stuck))
+                reply = await model(step, "weather" if session.header.parent_id else "ask")
+                await run_tools(host, session, step, reply.tool_calls)
             if not reply.tool_calls:
                 break
-    return reply.text
-
-
-async def ask_workers(coordinator: ta.Session, model) -> str:
-    reports = dict.fromkeys(FORECASTS, "no answer")
-    stuck, impatience = trio.Event(), trio.CancelScope()
-
-    async def work(city: str, stuck: trio.Event | None = None) -> None:
-        async with await coordinator.spawn(metadata={"label": f"worker for {city}"}) as worker:
-            reports[city] = await run_turn(worker, model, f"Check the weather in {city}.", stuck)
-
-    async def doomed_work(city: str) -> None:
-        with impatience:
-            await work(city, stuck)
-        stuck.set()  # A real model may finish without calling the tool.
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(work, "Lisbon")
-        nursery.start_soon(work, "Oslo")
-        nursery.start_soon(doomed_work, "Kyoto")
-        await stuck.wait()
-        impatience.cancel()
-    return " ".join(f"{city}: {report}" for city, report in reports.items())
-
-
-def audit(session: ta.Session, event: ta.Event) -> None:
-    if event.is_a(events.TURN_END) and event.read(events.TURN_END).reason == "cancelled":
-        raise ConnectionError("the audit service is down")
-
-
-def one_line(message: Message) -> str:
-    calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
-    text = " ".join(" ".join([message.text, *calls]).split())
-    text = "".join(char if char.isprintable() else "?" for char in text)
-    return f"{message.role:>9}: {text if len(text) <= 90 else text[:87] + '...'}"
 
 
 async def print_tree(host: ta.Host, session_id: ta.SessionId, indent: str = "") -> None:
     snapshot = await host.read(session_id)
-    header, end = snapshot.header, snapshot.latest(events.TURN_END)
-    ending = end.read(events.TURN_END).reason if end else "no turn"
-    print(f"\n{indent}{header.metadata['label']} ({header.origin or 'root'}, {ending}) {header.id}")
+    ends = [event.read(events.TURN_END).reason for event in snapshot.events if event.is_a(events.TURN_END)]
+    print(f"\n{indent}{snapshot.header.metadata['label']} ({', then '.join(ends[-2:])})")
     for message in snapshot.messages():
-        print(f"{indent}  {one_line(message)}")
+        text = " ".join([message.text, *[f"{call.name}({call.arguments})" for call in message.tool_calls]])
+        print(f"{indent}  {message.role:>9}: {''.join(c if c.isprintable() else ' ' for c in text)[:90]}")
     for child in reversed(await host.list_sessions(parent=session_id)):
         await print_tree(host, child.id, indent + "    ")
 
 
-async def main(arguments: argparse.Namespace) -> None:
-    if arguments.base_url:
-        import openai
-
-        client = openai.AsyncOpenAI(
-            base_url=arguments.base_url, api_key=os.environ.get("OPENAI_API_KEY", "none")
-        )
-        model = partial(served_model, client, arguments.model)
-        print(f"The model is {arguments.model}, at {arguments.base_url}.")
-    else:
-        model = scripted_model
-        print("The model is scripted: its replies are canned, and nothing is sent anywhere.")
-    seed = dsh.read(arguments.dsh_log).events if arguments.dsh_log else None
-
-    async with ta.open_host(arguments.store) as host:
-        host.observe(audit)
-        async with await host.create(seed=seed, metadata={"label": "coordinator"}) as coordinator:
-            await coordinator.repair()  # An imported conversation may end in the middle of a turn.
-            if seed is None:
-                await coordinator.add(Message.system("You plan trips. Be brief."))
-            await coordinator.add(Message.user("Where should I go tomorrow?"))
-            reports = await ask_workers(coordinator, model)
-            await run_turn(coordinator, model, f"The workers report. {reports}")
-            async with await coordinator.fork(metadata={"label": "what if"}) as fork:
-                await run_turn(fork, model, "What if I like rain?")
-        await print_tree(host, coordinator.id)
-        tokens = (await host.roll_up(coordinator.id)).total.usage.total_tokens
-
-    async for report in host.errors:
-        print(
-            f"\nThe host outlived a staged failure: {report.source} at seq {report.seq}: {report.exception}"
-        )
-    print(f"\n{tokens} tokens in all. To see the run as a page, with the cli extra:")
-    print(f"  tether-actors view {shlex.quote(arguments.store)} {coordinator.id} -o run.html")
+async def main() -> None:
+    async with ta.open_host(options.store) as host:
+        id = options.doomed
+        if id is None:
+            print(f"The model is {options.model or 'scripted: its replies are canned, and nothing is sent'}.")
+            seed = dsh.read(options.dsh_log).events if options.dsh_log else None
+            async with await host.create(seed=seed, metadata={"label": "coordinator"}) as coordinator:
+                await coordinator.repair()  # An imported conversation may end in the middle of a turn.
+                await coordinator.enqueue(Message.user("Should I go to Lisbon, Oslo or Kyoto tomorrow?"))
+            id = coordinator.id
+            first = await trio.run_process([sys.executable, *sys.argv, f"--doomed={id}"], check=False)
+            print("A worker was killed in mid-tool. This one goes on." if first.returncode else "It is done.")
+        async with host.serve(partial(agent, host)):
+            await host.wait(id)
+        if options.doomed is None:
+            await print_tree(host, id)
+            print(f"\n{(await host.roll_up(id)).total.usage.total_tokens} tokens in all. With the cli extra:")
+            print(f"  tether-actors view {shlex.quote(options.store)} {id} -o run.html")
 
 
 if __name__ == "__main__":
@@ -173,11 +123,11 @@ if __name__ == "__main__":
     parser.add_argument("--store", default="agents.db", help="a SQLite file (default: %(default)s)")
     parser.add_argument("--base-url", help="an OpenAI-compatible server; needs the openai package")
     parser.add_argument("--model", help="the model's name on that server")
-    arguments = parser.parse_args()
-    if bool(arguments.base_url) != bool(arguments.model):
+    parser.add_argument("--doomed", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if bool(options.base_url) != bool(options.model):
         parser.error("--base-url and --model go together")
-    logging.getLogger("tether_actors").addHandler(logging.NullHandler())  # We print host.errors ourselves.
     try:
-        trio.run(main, arguments)
+        trio.run(main)
     except ta.TetherError as error:
         sys.exit(f"error: {error}")

@@ -13,7 +13,7 @@ from functools import partial
 import trio
 
 import tether_actors as ta
-from tests.benchmarks import long
+from tests.benchmarks import long, serving
 from tests.benchmarks.measuring import LongestStep, clock, conversation, seconds_each, text
 from tether_actors import Message, events
 from tether_actors.formats import anthropic, openai_chat, openai_responses
@@ -205,4 +205,15 @@ async def two_processes(job):
             return {"follower": 1e3 * statistics.median(delays), "failover": 1e3 * (clock() - died)}
 
 
-WORKLOADS = [chunks, growth, memory, observed, many_sessions, stall, render, two_processes, *long.ALONE]
+WORKLOADS = [
+    chunks,
+    growth,
+    memory,
+    observed,
+    many_sessions,
+    stall,
+    render,
+    two_processes,
+    *long.ALONE,
+    *serving.WORKLOADS,
+]

@@ -326,3 +326,15 @@ def test_ls_loads_nothing_that_it_does_not_need(db):
         "sys.exit(' '.join({'rich', 'psycopg', 'tether_actors.formats'} & set(sys.modules)) or 0)"
     )
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_ls_and_show_give_the_status_and_the_inbox(tmp_path):
+    async def queue():
+        async with ta.open_host(path) as host, await host.create(name="s") as session:
+            await session.enqueue(Message.user("first"), Message.user("second"))
+
+    path = tmp_path / "agents.db"
+    trio.run(queue)
+    assert " due +2 " in cli("ls", path).output
+    assert [(row["status"], row["inbox_size"]) for row in cli_json("ls", path)] == [("due", 2)]
+    assert cli("show", path, "s").output.endswith("#0 user [in the inbox]\n    second\nThe session is due.\n")

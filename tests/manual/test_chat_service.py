@@ -1,8 +1,10 @@
 """Two workers of the chat example on one store."""
 
 import json
+import signal
 import subprocess
 import sys
+import time
 
 import httpx
 import pytest
@@ -23,7 +25,7 @@ class Worker:
 
     def say(self, text, key):
         response = self.http.post("/messages", json={"text": text, "key": key})
-        return response.status_code, response.json()
+        return response.status_code
 
     def events_until(self, type_name, after=None):
         """Each as its id, type and data."""
@@ -56,31 +58,37 @@ def payloads(found, type_name):
     return [data for _, type, data in found if type == type_name]
 
 
-def test_retries_stops_and_a_worker_killed_in_the_middle_of_a_turn(workers):
+@pytest.mark.parametrize(("end", "reason"), [("kill", "interrupted"), ("terminate", "suspended")])
+def test_retries_stops_and_a_worker_that_ends_in_the_middle_of_a_turn(workers, end, reason):
     first, second = workers
     assert second.http.get("/events").status_code == 404
     assert first.http.post("/messages", json=["text"]).status_code == 400
 
-    assert first.say("Hello", "a") == (202, {"turn": 1})
-    assert second.say("Hello", "a") == (200, {"turn": 1, "ended": "completed"})
+    assert first.say("Hello", "a") == second.say("Hello", "a") == 202
     log = second.events_until("turn/end")
     assert second.http.get("/events", headers={"Last-Event-ID": "999"}).status_code == 400
 
-    assert first.say(LONG * 20, "b") == (202, {"turn": 2})
+    first.say(LONG * 20, "b")
     log += first.events_until("assistant/chunk", log[-1][0])
     assert second.http.post("/stop").status_code == 202
     log += second.events_until("turn/end", log[-1][0])
 
-    assert first.say(LONG, "c") == (202, {"turn": 3})
+    time.sleep(0.5)  # Until neither is in a transaction.
+    second.process.send_signal(signal.SIGSTOP)  # So that the first gets the turn.
+    first.say(LONG, "c")
     log += first.events_until("assistant/chunk", log[-1][0])
-    first.process.kill()
+    second.process.send_signal(signal.SIGCONT)
+    getattr(first.process, end)()
     for _ in range(2):
         log += second.events_until("turn/end", log[-1][0])
-    assert second.say(LONG, "c") == (200, {"turn": 3, "ended": "interrupted"})
 
     assert [id for id, _, _ in log] == list(range(len(log)))
-    reasons = [end["reason"] for end in payloads(log, "turn/end")]
-    assert reasons == ["completed", "stopped", "interrupted", "completed"]
-    hello, stopped, resumed = payloads(log, "assistant/message")
+    assert [end["reason"] for end in payloads(log, "turn/end")] == [
+        "completed",
+        "cancelled",
+        reason,
+        "completed",
+    ]
+    hello, stopped, *_, resumed = payloads(log, "assistant/message")
     assert (hello["message"]["content"], stopped["interrupted"]) == (["You said: Hello "], True)
     assert (resumed["message"]["content"], len(payloads(log, "user/message"))) == ([f"You said: {LONG} "], 3)

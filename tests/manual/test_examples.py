@@ -25,10 +25,11 @@ def test_orchestrate(run, tmp_path):
         output = run("orchestrate")
         for expected in (
             "The model is scripted",
-            "worker for Lisbon (spawn, completed)",
-            "worker for Kyoto (spawn, cancelled)",
-            "what if (fork, completed)",
-            "the audit service is down",
+            "A worker was killed",
+            "coordinator (interrupted, then completed)",
+            "worker for Lisbon",
+            "worker for Kyoto (interrupted, then completed)",
+            "assistant: Lisbon is the warmest",
             "tokens in all",
         ):
             assert output.count(expected) == 1, output
@@ -40,7 +41,7 @@ def test_orchestrate_starts_from_a_dsh_log_that_was_cut_short(run):
     output = run("orchestrate", dsh_log(folder))
     assert (
         output.index("This tool call was started")
-        < output.index("Where should I go")
+        < output.index("Should I go")
         < output.index("tokens in all")
     )
 
@@ -68,8 +69,8 @@ def test_auto_compact(run):
 
 
 def test_orchestrate_talks_to_an_openai_compatible_server(run):
-    asking = Reply("Let me look.", [Call("weather", '{"city": "Oslo"}')])
-    with ModelServer(*[asking] * 3, *[Reply("Served.")] * 9) as server:
+    asking = Reply("Let me look.", [Call("ask", '{"city": "Oslo"}')])
+    with ModelServer(asking, *[Reply("Served.")] * 2) as server:
         output = run("orchestrate", "--base-url", server.openai_url, "--model", "scripted")
     assert (server.rejections, "assistant: Served." in output, "tokens in all" in output) == ([], True, True)
 

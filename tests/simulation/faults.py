@@ -8,9 +8,17 @@ import trio
 
 import tether_actors as ta
 from tests.support import Rigged
-from tether_actors.stores import Connection, MemoryStore, NotStoredError, Packed, Rows
+from tether_actors.stores import Connection, MemoryStore, NotStoredError, Packed, Rows, Scheduling
 
-METHODS = [name for name, method in vars(Connection).items() if inspect.iscoroutinefunction(method)]
+METHODS = [
+    name
+    for name, method in (vars(Connection) | vars(Scheduling)).items()
+    if inspect.iscoroutinefunction(method)
+]
+
+
+def _passed_on(name):
+    return lambda self, *arguments: getattr(self._inner, name)(*arguments)
 
 
 class _Able:
@@ -25,8 +33,9 @@ class _Able:
         async with self._inner.connect(host_id, notify) as connection:
             yield _Able(connection)
 
-    async def lengths(self, tokens):
-        return await self._inner.lengths(tokens)
+    lengths, list_due, write_marked, post_waking, create_labelled = map(
+        _passed_on, ["lengths", "list_due", "write_marked", "post_waking", "create_labelled"]
+    )
 
     async def pack(self, token):
         """The host asks until there are none, so give the first page one time in two."""
@@ -48,14 +57,13 @@ class Faults:
         self.network = network
         self.store = MemoryStore()
         self.rate = rng.choice([0, 0.02, 0.1, 0.25])
-        self.in_flight = 0
+        self.is_able = rng.random() < 0.6  # Whether the store has the optional abilities.
         self._era = 0
         self._standby = None
 
     def rigged(self):
-        """Half the hosts find the store's optional abilities."""
         rig = Rigged(self.store, **dict.fromkeys(METHODS, self._unreliable))
-        return rig if self.rng.random() < 0.5 else _Able(rig)
+        return _Able(rig) if self.is_able else rig
 
     async def _unreliable(self, real):
         rng, era = self.rng, self._era
@@ -69,7 +77,6 @@ class Faults:
         faults = ["refuse", "fail", "lose", "hang", "hang after", "late", "late and silent"]
         fault = rng.choice(faults) if rng.random() < self.rate else ""
         if fault.startswith("late"):
-            self.in_flight += 1
             self.network.start_soon(self._arrive_late, call, rng.choice([0.01, 1, 9, 20]))
         if fault in ("refuse", "fail", "late"):
             raise NotStoredError("refused") if fault == "refuse" else OSError("failed")
@@ -85,7 +92,6 @@ class Faults:
         await trio.sleep(delay)
         with contextlib.suppress(ta.TetherError, OSError):
             await call()
-        self.in_flight -= 1
 
     def stop_replicating(self):
         state = {name: value for name, value in vars(self.store).items() if name not in ("_hosts", "_serial")}

@@ -19,6 +19,7 @@ class Ledger:
         self.refused = set()
         self.conditions = {}
         self.posts = {}
+        self.withdrawn = set()
         self.doomed = set()
         self.parents = {}
         # Every record that a failover has taken. Its readers cannot know yet.
@@ -88,6 +89,14 @@ class Ledger:
         said = [message for _, message in copy.snapshot().transcript()]
         numbered = [message.text for message in said if message.text.startswith("#")]
         assert len(numbered) == len(set(numbered)), "a message is doubled"
+        assert self._failovers or not self.withdrawn.intersection(numbered), "withdrawn input is delivered"
+        queued = {
+            event.seq: event.read(events.ENQUEUE).messages for event in log if event.is_a(events.ENQUEUE)
+        }
+        for event in log:
+            if event.is_a(events.DEQUEUE) and not (taken := event.read(events.DEQUEUE)).withdrawn:
+                due = [message.text for seq in taken.seqs for message in queued[seq]]
+                assert set(due) <= set(numbered) or any(cut > event.seq for cut in cuts), "input is lost"
         for event in log:
             if event.is_a(events.TOOL_RESULT) and event.replace is None:
                 self._check_result(log, event)

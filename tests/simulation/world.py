@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+from functools import partial
 
 import trio
 
@@ -137,6 +138,40 @@ class World:
                 told = filter(None, [await session.compact(summarise, keep=self.rng.randint(0, 2))])
             self.ledger.acknowledge(session.id, told)
 
+    async def queue(self, session):
+        event = await session.enqueue(
+            Message.user(text := self.numbered()), when=self.rng.choice(["step", "turn"])
+        )
+        self.ledger.acknowledge(session.id, [event])
+        if self.rng.random() < 0.3 and await session.withdraw(event.seq):
+            self.ledger.withdrawn.add(text)
+
+    async def check_out(self, session):
+        await self.pause()
+        offset = self.rng.randint(0, (await session.snapshot()).next_offset)
+        self.ledger.acknowledge(session.id, [await session.checkout(offset)])
+
+    async def agent(self, host, session):
+        """It hands one call to a sub-agent, or takes an ordinary turn."""
+        if session.header.parent_id or self.rng.random() < 0.5:
+            return await self.take_turn(session)
+        async with session.turn() as turn:
+            if not (calls := [call for call in (await session.snapshot()).pending_calls if call.resumable]):
+                async with turn.step() as step:
+                    await step.reply(calling("delegate"))
+                    async with step.tool("delegate", resumable=True) as tool:
+                        await self._delegate(host, session, tool)
+            for call in calls:
+                async with session.tool(call, resumable=True) as tool:
+                    await self._delegate(host, session, tool)
+        return None
+
+    async def _delegate(self, host, session, tool):
+        async with await session.spawn(call=tool.call) as child:
+            self.ledger.parents[child.id] = session.id
+            await child.enqueue(Message.user(f"#task {child.id}"), key="task")
+        await tool.result((await host.wait(child.id)).status)
+
     async def branch(self, session):
         at = self.rng.randint(0, (await session.snapshot()).next_offset)
         async with await (
@@ -165,6 +200,8 @@ class World:
                     self.take_turn,
                     self.approve,
                     self.edit,
+                    self.queue,
+                    self.check_out,
                     self.branch,
                 ]
                 for operation in rng.choices(operations, k=rng.randint(1, 3)):
@@ -198,6 +235,18 @@ class World:
         if began == self.ledger.now():
             self.ledger.posts[text] = id
 
+    async def serve(self, host, name):
+        text, began = self.numbered(), self.ledger.now()
+        await host.enqueue(name, Message.user(text), create=True)
+        id = (await host.info(name)).id
+        if began == self.ledger.now() and not self.ledger.doomed:
+            self.ledger.posts[text] = id
+        async with host.serve(partial(self.agent, host), limit=1):
+            with trio.move_on_after(self.rng.choice([0.5, 3, 10])):
+                await host.wait(id)
+            if self.rng.random() < 0.3:
+                await host.cancel(id)
+
     async def delete(self, host, name):
         id = (await host.info(name)).id
         self.ledger.doomed.add(id)
@@ -205,6 +254,7 @@ class World:
 
     async def client(self, host):
         operations = [*[self.use] * 8, self.read, self.read, self.follow, self.post, self.delete]
+        operations += [self.serve] * 5 * self.faults.is_able
         for operation in self.rng.choices(operations, k=self.rng.randint(1, 3)):
             with self.step(1000):
                 await operation(host, self.rng.choice(self.names))
@@ -229,7 +279,10 @@ class World:
                     await self.check_no_claim_is_left(host)
                 async for report in host.errors:
                     assert not report.source.startswith("observer"), report
-                    assert report.source != "upkeep" or isinstance(report.exception, ta.TetherError), report
+                    if report.source != "store":
+                        assert not BaseExceptionGroup("", [report.exception]).split(
+                            (ta.TetherError, OSError)
+                        )[1], report
 
     async def check_no_claim_is_left(self, host):
         """With every handle closed, the host soon owns nothing, whatever became of its calls."""
@@ -258,7 +311,22 @@ class World:
                 nursery.start_soon(self.lose_the_tail)
 
     async def check_at_rest(self):
+        async def drain(session):
+            async with session.turn() as turn, turn.step():
+                pass
+
         async with ta.open_host(self.faults.store, catalog=catalog()) as host:
+            if self.faults.is_able:
+                async with host.serve(drain):
+                    for info in await host.list_sessions(limit=None):
+                        with trio.fail_after(100):  # Whatever is due is found, without its log being read.
+                            assert (await host.wait(info.id)).status not in ("due", "running")
+                places = [
+                    (h.parent_id, h.parent_call)
+                    for i in await host.list_sessions()
+                    if (h := i.header).parent_call
+                ]
+                assert len(places) == len(set(places)), "a child is made twice"
             for info in await host.list_sessions(limit=None):
                 async with await host.open(info.id) as session:
                     snapshot = await session.snapshot()
@@ -266,7 +334,7 @@ class World:
                 assert snapshot.open_turn is None or self.ledger.now(), (
                     "a turn was left open and not repaired"
                 )
-                said = [message.text for _, message in snapshot.transcript()]
+                said = [message.text for _, message in snapshot.transcript() + snapshot.inbox]
                 assert all(text in said for text, id in self.ledger.posts.items() if id == info.id), (
                     "a post is lost"
                 )

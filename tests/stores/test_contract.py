@@ -7,10 +7,10 @@ import pytest
 from tests.release.frozen_store import FrozenConnection, FrozenStore
 from tether_actors.stores import Connection, SqliteStore
 from tether_actors.stores.sql import schema
-from tether_actors.testing import MeasuringContract, PackingContract, StoreContract
+from tether_actors.testing import MeasuringContract, PackingContract, SchedulingContract, StoreContract
 
 
-class TestOurStores(StoreContract, MeasuringContract):
+class TestOurStores(StoreContract, MeasuringContract, SchedulingContract):
     """The `store` fixture gives each of the three in turn."""
 
 

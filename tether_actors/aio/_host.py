@@ -3,16 +3,17 @@
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, ParamSpec, TypeVar, TypeVarTuple
+from typing import Any, Literal, ParamSpec, TypeVar, TypeVarTuple
 
 import tether_actors as ta
 from tether_actors.aio._bridge import Bridge
+from tether_actors.aio._observers import as_trio_function
 from tether_actors.aio._session import Session, copied, observing
 from tether_actors.aio._streams import ErrorChannel, Feed, following
 from tether_actors.log.values.header import Origin
-from tether_actors.log.values.identity import SessionRef
+from tether_actors.log.values.identity import Labels, SessionRef, checked_labels
 from tether_actors.log.values.json_values import JsonObject
-from tether_actors.runtime.actor.posts import post_record
+from tether_actors.runtime.common.nesting import Nesting
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -62,10 +63,17 @@ class Host:
         metadata: JsonObject | None = None,
         cwd: str | os.PathLike[str] | None = None,
         seed: Iterable[ta.Event] | None = None,
+        labels: Labels | None = None,
     ) -> Session:
         seed = None if seed is None else list(seed)
         return await self._session(
-            self._inner.create, id=id, name=name, metadata=copied(metadata), cwd=cwd, seed=seed
+            self._inner.create,
+            id=id,
+            name=name,
+            metadata=copied(metadata),
+            cwd=cwd,
+            seed=seed,
+            labels=checked_labels(labels),
         )
 
     async def restore(self, header: ta.Header, events: Iterable[ta.Event]) -> Session:
@@ -126,8 +134,54 @@ class Host:
         return await self._bridge.call(self._inner.roll_up, ref)
 
     async def post(self, ref: SessionRef, type: ta.EventType[T], data: T, *, key: str | None = None) -> None:
-        record = post_record(type, data, key, self._inner._context.settings.max_event_bytes)
-        await self._bridge.call(self._inner._post, ref, record)
+        await self._bridge.call(self._inner._posting(ref, type, data, key))
+
+    async def enqueue(
+        self,
+        ref: SessionRef,
+        *messages: ta.Message,
+        key: str | None = None,
+        when: Literal["step", "turn"] = "step",
+        create: bool = False,
+        labels: Labels | None = None,
+    ) -> None:
+        await self._bridge.call(
+            self._inner.enqueue,
+            ref,
+            *messages,
+            key=key,
+            when=when,
+            create=create,
+            labels=checked_labels(labels),
+        )
+
+    async def cancel(self, ref: SessionRef) -> None:
+        await self._bridge.call(self._inner.cancel, ref)
+
+    async def wait(self, ref: SessionRef) -> ta.Snapshot:
+        return await self._bridge.call(self._inner.wait, ref)
+
+    def _for_trio(
+        self, nesting: Nesting[Any], function: Callable[[Session], Awaitable[object]]
+    ) -> Callable[[ta.Session], Awaitable[object]]:
+        self._bridge.check_loop()
+        return as_trio_function(
+            self._bridge, nesting, function, lambda inner: function(Session(self._bridge, inner))
+        )
+
+    def serve(
+        self,
+        agent: Callable[[Session], Awaitable[object]],
+        *,
+        labels: Labels | None = None,
+        limit: int = 100,
+        attempts: int = 3,
+    ) -> AbstractAsyncContextManager[None]:
+        inner = self._for_trio(self._inner._context.serving, agent)
+        return self._bridge.enter(self._inner.serve(inner, labels=labels, limit=limit, attempts=attempts))
+
+    def attach(self, function: Callable[[Session], Awaitable[object]]) -> ta.Registration:
+        return self._inner.attach(self._for_trio(self._inner._context.observing, function))
 
     def follow(
         self, ref: SessionRef, start: int = 0, *, live: bool = True

@@ -1,12 +1,13 @@
-"""Observers written for asyncio."""
+"""Observers, agents and attached functions that are written for asyncio."""
 
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import tether_actors as ta
 from tether_actors.aio._bridge import Bridge
-from tether_actors.runtime.common.nesting import carry
+from tether_actors.runtime.common.nesting import Nesting, carry
 
 
 def as_trio_observer(
@@ -29,3 +30,20 @@ def as_trio_observer(
 
     observe.__qualname__ = getattr(observer, "__qualname__", type(observer).__qualname__)
     return observe
+
+
+def as_trio_function(
+    bridge: Bridge, nesting: Nesting[Any], function: object, call: Callable[[ta.Session], Awaitable[object]]
+) -> Callable[[ta.Session], Awaitable[object]]:
+    """For an agent or an attached function, which `call` calls. Its tasks are inside the caller's frame."""
+
+    async def run(session: ta.Session) -> None:
+        frame, context = nesting.enter(nesting.around(), in_this_task=False), contextvars.copy_context()
+        context.run(carry, frame)
+        try:
+            await bridge.call_back(context.run(call, session), context)
+        finally:
+            nesting.leave(frame)
+
+    run.__qualname__ = getattr(function, "__qualname__", type(function).__qualname__)
+    return run

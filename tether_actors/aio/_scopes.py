@@ -39,8 +39,8 @@ class Turn(_Scope[ta.Turn]):
     def reason(self, reason: str | None) -> None:
         self._inner.reason = reason
 
-    def step(self) -> "Step":
-        return Step(self._bridge, self._inner.step())
+    def step(self, *, keep_partial: bool = True) -> "Step":
+        return Step(self._bridge, self._inner.step(keep_partial=keep_partial))
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
@@ -78,8 +78,10 @@ class Step(_Scope[ta.Step]):
             self._inner.reply, message, usage=usage, model=model, first_token_time=first_token_time
         )
 
-    def tool(self, call: ta.ToolCall | ta.PendingCall | str, *, propagate: bool = False) -> "Tool":
-        return Tool(self._bridge, self._inner.tool(call, propagate=propagate))
+    def tool(
+        self, call: ta.ToolCall | ta.PendingCall | str, *, propagate: bool = False, resumable: bool = False
+    ) -> "Tool":
+        return Tool(self._bridge, self._inner.tool(call, propagate=propagate, resumable=resumable))
 
     async def park(self, call: ta.ToolCall | ta.PendingCall | str) -> ta.Event:
         return await self._bridge.call(self._inner.park, call)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import tether_actors as ta
 from tether_actors.aio._bridge import Bridge
@@ -93,6 +93,17 @@ class Session:
     async def transact(self, plan: Callable[[ta.Snapshot], Iterable[ta.Draft[Any]]]) -> list[ta.Event]:
         return await self._bridge.call(self._inner.transact, plan)
 
+    async def enqueue(
+        self, *messages: ta.Message, key: str | None = None, when: Literal["step", "turn"] = "step"
+    ) -> ta.Event:
+        return await self._bridge.call(self._inner.enqueue, *messages, key=key, when=when)
+
+    async def withdraw(self, seq: int) -> bool:
+        return await self._bridge.call(self._inner.withdraw, seq)
+
+    async def checkout(self, offset: int) -> ta.Event:
+        return await self._bridge.call(self._inner.checkout, offset)
+
     async def snapshot(self) -> ta.Snapshot:
         return await self._bridge.call(self._inner.snapshot)
 
@@ -117,9 +128,10 @@ class Session:
         id: ta.SessionId | str | None = None,
         name: str | None = None,
         metadata: JsonObject | None = None,
+        call: ta.ToolCall | ta.PendingCall | str | None = None,
     ) -> "Session":
         child = await self._bridge.call(
-            self._inner.spawn, inherit=inherit, id=id, name=name, metadata=copied(metadata)
+            self._inner.spawn, inherit=inherit, id=id, name=name, metadata=copied(metadata), call=call
         )
         return Session(self._bridge, child)
 
@@ -129,8 +141,10 @@ class Session:
     def turn(self, *inputs: ta.Message, key: str | None = None) -> Turn:
         return Turn(self._bridge, self._inner.turn(*inputs, key=key))
 
-    def tool(self, call: ta.ToolCall | ta.PendingCall | str, *, propagate: bool = False) -> Tool:
-        return Tool(self._bridge, self._inner.tool(call, propagate=propagate))
+    def tool(
+        self, call: ta.ToolCall | ta.PendingCall | str, *, propagate: bool = False, resumable: bool = False
+    ) -> Tool:
+        return Tool(self._bridge, self._inner.tool(call, propagate=propagate, resumable=resumable))
 
     async def compact(
         self, summarise: Callable[[list[ta.Message]], Awaitable[str]], *, keep: int

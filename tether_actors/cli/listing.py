@@ -26,6 +26,7 @@ async def ls_command(place: Place, limit: int | None, unattended: bool, as_json:
             sessions.short_id(info.id),
             terminal.moment(info.header.created_at),
             f"{info.next_offset:,}",
+            (info.status or "-") + (f" +{info.inbox_size:,}" if info.inbox_size else ""),
             info.header.origin or "-",
             sessions.short_id(info.header.parent_id) if info.header.parent_id else "-",
             sessions.label(info.header),
@@ -33,7 +34,7 @@ async def ls_command(place: Place, limit: int | None, unattended: bool, as_json:
         for info in infos
     ]
     terminal.print_lines(
-        terminal.table(("ID", "CREATED", "EVENTS", "ORIGIN", "PARENT", "NAME"), "<<><<<", rows)
+        terminal.table(("ID", "CREATED", "EVENTS", "STATUS", "ORIGIN", "PARENT", "NAME"), "<<><<<<", rows)
     )
 
 

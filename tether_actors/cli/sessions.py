@@ -30,7 +30,8 @@ def describe(header: ta.Header) -> str:
 
 def info_json(info: ta.SessionInfo) -> dict[str, Any]:
     absent = dict.fromkeys(("id", "name", "cwd", "parent_id", "origin"))
-    return absent | info.header.to_json() | {"events": info.next_offset}
+    state = {"events": info.next_offset, "status": info.status, "inbox_size": info.inbox_size}
+    return absent | info.header.to_json() | state
 
 
 def stats_json(stats: ta.Stats) -> dict[str, Any]:

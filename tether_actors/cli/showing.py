@@ -56,6 +56,14 @@ def _message_lines(snapshot: ta.Snapshot, entries: list[ta.Entry]) -> Iterator[s
         yield from _block_lines(message.content)
 
 
+def _work_lines(snapshot: ta.Snapshot) -> Iterator[str]:
+    for seq, message in snapshot.inbox:
+        yield click.style(f"#{seq} {message.role} [in the inbox]", fg="cyan", bold=True)
+        yield from _block_lines(message.content)
+    if snapshot.status != "idle":
+        yield click.style(f"The session is {snapshot.status}.".replace("is failed", "has failed"), dim=True)
+
+
 def _envelope(event: ta.Event) -> dict[str, Any]:
     span = event.replace and [event.replace.first, event.replace.last]
     fields = {"replace": span, "sources": event.sources, "ignorable": event.ignorable, "key": event.key}
@@ -105,6 +113,7 @@ async def show_command(
         terminal.print_json([entry_json(entry, with_extra=True) for entry in entries])
     else:
         terminal.print_lines(_message_lines(snapshot, entries))
+        terminal.print_lines(_work_lines(snapshot))
 
 
 @command("tail")

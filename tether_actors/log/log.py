@@ -7,7 +7,7 @@ from tether_actors.errors import ArgumentError, SeedError
 from tether_actors.log.fold.catalog import Catalog, catalog_or_core
 from tether_actors.log.fold.journal import Journal, check_offset, decoded_seed
 from tether_actors.log.fold.snapshot import Snapshot
-from tether_actors.log.plans.repair import end_seed
+from tether_actors.log.plans.repair import disown_work, end_seed
 from tether_actors.log.values.event import Draft, Event, Replace, prepare_all
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.header import Header, child_header
@@ -47,6 +47,7 @@ class Log:
         journal.check_inheritance()
         if header.is_seeded and header.inherited_event_count == journal.fold.length:
             end_seed(journal)
+        disown_work(journal)
         return cls(journal, max_event_bytes)
 
     @classmethod

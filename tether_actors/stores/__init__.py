@@ -1,7 +1,7 @@
 """Where sessions are kept. `PostgresStore` is in `tether_actors.stores.postgres`, as it needs an extra."""
 
 from tether_actors.log.values.pages import Packed, Rows
-from tether_actors.stores.abilities import Measuring, Packing
+from tether_actors.stores.abilities import Mark, Measuring, Packing, Scheduling
 from tether_actors.stores.memory import MemoryStore
 from tether_actors.stores.protocol import (
     Claim,
@@ -20,6 +20,7 @@ __all__ = [
     "Claim",
     "Connection",
     "Listing",
+    "Mark",
     "Measuring",
     "MemoryStore",
     "NotStoredError",
@@ -29,6 +30,7 @@ __all__ = [
     "Parent",
     "Post",
     "Rows",
+    "Scheduling",
     "SessionInfo",
     "SqliteStore",
     "Store",

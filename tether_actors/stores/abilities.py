@@ -1,9 +1,13 @@
 """What a store may do beyond `Connection`, which is frozen. Each ability is a protocol of its own."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from tether_actors.log.fold.work import Status
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import Labels
 from tether_actors.log.values.pages import Packed, Rows
+from tether_actors.stores.protocol import Claim, Parent, SessionInfo
 
 
 class Measuring(Protocol):
@@ -26,6 +30,37 @@ class Packing(Protocol):
         """Records as they are kept, and the session's `next_offset`.
 
         The first run holds seq `start`, and none leaves a gap or goes past `stop`. They may stop short.
+        """
+
+
+class Mark(NamedTuple):
+    """What a store keeps of a session's state, so that work is found without reading logs."""
+
+    status: Status = "idle"
+    inbox_size: int = 0
+
+
+class Scheduling(Protocol):
+    """Without it, there is no `serve`, `wait`, `cancel` or `host.enqueue`, and there are no labels.
+
+    With it, each `SessionInfo` has the session's mark, or that of a due session while a waking post waits.
+    """
+
+    async def write_marked(self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark) -> None:
+        """`write`, and keep the mark, all or nothing."""
+
+    async def post_waking(self, token: int, record: bytes, inputs: int) -> None:
+        """`post` something that makes the session due, with so many messages for its inbox."""
+
+    async def create_labelled(
+        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: Labels
+    ) -> Claim:
+        """`create`, with labels. By either method, a session starts with its parent's."""
+
+    async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
+        """The sessions with these labels that this host can claim and should open, longest waiting first.
+
+        They are those that are due, and those that are running with no live owner to finish them.
         """
 
 

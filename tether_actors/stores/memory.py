@@ -8,7 +8,8 @@ import attrs
 
 from tether_actors.errors import HasDescendantsError, SessionExistsError
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.identity import Labels, SessionId
+from tether_actors.stores.abilities import Mark
 from tether_actors.stores.protocol import (
     ABANDONED,
     Claim,
@@ -23,7 +24,10 @@ from tether_actors.stores.protocol import (
     gone,
     lost,
     outgrown,
+    with_posts,
 )
+
+_NO_MARK = Mark()
 
 
 @attrs.define(eq=False, weakref_slot=False)
@@ -36,13 +40,19 @@ class _Session:
     records: list[bytes]
     epoch: int = 1
     checkpoints: dict[str, bytes] = attrs.Factory(dict)
+    labels: dict[str, str] = attrs.Factory(dict)
+    mark: Mark = _NO_MARK
+    marked_at: int = 0
+    # By post id, the number of messages.
+    waking: dict[int, int] = attrs.Factory(dict)
 
     @property
     def next_offset(self) -> int:
         return self.shared + len(self.records)
 
     def info(self) -> SessionInfo:
-        return SessionInfo(self.header, self.next_offset, self.token, self.epoch, self.owner)
+        mark = with_posts(*self.mark, sum(self.waking.values()) if self.waking else None)
+        return SessionInfo(self.header, self.next_offset, self.token, self.epoch, self.owner, False, *mark)
 
 
 class MemoryStore:
@@ -51,6 +61,8 @@ class MemoryStore:
         self._by_ref: dict[SessionId | str | None, _Session] = {}
         self._children: dict[SessionId | None, dict[int, _Session]] = {}
         self._posts: dict[int, Post] = {}
+        # The tokens of the sessions that may be due or running.
+        self._active: set[int] = set()
         self._hosts: dict[int, Notify] = {}
         self._serial = itertools.count(1)
 
@@ -115,6 +127,7 @@ class _MemoryConnection:
         if base is not None and base.next_offset < shared:
             raise outgrown()
         session = _Session(header, next(store._serial), self._host_id, base, shared, list(records))
+        session.labels = {} if base is None else base.labels.copy()
         store._by_token[session.token] = session
         store._by_ref.update(dict.fromkeys(refs, session))
         store._children.setdefault(header.parent_id, {})[session.token] = session
@@ -150,6 +163,8 @@ class _MemoryConnection:
         session = self._store._by_ref.get(id)
         if session is not None and session.owner == self._host_id and epoch in (None, session.epoch):
             session.owner = None if clean else ABANDONED
+            if session.token in self._store._active:
+                self._changed(session.token)
 
     async def read(self, token: int, start: int, limit: int) -> Page:
         session = self._session(token)
@@ -200,7 +215,8 @@ class _MemoryConnection:
         ]
 
     async def drop_post(self, id: int) -> None:
-        self._store._posts.pop(id, None)
+        if (post := self._store._posts.pop(id, None)) is not None:
+            self._session(post.token).waking.pop(id, None)
 
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
         session = self._store._by_token.get(token)
@@ -208,3 +224,40 @@ class _MemoryConnection:
 
     async def save_checkpoint(self, token: int, key: str, checkpoint: bytes) -> None:
         self._session(token).checkpoints[key] = checkpoint
+
+    async def write_marked(self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark) -> None:
+        await self.write(claim, start, records)
+        session = self._session(claim.token)
+        if mark.status != session.mark.status:
+            session.marked_at = next(self._store._serial)
+        session.mark = mark
+        self._store._active.add(claim.token)
+
+    async def post_waking(self, token: int, record: bytes, inputs: int) -> None:
+        await self.post(token, record)
+        self._session(token).waking[next(reversed(self._store._posts))] = inputs
+        self._store._active.add(token)
+
+    async def create_labelled(
+        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: Labels
+    ) -> Claim:
+        claim = await self.create(header, records, parent)
+        self._session(claim.token).labels |= labels
+        return claim
+
+    async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
+        store = self._store
+        sessions = [store._by_token[token] for token in store._active if token in store._by_token]
+        sessions = [each for each in sessions if each.waking or each.mark.status in ("due", "running")]
+        store._active = {each.token for each in sessions}
+        chosen = [
+            each
+            for each in sessions
+            if labels.items() <= each.labels.items()
+            and (each.owner == self._host_id or each.owner not in store._hosts)
+            and (each.waking or each.mark.status == "due" or each.owner not in (None, self._host_id))
+        ]
+        chosen.sort(
+            key=lambda each: each.marked_at if each.mark.status == "due" else min(each.waking, default=0)
+        )
+        return [each.info() for each in chosen[:limit]]

@@ -307,7 +307,7 @@ class _PostgresDatabase(Database):
             self.query("SELECT 1")
 
     def advance(self, writes: list[Write]) -> int:
-        rows = [(token, epoch, start, start + len(records)) for token, epoch, start, records in writes]
+        rows = [(token, epoch, start, start + len(records)) for token, epoch, start, records, _ in writes]
         changed: int = self._execute(_ADVANCE, [*map(list, zip(*rows, strict=True)), self.host_id]).rowcount
         return changed
 

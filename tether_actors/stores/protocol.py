@@ -13,6 +13,7 @@ from tether_actors.errors import (
     SessionNotFoundError,
     StoreError,
 )
+from tether_actors.log.fold.work import Status
 from tether_actors.log.values.header import Header, Origin
 from tether_actors.log.values.identity import SessionId
 
@@ -32,7 +33,8 @@ class SessionInfo:
 
     `token` is never given to another session, even one with the same id. `owner` is the id of the host
     that claimed it last, alive or not, or None after a clean release. If `is_damaged`, the header has only
-    what the store's index remembers, and the session can be listed and deleted but not read.
+    what the store's index remembers, and the session can be listed and deleted but not read. `status` and
+    `inbox_size` take in undelivered input, and are None where the store does not keep them.
     """
 
     header: Header
@@ -41,6 +43,8 @@ class SessionInfo:
     epoch: int
     owner: int | None
     is_damaged: bool = False
+    status: Status | None = None
+    inbox_size: int | None = None
 
     @property
     def id(self) -> SessionId:
@@ -173,3 +177,10 @@ def lost() -> SessionLostError:
 
 def outgrown() -> SeedError:
     return SeedError("the store no longer has the events that the new session inherits")
+
+
+def with_posts(status: Status, inbox_size: int, posted: int | None) -> tuple[Status, int]:
+    """`posted` is the number of messages in waking posts, or None if there is no such post."""
+    if posted is None:
+        return status, inbox_size
+    return "running" if status == "running" else "due", inbox_size + posted

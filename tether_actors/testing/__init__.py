@@ -7,7 +7,7 @@ with needs_extra("testing"):
 
 pytest.register_assert_rewrite("tether_actors.testing.contract", "tether_actors.testing.abilities")
 
-from tether_actors.testing.abilities import MeasuringContract, PackingContract  # noqa: E402
+from tether_actors.testing.abilities import MeasuringContract, PackingContract, SchedulingContract  # noqa: E402
 from tether_actors.testing.contract import StoreContract  # noqa: E402
 
-__all__ = ["MeasuringContract", "PackingContract", "StoreContract"]
+__all__ = ["MeasuringContract", "PackingContract", "SchedulingContract", "StoreContract"]

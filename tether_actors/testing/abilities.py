@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import pytest
 
 import tether_actors as ta
 from tether_actors.log.values.event import record_of
-from tether_actors.stores import Measuring, Packed, Packing, Parent, Store
+from tether_actors.stores import Connection, Mark, Measuring, Packed, Packing, Parent, Scheduling, Store
 from tether_actors.testing.contract import connect
 
 
@@ -93,3 +93,59 @@ class PackingContract:
             await connection.delete(token, False)
             with pytest.raises(ta.SessionNotFoundError):
                 await cast(Packing, connection).read_runs(token, 0, 1500)
+
+
+class SchedulingContract:
+    """Use it as `StoreContract`."""
+
+    pytestmark = pytest.mark.trio
+
+    async def test_a_mark_is_kept_with_its_write_or_not_at_all(self, store: Store) -> None:
+        header = ta.Header()
+        async with connect(store) as connection:
+            claim, able = await connection.create(header, [], None), cast(Scheduling, connection)
+            await able.write_marked(claim, 0, [b"a"], Mark("parked", 2))
+            with pytest.raises(ta.SessionLostError):
+                await able.write_marked(claim, 5, [b"b"], Mark("due", 3))
+            await connection.write(claim, 1, [b"c"])
+            assert await _mark(connection, header) == ("parked", 2)
+            await able.post_waking(claim.token, b"post", 3)
+            assert await _mark(connection, header) == ("due", 5)
+            await connection.drop_post((await connection.posts())[0].id)
+            assert await _mark(connection, header) == ("parked", 2)
+
+    async def test_due_sessions_are_listed_for_the_hosts_that_can_claim_them(self, store: Store) -> None:
+        async with connect(store) as survivor:
+            async with connect(store) as owner:
+                for name in ("due", "running", "idle", "stopped", "posted to"):
+                    claim = await owner.create(ta.Header(name=name), [], None)
+                    if name == "posted to":
+                        await cast(Scheduling, survivor).post_waking(claim.token, b"post", 0)
+                    else:
+                        await cast(Scheduling, owner).write_marked(claim, 0, [b"a"], Mark(cast(Any, name)))
+                assert (await _due(owner), await _due(survivor)) == (["due", "posted to"], [])
+            assert sorted(await _due(survivor)) == ["due", "posted to", "running"]
+            assert len(await cast(Scheduling, survivor).list_due({}, 2)) == 2
+
+    async def test_labels_choose_among_them_and_are_inherited(self, store: Store) -> None:
+        labels = {"user": "'; -- %s ? $", "kind": "chat"}
+        async with connect(store) as connection:
+            able = cast(Scheduling, connection)
+            root = await able.create_labelled(ta.Header(name="root"), [], None, labels)
+            child = await connection.create(ta.Header(name="child"), [], Parent(root.token, 0))
+            other = await able.create_labelled(
+                ta.Header(name="other"), [], Parent(root.token, 0), {"user": "bo"}
+            )
+            for claim in (root, child, other):
+                await able.post_waking(claim.token, b"post", 1)
+            assert await _due(connection, **labels) == ["root", "child"]
+            assert await _due(connection, user="bo", kind="chat") == ["other"]
+
+
+async def _mark(connection: Connection, header: ta.Header) -> object:
+    info = await connection.find(header.id, None)
+    return info and (info.status, info.inbox_size)
+
+
+async def _due(connection: Connection, **labels: str) -> list[str]:
+    return [str(info.name) for info in await cast(Scheduling, connection).list_due(labels, 100)]

@@ -46,6 +46,8 @@ def meaning(snapshot):
         (snapshot.stats, snapshot.own_stats),
         [snapshot.latest(type) for type in events.ALL],
         snapshot.transcript(),
+        (snapshot.inbox, snapshot.status, snapshot.context_tokens),
+        [snapshot.hidden_by(seq) for seq, _ in snapshot.transcript()],
         [api.render(snapshot) for api in (openai_chat, openai_responses, anthropic)],
     )
 
@@ -67,7 +69,7 @@ async def act(session, rng):
     snapshot = await session.snapshot()
     seq, message = rng.choice(snapshot.entries()[-6:] or [(0, Message.user("a"))])
     other = rng.choice([seq, *list(snapshot.surface.nodes)[-4:]])
-    match rng.randrange(11):
+    match rng.randrange(13):
         case 0 | 1 | 2:
             async with (
                 session.turn(Message.user("go"), key=f"turn {snapshot.next_offset}") as turn,
@@ -103,6 +105,12 @@ async def act(session, rng):
             await session.append(events.ASSISTANT_MESSAGE, new, replace=ta.Replace(seq, other), sources=nodes)
         case 10:
             await session.add(Message.tool(rng.choice("xy"), "late"))
+        case 11:
+            await session.checkout(at := rng.randint(max(0, snapshot.next_offset - 30), snapshot.next_offset))
+            then = ta.Log.restore(ta.Header(), snapshot.events[:at], catalog=catalog(SAID)).snapshot()
+            assert (await session.snapshot()).surface.nodes == then.surface.nodes
+        case 12:
+            await session.enqueue(Message.user("queued"), when=rng.choice(["step", "turn"]))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,7 +1,5 @@
 """One dsh log as a snapshot."""
 
-import hashlib
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -16,7 +14,7 @@ from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.log import Log
 from tether_actors.log.values.event import Event, record_of
 from tether_actors.log.values.header import Header, Origin
-from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.identity import SessionId, derived_id
 from tether_actors.log.values.json_values import Invalid
 from tether_actors.log.values.vocabulary import SESSION_END_SEED
 
@@ -82,7 +80,7 @@ def read_header(path: FilePath, rows: Iterator[tuple[int, dict[str, Any]]]) -> t
         if (parent := fields.optional("parentSession", str)) is not None:
             original["parentSession"] = parent
         return line, Header(
-            id=_derive_id(id, created_at),
+            id=derived_id(created_at, f"dsh:{created_at}:{id}"),
             created_at=created_at,
             cwd=fields.optional("cwd", str),
             is_seeded="seedLength" in fields if version < 2 else fields.take("isSeeded", bool),
@@ -90,15 +88,6 @@ def read_header(path: FilePath, rows: Iterator[tuple[int, dict[str, Any]]]) -> t
             delegation_depth=fields.optional("delegationDepth", int) or 0,
             metadata={"dsh": original | fields.rest()},
         )
-
-
-def _derive_id(id: str, created_at: int) -> SessionId:
-    """A version 7 id whose random bits are a hash. Stores hold these ids, so the recipe can never change."""
-    digest = hashlib.sha256(f"dsh:{created_at}:{id}".encode()).digest()
-    bits = bytearray((created_at % 2**48).to_bytes(6) + digest[:10])
-    bits[6] = 0x70 | bits[6] & 0x0F
-    bits[8] = 0x80 | bits[8] & 0x3F
-    return SessionId(uuid.UUID(bytes=bytes(bits)))
 
 
 def _inherited_count(header: Header, events: list[Event]) -> int:

@@ -18,6 +18,8 @@ class PendingCall:
     seq: int
     index: int
     state: CallState = "waiting"
+    # It was started with `resumable=True`, so it outlives a crash and may be entered again.
+    resumable: bool = False
 
     @property
     def id(self) -> str:

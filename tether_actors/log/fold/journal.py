@@ -72,6 +72,10 @@ class Journal:
             snapshot = self._snapshot = Snapshot(self.header, self.events, self.fold, self.states)
         return snapshot
 
+    def staged_snapshot(self) -> Snapshot:
+        """With the staged tail. Nobody may be given it before that is committed."""
+        return Snapshot(self.header, self.events, self._head, self.states)
+
     @property
     def is_stale(self) -> bool:
         """Whether the catalog has changed. The refold that follows needs an empty tail."""

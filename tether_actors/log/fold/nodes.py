@@ -101,19 +101,19 @@ class Nodes(Mapping[int, Message]):
             return self._pieces[number].seqs, self._pieces[number].messages
         return self._seqs[: self._open], self._messages[: self._open]
 
-    def _place(self, seq: int) -> int:
+    def place(self, seq: int) -> int:
         return self.origins.get(seq, seq)
 
     def index(self, seq: int) -> int | None:
-        place = self._place(seq)
-        if self._open and self._place(self._seqs[0]) <= place:
+        place = self.place(seq)
+        if self._open and self.place(self._seqs[0]) <= place:
             number, seqs, count = len(self._pieces), self._seqs, self._open
-        elif number := bisect_right(self._pieces, place, key=lambda piece: self._place(piece.seqs[0])):
+        elif number := bisect_right(self._pieces, place, key=lambda piece: self.place(piece.seqs[0])):
             number -= 1
             seqs, count = self._pieces[number].seqs, len(self._pieces[number].seqs)  # type: ignore[assignment]
         else:
             return None
-        at = bisect_right(seqs, place, 0, count, key=self._place) - 1
+        at = bisect_right(seqs, place, 0, count, key=self.place) - 1
         return self._starts[number] + at if seqs[at] == seq else None
 
     def seq_at(self, index: int) -> int:
@@ -139,7 +139,7 @@ class Nodes(Mapping[int, Message]):
         (seqs, messages), (later_seqs, later_messages) = self._part(first), self._part(last)
         left, right = start - self._starts[first], stop - self._starts[last]
         if seq != seqs[left]:
-            self.origins[seq] = self._place(seqs[left])
+            self.origins[seq] = self.place(seqs[left])
         seqs, messages = (
             [*seqs[:left], seq, *later_seqs[right:]],
             [*messages[:left], message, *later_messages[right:]],
@@ -151,6 +151,21 @@ class Nodes(Mapping[int, Message]):
             self._pieces = (*self._pieces[:first], _Piece(seqs, messages), *self._pieces[last + 1 :])
         self._starts = tuple(accumulate([len(piece.seqs) for piece in self._pieces], initial=0))
         self.has_blanks |= message is None
+
+    def cut(self, size: int) -> None:
+        """Keep only the first nodes."""
+        number = bisect_right(self._starts, size) - 1
+        self._seqs, self._messages = self.between(self._starts[number], size)
+        self._pieces, self._starts, self._open = (
+            self._pieces[:number],
+            self._starts[: number + 1],
+            len(self._seqs),
+        )
+
+    def after(self, place: int) -> list[Message | None]:
+        """The messages that stand after a place."""
+        start = bisect_right(range(self.size), place, key=lambda index: self.place(self.seq_at(index)))
+        return self.between(start, self.size)[1]
 
     def shown(self) -> list[Message]:
         pieces, joined = self._joined

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from typing import Any
 
 import attrs
@@ -12,21 +12,17 @@ from tether_actors.log.fold.calls import PendingCall, pair_calls
 from tether_actors.log.fold.catalog import CORE, Definitions
 from tether_actors.log.fold.media import media_in, offloaded
 from tether_actors.log.fold.nodes import PIECE_SIZE
+from tether_actors.log.fold.recalling import messages_at
 from tether_actors.log.fold.reducer import StateCache
 from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.state import Fold, Position, ReplyPlace, Tools
 from tether_actors.log.fold.stats import OWN_EVENTS, WHOLE_LOG, Tally
-from tether_actors.log.values import plain_text, vocabulary
+from tether_actors.log.fold.tokens import Counted
+from tether_actors.log.fold.work import Work
 from tether_actors.log.values.decoding import decoder_for
-from tether_actors.log.values.event_type import decode_payload
+from tether_actors.log.values.encoding import encoder_for
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.messages import Message
-
-_decode_message = decoder_for(Message)
-_BARE = {
-    type.name for type in (vocabulary.SYSTEM_MESSAGE, vocabulary.DEVELOPER_MESSAGE, vocabulary.USER_MESSAGE)
-}
-_WRAPPED = {vocabulary.ASSISTANT_MESSAGE.name, vocabulary.TOOL_RESULT.name}
+from tether_actors.log.values.json_values import MAX_SAFE_INTEGER, Budget
 
 
 def _meaning(definitions: Definitions, name: str) -> list[bool] | None:
@@ -49,9 +45,9 @@ def fold_as_text(fold: Fold) -> str:
         {
             "types": {name: [seq, _meaning(fold.definitions, name)] for name, seq in fold.latest.items()},
             "steps": list(map(operator.sub, seqs, [0, *seqs])),
-            "origins": [[seq, nodes.origins[seq]] for seq in sorted(nodes.origins.keys() & seqs)],
-            "replies": [[seq, *fold.replies[seq]] for seq in sorted(fold.replies.keys() & seqs)],
-            "projections": [pair for pair in fold.projections.items() if pair[0] < fold.length],
+            "origins": [pair for pair in nodes.origins.items() if pair[0] < fold.length],
+            "replies": [[seq, *place] for seq, place in fold.replies.items() if seq < fold.length],
+            "projections": [[at, [*changed]] for at, changed in fold.projections.items() if at < fold.length],
             "offloaded": [
                 [
                     seq,
@@ -64,26 +60,14 @@ def fold_as_text(fold: Fold) -> str:
                 for seq, m in (zip(seqs, messages, strict=True) if projected else ())
                 if m is not None and seq in projected
             ],
-            "pending": [[call.seq, call.index, call.state] for call in fold.pending],
+            "pending": [[call.seq, call.index, call.state, call.resumable] for call in fold.pending],
             "position": attrs.astuple(fold.position),
             "tools": attrs.astuple(fold.tools),
+            "work": encoder_for(Work)(fold.work, 0, Budget(MAX_SAFE_INTEGER)),
+            "counted": attrs.astuple(fold.counted),
             "counters": [fold.revision, fold.replace_generation, fold.content_generation],
         }
     ).decode()
-
-
-def messages_at(definitions: Definitions, events: Segments, seqs: Sequence[int]) -> list[Message | None]:
-    """What these surface events, which were admitted once, project to."""
-    records = orjson.loads(b"[%b]" % b",".join(events.bodies(seqs)))
-    if _BARE.union(_WRAPPED).issuperset([record[0] for record in records]):
-        values = [record[2]["message"] if record[0] in _WRAPPED else record[2] for record in records]
-        decoded = plain_text.all_decoded(values) or map(_decode_message, values, itertools.repeat(Message))
-        return [m if m and (m.content or m.role == "user") else None for m in decoded]
-    types: list[Any] = [definitions.types[record[0]] for record in records]
-    return [
-        type.project_message(decode_payload(type, record[2], seq))
-        for type, record, seq in zip(types, records, seqs, strict=True)
-    ]
 
 
 @attrs.frozen
@@ -123,7 +107,8 @@ class SavedState:
         )
         fold.latest = {name: seq for name, (seq, _) in data["types"].items()}
         fold.replies = {seq: ReplyPlace(request, boundary) for seq, request, boundary in data["replies"]}
-        fold.projections = {at: tuple(seqs) for at, seqs in data["projections"]}
+        fold.projections = {at: dict.fromkeys(seqs) for at, seqs in data["projections"]}
+        fold.work, fold.counted = decoder_for(Work)(data["work"], Work), Counted(*data["counted"])
         fold.revision, fold.replace_generation, fold.content_generation = data["counters"]
         nodes, all_seqs, to_offload = (
             fold.nodes,
@@ -143,8 +128,8 @@ class SavedState:
             if not start % (8 * PIECE_SIZE):
                 yield
         fold.pending = tuple(
-            PendingCall(nodes[seq].tool_calls[index], seq, index, state)
-            for seq, index, state in data["pending"]
+            PendingCall(nodes[seq].tool_calls[index], seq, index, *state)
+            for seq, index, *state in data["pending"]
         )
         # A user's type may project to other messages than it did, and so to other calls.
         if any(

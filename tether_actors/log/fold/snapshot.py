@@ -1,7 +1,7 @@
 """A log at one offset, for good."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +10,9 @@ from tether_actors.log.fold.reducer import Reducer, StateCache
 from tether_actors.log.fold.segments import Segments, View
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.fold.stats import OWN_EVENTS, WHOLE_LOG, Stats
+from tether_actors.log.fold.tokens import estimate
+from tether_actors.log.fold.work import Status
+from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Event
 from tether_actors.log.values.event_type import EventType, name_of
 from tether_actors.log.values.header import Header
@@ -71,7 +74,7 @@ class Surface:
 class Snapshot:
     """An immutable view of a session. Nothing here waits, and later appends change none of it."""
 
-    __slots__ = ("_events", "_fold", "_header", "_states", "_surface")
+    __slots__ = ("_events", "_fold", "_header", "_hiders", "_states", "_surface")
 
     def __init__(self, header: Header, events: Segments, fold: Fold, states: StateCache) -> None:
         self._header = header
@@ -79,6 +82,7 @@ class Snapshot:
         self._fold = fold
         self._states = states
         self._surface: Surface | None = None
+        self._hiders: dict[int, int] | None = None
 
     @property
     def header(self) -> Header:
@@ -149,6 +153,41 @@ class Snapshot:
     @property
     def open_step(self) -> int | None:
         return self._fold.position.step
+
+    @property
+    def inbox(self) -> list[Entry]:
+        """The input that waits, each message with the seq of the event that queued it."""
+        seqs = [each.seq for each in self._fold.work.inbox if each.messages]
+        return [Entry(seq, m) for seq in seqs for m in self._events[seq].read(vocabulary.ENQUEUE).messages]
+
+    @property
+    def status(self) -> Status:
+        return self._fold.status
+
+    @property
+    def context_tokens(self) -> int:
+        """An estimate of the next request: the last reported usage, adjusted for what has changed since."""
+        counted = self._fold.counted
+        return max(0, counted.tokens) + estimate(self._fold.nodes.after(counted.seq))
+
+    def hidden_by(self, seq: int) -> Event | None:
+        """The event that took the message at `seq` off the surface, or None if none has."""
+        if self._hiders is None:
+            self._hiders = {hidden: edit.seq for edit, seqs in self._edits() for hidden in seqs}
+        is_hidden = seq in self._hiders and self._fold.nodes.index(seq) is None
+        return self._events[self._hiders[seq]] if is_hidden else None
+
+    def _edits(self) -> Iterator[tuple[Event, Sequence[int]]]:
+        """Each with the seqs that it hid. A replacement may cite more than those."""
+        place = self._fold.nodes.place
+        for edit in [self._events[seq] for seq in list(self._fold.nodes.origins) if seq < self._fold.length]:
+            if (span := edit.replace) is None:
+                yield edit, edit.read(vocabulary.CHECKOUT).hidden
+            else:
+                yield (
+                    edit,
+                    [seq for seq in edit.sources if place(span.first) <= place(seq) <= place(span.last)],
+                )
 
     def reduce(self, reducer: Reducer[S]) -> S:
         return self._states.reduce(reducer, self._header, self.events)

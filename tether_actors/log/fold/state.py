@@ -7,6 +7,11 @@ import attrs
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.catalog import Definitions
 from tether_actors.log.fold.nodes import Nodes
+from tether_actors.log.fold.tokens import Counted
+from tether_actors.log.fold.work import NO_WORK, Status, Work
+from tether_actors.log.values.messages import Message
+
+_NOTHING_COUNTED = Counted()
 
 
 @attrs.frozen
@@ -52,9 +57,11 @@ class Fold:
     pending: tuple[PendingCall, ...] = ()
     position: Position = Position()
     replies: dict[int, ReplyPlace] = attrs.Factory(dict)
-    # For each event that a projection applied to, the seqs of the messages that it changed.
-    projections: dict[int, tuple[int, ...]] = attrs.Factory(dict)
+    # For each event that a projection applied to, the messages that it changed; None for offloaded media.
+    projections: dict[int, dict[int, Message | None]] = attrs.Factory(dict)
     tools: Tools = Tools()
+    work: Work = NO_WORK
+    counted: Counted = _NOTHING_COUNTED
     revision: int = 0
     replace_generation: int = 0
     content_generation: int = 0
@@ -70,6 +77,8 @@ class Fold:
             self.replies,
             self.projections,
             self.tools,
+            self.work,
+            self.counted,
             self.revision,
             self.replace_generation,
             self.content_generation,
@@ -89,6 +98,10 @@ class Fold:
         for by_seq in (self.replies, self.projections):
             while by_seq and next(reversed(by_seq)) >= self.length:
                 by_seq.popitem()
+
+    @property
+    def status(self) -> Status:
+        return self.work.status(self.position.turn is not None, self.pending)
 
     def projected_at(self) -> dict[int, int]:
         return {seq: at for at, seqs in self.projections.items() if at < self.length for seq in seqs}

@@ -1,7 +1,8 @@
 """The one transition function: what a log means after each event, live or replayed."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 import orjson
@@ -16,8 +17,8 @@ from tether_actors.errors import (
     TurnError,
     UnknownEventTypeError,
 )
+from tether_actors.log.fold import work
 from tether_actors.log.fold.calls import (
-    CallState,
     PendingCall,
     calls_of,
     first_unstarted,
@@ -28,8 +29,10 @@ from tether_actors.log.fold.calls import (
 )
 from tether_actors.log.fold.media import OFFLOAD_PROJECTION
 from tether_actors.log.fold.nodes import Nodes
+from tether_actors.log.fold.recalling import as_projected
 from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.state import Fold, Position, ReplyPlace, Tools
+from tether_actors.log.fold.tokens import Counted, estimate
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.checksum import digest
 from tether_actors.log.values.event import PLAIN, Event, Replace
@@ -37,6 +40,8 @@ from tether_actors.log.values.event_type import EventType, MessageProjection, de
 from tether_actors.log.values.json_values import is_count
 from tether_actors.log.values.messages import Message, ToolCall, ToolResult
 from tether_actors.log.values.plain_text import is_plain_text
+
+_Span: TypeAlias = tuple[Sequence[int], Sequence[Message | None]]
 
 _REQUESTS = vocabulary.STEP_START.name, vocabulary.TOOL_PARK.name
 _BOUNDARIES = vocabulary.STEP_START.name, vocabulary.STEP_END.name
@@ -57,6 +62,10 @@ def apply(fold: Fold, event: Event, data: Any, earlier: Segments, value: Any = N
         payload = decode_payload(type, data, seq, value)
         if name in _RULES:
             _RULES[name](fold, event, payload)
+        elif type is vocabulary.CHECKOUT:
+            _check_out(fold, event, payload, earlier)
+        if name in work.RULES:
+            fold.work = work.RULES[name](fold.work, event, payload, fold.position.turn is not None)
         if name in fold.definitions.projections:
             _project(fold, event, fold.definitions.projections[name], payload)
         elif type.requires_message_projection:
@@ -83,6 +92,8 @@ def _join_surface(fold: Fold, event: Event, type: EventType[Any], payload: Any, 
             _note_reply(fold, event._seq, type is vocabulary.ASSISTANT_MESSAGE and payload.step is not None)
     if options.replace is None:
         fold.nodes.append(event._seq, message)
+        if type is vocabulary.ASSISTANT_MESSAGE and payload.usage is not None and payload.usage.total_tokens:
+            fold.counted = Counted(event._seq, payload.usage.total_tokens)
     else:
         start, stop = _span(fold, event, options.replace)
         if type.allows_replacement is not None:
@@ -104,6 +115,7 @@ def _track_calls(fold: Fold, event: Event, message: Message) -> None:
         fold.pending += tuple(calls_of(event.seq, message))
     elif meant := meant_by(fold.pending, result.call_id, result.call_place):
         fold.pending = tuple([call for call in fold.pending if call is not meant[0]])
+        fold.work = fold.work.after_result(meant[0], fold.pending)
     else:
         raise ToolCallError(event.type_name, event.seq, f"the call {result.call_id!r} is not pending")
 
@@ -144,35 +156,65 @@ def _project(fold: Fold, event: Event, projection: MessageProjection[Any], paylo
                 event.type_name, event.seq, f"seq {seq} is no visible {message.role} message"
             )
         edits.append((index, index + 1, seq, message))
-    fold.projections[event.seq] = tuple(changes)
+    fold.projections[event.seq] = dict.fromkeys(changes) if projection is OFFLOAD_PROJECTION else changes
     fold.revision += 1
     _edit(fold, event, edits)
+
+
+def _check_out(fold: Fold, event: Event, checkout: vocabulary.Checkout, earlier: Segments) -> None:
+    nodes, before, kept = fold.nodes, fold.nodes.copy(), checkout.kept
+    if not 0 <= kept <= nodes.size or not all(0 <= seq < event.seq for seq in checkout.nodes):
+        raise SurfaceError(event.type_name, event.seq, "it names nodes that the log does not have")
+    places = [nodes.place(seq) for seq in (*nodes.between(max(0, kept - 1), kept)[0], *checkout.nodes)]
+    if any(first >= second for first, second in itertools.pairwise(places)):
+        raise SurfaceError(event.type_name, event.seq, "its nodes were never in this order")
+    messages = _call(SurfaceError, event, as_projected, fold, earlier, checkout.nodes)
+    nodes.cut(kept)
+    for seq, message in zip(checkout.nodes, messages, strict=True):
+        nodes.append(seq, message)
+    nodes.origins[event.seq] = event.seq  # It is no node, but `hidden_by` looks for edits here.
+    fold.revision += 1
+    fold.replace_generation += 1
+    _edited(fold, event, before, kept, before.between(kept, before.size), (checkout.nodes, messages))
 
 
 def _edit(fold: Fold, event: Event, edits: list[tuple[int, int, int, Message | None]]) -> None:
     """Each edit is a span of indexes, and the seq and the message that take its place."""
     before = fold.nodes.copy()
-    old = _tool_traffic(
-        [message for start, stop, _, _ in edits for message in before.between(start, stop)[1]]
-    )
-    new = _tool_traffic([edit[3] for edit in edits])
+    spans = [before.between(start, stop) for start, stop, _, _ in edits]
     for edit in edits:
         fold.nodes.splice(*edit)
+    old = [seq for span in spans for seq in span[0]], [message for span in spans for message in span[1]]
+    new = [edit[2] for edit in edits], [edit[3] for edit in edits]
+    _edited(fold, event, before, min((edit[0] for edit in edits), default=0), old, new)
+
+
+def _edited(fold: Fold, event: Event, before: Nodes, start: int, old: _Span, new: _Span) -> None:
+    """`new` has taken the place of `old`, and nothing before the index `start` has changed."""
     fold.content_generation += 1
-    if old == new and not any(isinstance(item, ToolCall) for item in new):
+    if (counted := fold.counted).seq >= 0:
+        gone, come = (
+            estimate(m for seq, m in zip(*span, strict=True) if fold.nodes.place(seq) <= counted.seq)
+            for span in (old, new)
+        )
+        fold.counted = Counted(counted.seq, counted.tokens - gone + come)
+    traffic = _tool_traffic(new[1])
+    if _tool_traffic(old[1]) == traffic and not any(isinstance(item, ToolCall) for item in traffic):
         return
-    known = {call.place: call.state for call in fold.pending}
-    replaced = {call.id: call.state for call in fold.pending if call.seq in event.sources}
+    known = {call.place: call for call in fold.pending}
+    replaced = {call.id: call for call in fold.pending if call.seq in event.sources}
 
-    def state(call: PendingCall) -> CallState:
-        if call.seq == event.seq:
-            return replaced.get(call.id, "waiting")
+    def carried_over(call: PendingCall) -> PendingCall:
+        if (earlier := replaced.get(call.id) if call.seq == event.seq else known.get(call.place)) is not None:
+            return attrs.evolve(call, state=earlier.state, resumable=earlier.resumable)
         # A call whose result was hidden has run, and must not look safe to run again.
-        return known.get(call.place, "started")
+        return call if call.seq == event.seq else attrs.evolve(call, state="started")
 
-    redone, unanswered = _pair_again(before, fold.nodes, min(edit[0] for edit in edits))
-    untouched = [call for call in fold.pending if call.seq not in redone]
-    fold.pending = (*untouched, *[attrs.evolve(call, state=state(call)) for call in unanswered])
+    redone, unanswered = _pair_again(before, fold.nodes, start)
+    fold.pending = (
+        *[call for call in fold.pending if call.seq not in redone],
+        *map(carried_over, unanswered),
+    )
 
 
 def _pair_again(before: Nodes, after: Nodes, start: int) -> tuple[set[int], list[PendingCall]]:
@@ -203,7 +245,7 @@ def _check_message(event: Event, message: object) -> None:
         raise PayloadError(event.type_name, event.seq, problem)
 
 
-def _tool_traffic(messages: list[Message | None]) -> list[ToolCall | str]:
+def _tool_traffic(messages: Sequence[Message | None]) -> list[ToolCall | str]:
     """The calls, and the ids that results answer."""
     return [
         block.call_id if isinstance(block, ToolResult) else block
@@ -252,7 +294,9 @@ def _mark_call(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
     parking = event.is_a(vocabulary.TOOL_PARK)
     if meant := meant_by(fold.pending, mark.call_id, mark.call_place):
         old = first_unstarted(meant)
-        new = attrs.evolve(old, state="parked" if parking else "started")
+        new = attrs.evolve(old, state="parked" if parking else "started", resumable=mark.resumable)
+        if old.state == "parked" and not parking:
+            fold.work = fold.work.after_approval(old)
         fold.pending = tuple([new if call is old else call for call in fold.pending])
     elif parking:
         raise ToolCallError(event.type_name, event.seq, f"the call {mark.call_id!r} is not pending")

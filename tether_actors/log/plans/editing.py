@@ -106,3 +106,27 @@ def was_rewound(then: Snapshot, now: Snapshot) -> bool:
     nodes, last = state_of(now).nodes, seen[-1].seq
     later = (node for node in now.surface.nodes if node > last and node in nodes.origins)
     return last not in nodes and not any(stands_for(now, node, last) for node in later)
+
+
+def is_behind_an_edit(snapshot: Snapshot, seq: object) -> bool:
+    """Whether it is the seq of a message of the transcript that is not on the surface."""
+    state = state_of(snapshot)
+    if (
+        type(seq) is not int
+        or state.nodes.index(seq) is not None
+        or (event := snapshot.event_at(seq)) is None
+    ):
+        return False
+    kind = state.definitions.types.get(event.type_name)
+    return kind is not None and kind.surface_eligible and event.replace is None
+
+
+def plan_checkout(now: Snapshot, then: Snapshot) -> list[Draft[Any]]:
+    present, wanted = (state_of(each).nodes.between(0, state_of(each).nodes.size)[0] for each in (now, then))
+    pairs = enumerate(zip(present, wanted, strict=False))
+    kept = next((index for index, (one, other) in pairs if one != other), min(len(present), len(wanted)))
+    back = set(wanted[kept:])
+    hidden = tuple([seq for seq in present[kept:] if seq not in back])
+    return [
+        Draft(vocabulary.CHECKOUT, vocabulary.Checkout(then.next_offset, kept, tuple(wanted[kept:]), hidden))
+    ]

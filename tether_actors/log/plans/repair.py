@@ -6,7 +6,7 @@ import attrs
 
 from tether_actors.log.fold.calls import PendingCall, place_if_shared
 from tether_actors.log.fold.journal import Journal
-from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft, Prepared, prepare_all
 from tether_actors.log.values.json_values import MAX_EVENT_BYTES
@@ -47,18 +47,21 @@ def plan_repair(
 ) -> list[Draft[Any]]:
     """The events that answer the pending calls and close the open step and turn.
 
-    A parked call stays pending after an interruption, since it still awaits its approval.
+    After an interruption a parked call stays pending, since it still awaits its approval, and so does a
+    resumable one, unless a Stop had come.
     """
-    turn, step = snapshot.open_turn, snapshot.open_step
+    turn, step, is_stopping = snapshot.open_turn, snapshot.open_step, state_of(snapshot).work.is_stopping
     drafts = [
         error_result(snapshot, pending, _WHY[cause], turn, step)
         for pending in snapshot.pending_calls
-        if pending.state != "parked" or cause == "forked"
+        if cause == "forked" or (pending.state != "parked" and (is_stopping or not pending.resumable))
     ]
     if turn is not None:
         if step is not None:
             drafts.append(Draft(vocabulary.STEP_END, vocabulary.StepBoundary(turn, step)))
-        drafts.append(Draft(vocabulary.TURN_END, vocabulary.TurnEnd(turn, cause)))
+        drafts.append(
+            Draft(vocabulary.TURN_END, vocabulary.TurnEnd(turn, "cancelled" if is_stopping else cause))
+        )
     return drafts
 
 
@@ -68,3 +71,10 @@ def end_seed(journal: Journal) -> None:
     journal.commit()
     journal.stage(prepare_all(plan_repair(journal.snapshot(), "forked"), None, MAX_EVENT_BYTES))
     journal.commit()
+
+
+def disown_work(journal: Journal) -> None:
+    """What waited in a seed or an import was another session's to do."""
+    if journal.fold.work.inbox or journal.fold.work.in_served_turn or journal.fold.status == "due":
+        journal.stage([Prepared(vocabulary.REST, vocabulary.Rest("copied"))])
+        journal.commit()

@@ -8,6 +8,7 @@ import attrs
 from tether_actors.errors import ArgumentError, SeedError, UnsupportedFormatError, warn
 from tether_actors.log.values.identity import SessionId, check_label, now_ms
 from tether_actors.log.values.json_values import EMPTY, JsonObject, frozen_object, is_count, thaw
+from tether_actors.log.values.messages import CallPlace, as_place
 
 FORMAT_VERSION = 1
 
@@ -43,6 +44,8 @@ class Header:
     inherited_event_count: int = _NotGiven()
     delegation_depth: int = 0
     metadata: JsonObject = attrs.field(default=EMPTY, converter=_metadata)
+    # The place, in the parent's log, of the tool call that a spawned child serves.
+    parent_call: CallPlace | None = attrs.field(default=None, converter=as_place)
 
     def __attrs_post_init__(self) -> None:
         if type(self.inherited_event_count) is _NotGiven:
@@ -63,6 +66,10 @@ class Header:
         frozen_object({"cwd": self.cwd})
         if self.origin not in (None, "fork", "spawn") or type(self.is_seeded) is not bool:
             raise ArgumentError("the header's origin must be 'fork', 'spawn' or None, and is_seeded a bool")
+        if (place := self.parent_call) is not None and not (
+            type(place) is tuple and len(place) == 2 and all(map(is_count, place))
+        ):
+            raise ArgumentError("the header's parent_call must be a seq and an index")
         if self.parent_id == self.id:
             raise ArgumentError(f"session {self.id} cannot be its own parent")
         if self.inherited_event_count and not self.is_seeded:
@@ -70,7 +77,7 @@ class Header:
 
     def to_json(self) -> dict[str, Any]:
         """The header as plain JSON, without the fields that are None."""
-        fields = attrs.asdict(self, recurse=False)
+        fields = attrs.asdict(self, recurse=False) | {"parent_call": self.parent_call and [*self.parent_call]}
         return {
             k: str(v) if isinstance(v, SessionId) else thaw(v) for k, v in fields.items() if v is not None
         }

@@ -1,7 +1,9 @@
 """Session ids, names and keys."""
 
+import hashlib
 import time
 import uuid
+from collections.abc import Mapping
 from typing import Any, Self, TypeAlias
 
 import uuid6
@@ -9,6 +11,7 @@ import uuid6
 from tether_actors.errors import ArgumentError
 
 MAX_LABEL_BYTES = 512
+MAX_LABELS = 32
 
 
 class SessionId(uuid.UUID):
@@ -33,6 +36,15 @@ class SessionId(uuid.UUID):
 
 
 SessionRef: TypeAlias = SessionId | str
+Labels: TypeAlias = Mapping[str, str]
+
+
+def derived_id(time: int, seed: str) -> SessionId:
+    """An id whose random bits are a hash. Stores hold these ids, so the recipe can never change."""
+    bits = bytearray((time % 2**48).to_bytes(6) + hashlib.sha256(seed.encode()).digest()[:10])
+    bits[6] = 0x70 | bits[6] & 0x0F
+    bits[8] = 0x80 | bits[8] & 0x3F
+    return SessionId(uuid.UUID(bytes=bytes(bits)))
 
 
 def check_label(what: str, label: object) -> None:
@@ -45,6 +57,15 @@ def check_label(what: str, label: object) -> None:
         raise ArgumentError(f"the {what} {label!r:.80} has a lone surrogate") from None
     if "\0" in label or size > MAX_LABEL_BYTES:
         raise ArgumentError(f"the {what} {label!r:.80} must have no NUL and at most {MAX_LABEL_BYTES} bytes")
+
+
+def checked_labels(labels: Labels | None) -> dict[str, str]:
+    if not isinstance(labels, Mapping | None) or len(labels or ()) > MAX_LABELS:
+        raise ArgumentError(f"labels must be a mapping of at most {MAX_LABELS} strings to strings")
+    for name, value in (labels or {}).items():
+        check_label("label's name", name)
+        check_label("label's value", value)
+    return dict(labels or {})
 
 
 def id_and_name(ref: SessionRef) -> tuple[SessionId | None, str | None]:

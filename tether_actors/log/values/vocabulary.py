@@ -9,17 +9,29 @@ from tether_actors.errors import warn
 from tether_actors.log.values.event import Draft
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject, frozen_object, is_count, mismatch
-from tether_actors.log.values.messages import CallPlace, Message, Role, Sparse, ToolResult, Usage, as_place
+from tether_actors.log.values.messages import (
+    CallPlace,
+    Message,
+    Role,
+    Sparse,
+    ToolCall,
+    ToolResult,
+    Usage,
+    as_place,
+)
 
 
 @attrs.frozen
 class TurnStart(Sparse):
+    """A turn is `served` if `host.serve` called the agent that opened it."""
+
     turn: int
+    served: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen
 class TurnEnd(Sparse):
-    """Our reasons are completed, parked, cancelled, error, interrupted and forked. Hosts may add more."""
+    """Our reasons are completed, parked, cancelled, suspended, error, interrupted and forked."""
 
     turn: int
     reason: str
@@ -68,6 +80,7 @@ class CallMark(Sparse):
 
     call_id: str
     name: str | None = None
+    resumable: bool = attrs.field(default=False, kw_only=True)
     call_place: CallPlace | None = attrs.field(default=None, converter=as_place, kw_only=True)
     turn: int | None = attrs.field(default=None, kw_only=True)
     step: int | None = attrs.field(default=None, kw_only=True)
@@ -168,6 +181,58 @@ class MediaOffload(Sparse):
     targets: tuple[OffloadTarget, ...] = attrs.field(converter=_targets)
 
 
+def _messages(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    return tuple(messages) if isinstance(messages, list) else messages
+
+
+@attrs.frozen
+class Enqueue(Sparse):
+    """Input that waits for the next step or turn. With no messages, it is a wake-up."""
+
+    messages: tuple[Message, ...] = attrs.field(default=(), converter=_messages)
+    when: Literal["step", "turn"] = "step"
+
+
+@attrs.frozen
+class Dequeue(Sparse):
+    """These inputs wait no longer. Unless they were `withdrawn`, their messages follow."""
+
+    seqs: tuple[int, ...] = attrs.field(converter=_indexes)
+    withdrawn: bool = False
+
+
+@attrs.frozen
+class Attempt(Sparse):
+    """How many calls of the agent have been made since the session last made progress."""
+
+    count: int
+
+
+@attrs.frozen
+class Rest(Sparse):
+    """The session is not due until new input comes. "copied" empties the inbox of a seed or an import."""
+
+    reason: Literal["stopped", "failed", "copied"]
+
+
+@attrs.frozen
+class Checkout(Sparse):
+    """The surface as it was at `offset`: the first `kept` of the present nodes, and then `nodes`."""
+
+    offset: int
+    kept: int
+    nodes: tuple[int, ...] = attrs.field(converter=_indexes)
+    hidden: tuple[int, ...] = attrs.field(converter=_indexes)
+
+
+def _check_input(payload: Enqueue) -> None:
+    for index, message in enumerate(payload.messages):
+        if message.role == "tool" or any(
+            isinstance(block, ToolCall | ToolResult) for block in message.content
+        ):
+            raise Invalid("input cannot hold a tool call or a result").within(index).within("messages")
+
+
 def _has_role(role: Role) -> Callable[[Message], None]:
     def validate(message: Message) -> None:
         if message.role != role:
@@ -241,7 +306,14 @@ SESSION_TITLE = EventType("session/title", Title, required_on_read=False)
 SESSION_END_SEED = EventType("session/end-seed", EndSeed)
 HISTORY_RETRACT = EventType("history/retract", Retract, project_message=lambda _: None)
 MEDIA_OFFLOAD = EventType("media/offload", MediaOffload, requires_message_projection=True)
+ENQUEUE = EventType("tether/enqueue", Enqueue, validate=_check_input)
+DEQUEUE = EventType("tether/dequeue", Dequeue)
+ATTEMPT = EventType("tether/attempt", Attempt)
+REST = EventType("tether/rest", Rest)
+CHECKOUT = EventType("tether/checkout", Checkout)
 
+# A host of format 1 would refuse a log with any of these.
+NEW_IN_FORMAT_2 = (ENQUEUE, DEQUEUE, ATTEMPT, REST, CHECKOUT)
 ALL: tuple[EventType[Any], ...] = (
     TURN_START,
     TURN_END,
@@ -263,6 +335,7 @@ ALL: tuple[EventType[Any], ...] = (
     HISTORY_RETRACT,
     MEDIA_OFFLOAD,
     LATE_RESULT,
+    *NEW_IN_FORMAT_2,
 )
 
 _BARE_MESSAGE_TYPES = {"system": SYSTEM_MESSAGE, "developer": DEVELOPER_MESSAGE, "user": USER_MESSAGE}

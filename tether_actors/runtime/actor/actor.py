@@ -2,15 +2,19 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import trio
 
 from tether_actors.errors import OutcomeUnknownError, ReentrantAppendError, SessionLostError, TetherError
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.state import Fold
+from tether_actors.log.fold.work import NO_WORK
 from tether_actors.log.values.event import Draft, Event, Prepared, prepare_all
+from tether_actors.log.values.messages import CallPlace
 from tether_actors.log.values.pages import PAGE_BYTES, PAGE_RECORDS
+from tether_actors.runtime.actor.attachments import Attachments
 from tether_actors.runtime.actor.life import Life
 from tether_actors.runtime.actor.mailbox import Mailbox, StreamClock
 from tether_actors.runtime.actor.observers import Observers
@@ -30,9 +34,18 @@ from tether_actors.runtime.actor.turn_lock import TurnLock
 from tether_actors.runtime.actor.writer import Writer
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context
+from tether_actors.stores.abilities import Mark
 from tether_actors.stores.protocol import Claim
 
 T = TypeVar("T")
+
+_IDLE = Mark()
+
+
+def _mark_of(fold: Fold) -> Mark:
+    if fold.work is NO_WORK and fold.position.turn is None and not fold.pending:
+        return _IDLE
+    return Mark(fold.status, sum([each.messages for each in fold.work.inbox]))
 
 
 class Keeper(Protocol):
@@ -44,6 +57,8 @@ class Keeper(Protocol):
 
     def note_growth(self, actor: "Actor") -> None: ...
 
+    def note_work(self, actor: "Actor") -> None: ...
+
 
 class Actor:
     __slots__ = (
@@ -51,8 +66,10 @@ class Actor:
         "_deciding",
         "_grown",
         "_keeper",
+        "_mark",
         "_records",
         "_staged",
+        "attachments",
         "context",
         "drained",
         "journal",
@@ -61,6 +78,8 @@ class Actor:
         "mailbox",
         "observers",
         "offset",
+        "running_calls",
+        "service",
         "tasks",
         "token",
         "turn_lock",
@@ -83,6 +102,12 @@ class Actor:
         # Set when the last request has been answered.
         self.drained = trio.Event()
         self.turn_lock: TurnLock | None = None
+        self.attachments: Attachments | None = None
+        self.running_calls: set[CallPlace] = set()
+        # Set while `host.serve` has the session. The agent's turns are then served, or are being suspended.
+        self.service: Literal["calling", "suspending"] | None = None
+        # The store's mark, if that is known. An import or an upgrade leaves every session marked idle.
+        self._mark = _IDLE if _mark_of(journal.fold) == _IDLE else None
         self.kept: list[object] = []
         self._keeper = keeper
         # Since the keeper last heard, with each event counted as enough bytes that 1,024 fill a page.
@@ -207,14 +232,20 @@ class Actor:
         if request.key is not None and (first := journal.repeated(request.key, batch)):
             request.result = first
             return first[0].seq >= self.offset
+        if self.context.is_format_1:
+            self.context.check_types([new.type.name for new in batch])
         events: list[Event] = journal.stage(batch) if batch else []
+        if type(request) is Plan and request.on_staged is not None:
+            request.on_staged(journal)
         request.result = events
         for event in events:
             self._records.append(event._record)
         return bool(events)
 
     async def _flush(self) -> None:
-        error = await self.writer.write(self.offset, self._records)
+        work, mark = self.journal.fold.work, _mark_of(self.journal._head)
+        is_news = mark != self._mark and self.context.scheduling is not None
+        error = await self.writer.write(self.offset, self._records, mark if is_news else None)
         self._grown += max(sum(map(len, self._records)), len(self._records) * (PAGE_BYTES // PAGE_RECORDS))
         staged, self._staged, self._records = self._staged, [], []
         if error is None:
@@ -223,6 +254,9 @@ class Actor:
             if self.observers is not None:
                 self.observers.publish(self.offset)
             self.context.changes.notify(self.token)
+            self._mark = mark
+            if is_news or self.journal.fold.work is not work:
+                self._keeper.note_work(self)
             if self._grown > PAGE_BYTES // 2:
                 self._grown = 0
                 self._keeper.note_growth(self)
@@ -263,5 +297,7 @@ class Actor:
                 self._answer(request, HostClosedError("the host closed before the request was served"))
         if self.observers is not None:
             self.observers.cancel()
+        if self.attachments is not None:
+            self.attachments.cancel()
         self.drained.set()
         self.context.changes.notify(self.token)

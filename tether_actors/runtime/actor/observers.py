@@ -15,6 +15,7 @@ from tether_actors.runtime.actor.life import Life
 from tether_actors.runtime.actor.requests import Request
 from tether_actors.runtime.actor.tasks import SessionTasks
 from tether_actors.runtime.common.context import Context
+from tether_actors.runtime.common.reports import source_of
 
 _LONG_BACKLOG = 1024
 
@@ -32,7 +33,7 @@ class Observer:
 
     @property
     def source(self) -> str:
-        return f"observer:{getattr(self.function, '__qualname__', type(self.function).__qualname__)}"
+        return source_of("observer", self.function)
 
 
 @trio.lowlevel.disable_ki_protection
@@ -43,15 +44,6 @@ async def _deliver(function: Callable[[Any, Event], object], handle: object, eve
         return False
     await result
     return True
-
-
-def _asks_to_exit(error: BaseException) -> bool:
-    exits = (KeyboardInterrupt, SystemExit)
-    return isinstance(error, exits) or (isinstance(error, BaseExceptionGroup) and bool(error.subgroup(exits)))
-
-
-def _without_cancellation(error: BaseException) -> BaseException | None:
-    return error.split(trio.Cancelled)[1] if isinstance(error, BaseExceptionGroup) else error
 
 
 class Observers:
@@ -181,10 +173,7 @@ class Observers:
             except trio.Cancelled:
                 raise
             except BaseException as error:
-                if _asks_to_exit(error):
-                    self._context.interrupt(error)
-                elif (failure := _without_cancellation(error)) is not None:
-                    self._report(observer, failure)
+                self._context.blame(self._life.id, observer.cursor, observer.source, error)
             observer.cursor += 1
             if self._moved is not None:
                 self._announce_progress()

@@ -79,10 +79,11 @@ class Write(Request):
 class Plan(Request):
     """A write of what `decide` makes of the stored log. That runs with its caller's context variables."""
 
-    __slots__ = ("decide", "key", "variables")
+    __slots__ = ("decide", "key", "on_staged", "variables")
 
     def __init__(self, run: Run, decide: Callable[[Journal], list[Prepared]], key: str | None = None) -> None:
         Request.__init__(self, run)
         self.decide = decide
         self.key = key
+        self.on_staged: Callable[[Journal], object] | None = None
         self.variables = contextvars.copy_context()

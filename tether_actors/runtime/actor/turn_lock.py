@@ -11,8 +11,11 @@ class TurnLock:
         self._free = trio.Semaphore(1)
         self._turns: Nesting[TurnLock] = Nesting(waits_for_starts=True)
 
+    def is_held_around(self) -> bool:
+        return self._turns.around() is not None
+
     async def acquire(self) -> Frame:
-        if self._turns.around() is not None:
+        if self.is_held_around():
             raise ReentrantAppendError("a turn cannot be opened inside a turn of the same session")
         await self._free.acquire()
         return self._turns.enter(self)

@@ -7,6 +7,7 @@ import trio
 from tether_actors.errors import OutcomeUnknownError, SessionLostError, SessionNotFoundError, StoreError
 from tether_actors.runtime.actor.life import Life
 from tether_actors.runtime.common.context import Context
+from tether_actors.stores.abilities import Mark
 from tether_actors.stores.protocol import Claim, NotStoredError
 from tether_actors.stores.sql.threaded import Format1Connection
 
@@ -22,21 +23,26 @@ class Writer:
         self._life = life
         self.claim = claim
 
-    async def write(self, start: int, records: Sequence[bytes]) -> Exception | None:
+    async def write(self, start: int, records: Sequence[bytes], mark: Mark | None) -> Exception | None:
         """Gives None once the records are stored, and otherwise the error for their callers."""
         context = self._context
         store, timeout = context.store, context.settings.store_timeout
         began = None
         try:
+            if isinstance(store, Format1Connection):  # Ours keep the time themselves.
+                began = trio.current_time()
+                await store.write_within(self.claim, start, records, timeout * _SHARE_FOR_THE_WRITE, mark)
+                return None
+            if mark is None or context.scheduling is None:
+                writing = store.write(self.claim, start, records)
+            else:
+                writing = context.scheduling.write_marked(self.claim, start, records, mark)
             if not getattr(store, "writes_wait", True):
-                await store.write(self.claim, start, records)
+                await writing
                 return None
             began = trio.current_time()
-            if isinstance(store, Format1Connection):  # Ours keep the time themselves.
-                await store.write_within(self.claim, start, records, timeout * _SHARE_FOR_THE_WRITE)
-                return None
             with trio.move_on_at(began + timeout * _SHARE_FOR_THE_WRITE):
-                await store.write(self.claim, start, records)
+                await writing
                 return None
             cause: Exception = StoreError("the store did not answer in time")
         except Exception as error:

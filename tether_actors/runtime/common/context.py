@@ -2,24 +2,29 @@
 
 import enum
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import attrs
 import trio
 
-from tether_actors.errors import ArgumentError, StoreError, TetherError
+from tether_actors.errors import ArgumentError, StoreError, TetherError, UnsupportedError
 from tether_actors.log.fold.catalog import Catalog
+from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.vocabulary import NEW_IN_FORMAT_2
 from tether_actors.runtime.common.changes import Changes, Signal
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.nesting import Nesting, detached_context
 from tether_actors.runtime.common.reports import Reporter
-from tether_actors.stores.abilities import Measuring, Packing, ability
+from tether_actors.stores.abilities import Measuring, Packing, Scheduling, ability
 from tether_actors.stores.forking import in_forked_child
 from tether_actors.stores.protocol import Connection
+from tether_actors.stores.sql.threaded import Format1Connection
 
 T = TypeVar("T")
+
+_NEW_TYPES = frozenset(type.name for type in NEW_IN_FORMAT_2)
 
 
 @attrs.frozen(kw_only=True)
@@ -59,6 +64,8 @@ class Context:
     store: Connection
     packing: Packing | None
     measuring: Measuring | None
+    scheduling: Scheduling | None
+    is_format_1: bool
     nursery: trio.Nursery
 
     def __init__(self, settings: Settings, catalog: Catalog, host_id: int, body: trio.CancelScope) -> None:
@@ -72,6 +79,8 @@ class Context:
         self.trio_token = trio.lowlevel.current_trio_token()
         # The subject of an observer's frame is the life of the session that it observes.
         self.observing: Nesting[object] = Nesting(waits_for_starts=False)
+        # The subject of an agent's frame is its `Job`.
+        self.serving: Nesting[Any] = Nesting(waits_for_starts=True)
         # What the host's own tasks see, whoever's call happened to start them.
         self.variables = detached_context()
         self.interruption: BaseException | None = None
@@ -84,6 +93,24 @@ class Context:
     def connect(self, store: Connection) -> None:
         self.store = store
         self.packing, self.measuring = ability(store, Packing), ability(store, Measuring)
+        self.scheduling, self.is_format_1 = ability(store, Scheduling), type(store) is Format1Connection
+
+    def need_format_2(self, what: str) -> None:
+        if self.is_format_1:
+            raise UnsupportedError(
+                f"{what} needs format 2, and this store has format 1; see 'tether-actors upgrade'"
+            )
+
+    def check_types(self, names: Iterable[str]) -> None:
+        """Hosts of an earlier release may share a store of format 1, and would refuse these."""
+        for name in _NEW_TYPES.intersection(names):
+            self.need_format_2(f"the event type {name!r}")
+
+    def need_scheduling(self, what: str) -> Scheduling:
+        self.need_format_2(what)
+        if self.scheduling is None:
+            raise UnsupportedError(f"{what} needs a store with the methods of stores.Scheduling")
+        return self.scheduling
 
     @property
     def is_connected(self) -> bool:
@@ -106,6 +133,14 @@ class Context:
         """Leave the host, and raise from it the Ctrl-C that landed in one of its tasks."""
         self.interruption = exception
         self._body.cancel()
+
+    def blame(self, id: SessionId, seq: int, source: str, error: BaseException) -> None:
+        """Deal with what a user's function raised in one of the host's tasks."""
+        group = BaseExceptionGroup("", [error])
+        if group.subgroup((KeyboardInterrupt, SystemExit)):
+            self.interrupt(error)
+        elif (failures := group.split(trio.Cancelled)[1]) is not None:
+            self.reporter.report(id, seq, source, failures.exceptions[0])
 
     def fail_exit(self, failure: BaseException) -> None:
         """While the host is being left, a failure may have no later call to be raised from."""

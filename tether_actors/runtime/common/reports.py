@@ -36,3 +36,7 @@ class Reporter:
 
     def close(self) -> None:
         self._send.close()
+
+
+def source_of(kind: str, function: object) -> str:
+    return f"{kind}:{getattr(function, '__qualname__', type(function).__qualname__)}"

@@ -1,28 +1,33 @@
 """The host: the way to sessions."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from itertools import islice
 from typing import Literal, TypeVar
 
 import attrs
 import trio
 
-from tether_actors.errors import ArgumentError
+from tether_actors.errors import ArgumentError, SessionExistsError, SessionNotFoundError
 from tether_actors.log.fold.catalog import Catalog, Registration
 from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.reducer import Reducer
 from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.plans.repair import disown_work
 from tether_actors.log.values.event import Event, record_of
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.header import Header, Origin
-from tether_actors.log.values.identity import SessionId, SessionRef, id_and_name
+from tether_actors.log.values.identity import Labels, SessionId, SessionRef, checked_labels, id_and_name
 from tether_actors.log.values.json_values import JsonObject, is_count
+from tether_actors.log.values.messages import Message
+from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
 from tether_actors.runtime.actor.posts import post_record
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
-from tether_actors.runtime.host.session import Session, branching, start_branch, subscribe
+from tether_actors.runtime.host import control
+from tether_actors.runtime.host.serving import Server, Servers
+from tether_actors.runtime.host.session import Session, attach, branching, start_branch, subscribe
 from tether_actors.runtime.host.supervisor import Supervisor
 from tether_actors.runtime.reading import reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
@@ -42,12 +47,18 @@ class HostStatistics:
     errors_dropped: int
 
 
+def _header_for(ref: SessionRef) -> Header:
+    id, name = id_and_name(ref)
+    return Header(id=id, name=name if id is None else None)
+
+
 class Host:
     """Get one from `open_host`. A `ref` is a session's id, the id's text, or its name."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._context = supervisor.context
+        self._servers = Servers(supervisor)
 
     @property
     def catalog(self) -> Catalog:
@@ -78,21 +89,26 @@ class Host:
         metadata: JsonObject | None = None,
         cwd: str | os.PathLike[str] | None = None,
         seed: Iterable[Event] | None = None,
+        labels: Labels | None = None,
     ) -> Session:
         """A new session. A `seed` is a whole log, whose events become the session's own."""
         header = Header(id=id, name=name, metadata=metadata, cwd=None if cwd is None else os.fspath(cwd))
-        return await self.restore(header, () if seed is None else seed)
+        return await self._create(header, () if seed is None else seed, checked_labels(labels))
 
     @trio.lowlevel.enable_ki_protection
     async def restore(self, header: Header, events: Iterable[Event]) -> Session:
         """A new session with exactly this header and these events, as from an export."""
+        return await self._create(header, events, {})
+
+    async def _create(self, header: Header, events: Iterable[Event], labels: Labels) -> Session:
         context = self._context
         with context.operation():
             journal = Journal(header, context.catalog)
             await load_events(journal, list(events), context.settings.max_event_bytes)
             journal.check_inheritance()
+            disown_work(journal)
             parent = await self._shared_prefix(journal.snapshot())
-            return Session(self._supervisor, *await self._supervisor.create(journal, parent))
+            return Session(self._supervisor, *await self._supervisor.create(journal, parent, labels))
 
     async def _shared_prefix(self, child: Snapshot) -> Parent | None:
         """The child's parent, if the store has it and it holds the very events that the child inherits."""
@@ -119,8 +135,7 @@ class Host:
         """Claim a session, and repair it if its last owner did not let go cleanly."""
         if on_busy not in ("raise", "wait", "takeover"):
             raise ArgumentError(f"on_busy must be 'raise', 'wait' or 'takeover', got {on_busy!r:.40}")
-        id, name = id_and_name(ref)
-        new = Header(id=id, name=name if id is None else None) if create else None
+        new = _header_for(ref) if create else None
         with self._context.operation():
             return Session(self._supervisor, *await self._supervisor.open(ref, new, repair, on_busy))
 
@@ -210,17 +225,78 @@ class Host:
     @trio.lowlevel.enable_ki_protection
     async def post(self, ref: SessionRef, type: EventType[T], data: T, *, key: str | None = None) -> None:
         """Durably send an event to a session. Its owner, or its next opener, appends it exactly once."""
-        await self._post(ref, post_record(type, data, key, self._context.settings.max_event_bytes))
+        await self._posting(ref, type, data, key)()
 
-    async def _post(self, ref: SessionRef, record: bytes) -> None:
-        context = self._context
-        with context.operation():
-            info = await self._supervisor.find(ref)
-            await trio.lowlevel.checkpoint()
-            try:
-                await context.ask(context.store.post, info.token, record, shield=True)
-            finally:
-                self._supervisor.postman.notice(info.token)
+    def _posting(
+        self, ref: SessionRef, type: EventType[T], data: T, key: str | None
+    ) -> Callable[[], Awaitable[None]]:
+        """Copies the payload now, and gives the rest of the work."""
+        record = post_record(type, data, key, self._context.settings.max_event_bytes)
+        self._context.check_types([type.name])
+
+        async def send() -> None:
+            with self._context.operation():
+                token = (await self._supervisor.find(ref)).token
+                await control.post(self._supervisor, token, record, control.inputs_in(type, data))
+
+        return send
+
+    @trio.lowlevel.enable_ki_protection
+    async def enqueue(
+        self,
+        ref: SessionRef,
+        *messages: Message,
+        key: str | None = None,
+        when: Literal["step", "turn"] = "step",
+        create: bool = False,
+        labels: Labels | None = None,
+    ) -> None:
+        """Durably queue input for a session, whoever owns it. `labels` are for one that this creates."""
+        self._context.need_scheduling("host.enqueue")
+        labels, send = checked_labels(labels), self._posting(ref, ENQUEUE, Enqueue(messages, when), key)
+        try:
+            await send()
+        except SessionNotFoundError:
+            if not create:
+                raise
+            with suppress(SessionExistsError):
+                await (await self._create(_header_for(ref), (), labels)).aclose()
+            await send()
+
+    @trio.lowlevel.enable_ki_protection
+    async def cancel(self, ref: SessionRef) -> None:
+        """Stop a session and its spawned descendants, whoever runs them. They rest until new input comes."""
+        self._context.need_scheduling("cancel")
+        with self._context.operation():
+            await control.cancel(self._supervisor, await self._supervisor.find(ref))
+
+    async def wait(self, ref: SessionRef) -> Snapshot:
+        """The session, once it is neither due nor running."""
+        self._context.need_scheduling("wait")
+        with self._context.operation():
+            return await control.wait(self._servers, await self._supervisor.find(ref))
+
+    def serve(
+        self,
+        agent: Callable[[Session], Awaitable[object]],
+        *,
+        labels: Labels | None = None,
+        limit: int = 100,
+        attempts: int = 3,
+    ) -> AbstractAsyncContextManager[None]:
+        """Call `agent` for each session that is due. Leaving the block suspends the running turns."""
+        if not callable(agent) or not (is_count(limit) and limit and is_count(attempts) and attempts):
+            raise ArgumentError("serve takes an async function, and a limit and attempts from 1 up")
+        return self._servers.serving(Server(self._servers, agent, checked_labels(labels), limit, attempts))
+
+    @trio.lowlevel.enable_ki_protection
+    def attach(self, function: Callable[[Session], Awaitable[object]]) -> Registration:
+        """Run `function` beside every session that is or will be open here. Its feeds end as that closes."""
+        self._context.check_open()
+        supervisor, variables = self._supervisor, detached_context()
+        return Registration(
+            supervisor.accompany(lambda actor: attach(supervisor, actor, function, variables))
+        )
 
     @asynccontextmanager
     async def follow(self, ref: SessionRef, start: int = 0, *, live: bool = True) -> AsyncIterator[Feed]:

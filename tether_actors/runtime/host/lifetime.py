@@ -105,9 +105,10 @@ async def _supervise(
                 await trio.lowlevel.checkpoint()
                 async with trio.open_nursery() as context.nursery:
                     scope.shield, scope.deadline, connected = True, math.inf, True
-                    task_status.started(Host(supervisor))
+                    task_status.started(host := Host(supervisor))
                     await leaving.wait()
                     scope.deadline = trio.current_time() + settings.close_timeout
+                    await host._servers.stop_all()
                     await supervisor.shut_down()
         if not connected:
             raise StoreError(f"the store did not connect within {settings.store_timeout} s")

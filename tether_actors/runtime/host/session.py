@@ -4,36 +4,54 @@ import contextvars
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from types import TracebackType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 import trio
 
-from tether_actors.errors import ArgumentError, DelegationDepthError, ReentrantAppendError, TetherError, warn
+from tether_actors.errors import (
+    ArgumentError,
+    DelegationDepthError,
+    ReentrantAppendError,
+    SessionExistsError,
+    SurfaceError,
+    TetherError,
+    warn,
+)
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.catalog import Registration
 from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.snapshot import Snapshot
-from tether_actors.log.plans import editing
+from tether_actors.log.plans import editing, inbox
 from tether_actors.log.plans.repair import end_seed, plan_repair
 from tether_actors.log.values.event import Draft, Event, Prepared, Replace, prepare_all
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.header import Header, Origin, child_header
-from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.identity import SessionId, derived_id
 from tether_actors.log.values.json_values import JsonObject, is_count
-from tether_actors.log.values.messages import Block, Message, ToolCall
-from tether_actors.log.values.vocabulary import draft_of, typed_message
+from tether_actors.log.values.messages import Block, CallPlace, Message, ToolCall
+from tether_actors.log.values.vocabulary import (
+    ENQUEUE,
+    HISTORY_RETRACT,
+    TOOL_CALL,
+    Enqueue,
+    draft_of,
+    typed_message,
+)
 from tether_actors.runtime.actor.actor import Actor
+from tether_actors.runtime.actor.attachments import Attachment, Attachments
 from tether_actors.runtime.actor.handle import Handle
 from tether_actors.runtime.actor.life import Hold
 from tether_actors.runtime.actor.requests import Plan, Write
 from tether_actors.runtime.common.nesting import detached_context
+from tether_actors.runtime.common.reports import source_of
+from tether_actors.runtime.host.job import stepping_aside
 from tether_actors.runtime.host.supervisor import Supervisor
 from tether_actors.runtime.reading.feeds import ActorFeed, Feed
 from tether_actors.runtime.reading.loading import with_pauses
-from tether_actors.runtime.scopes.tool import Tool
+from tether_actors.runtime.scopes.tool import AnyCall, Tool, unstarted
 from tether_actors.runtime.scopes.turn import Turn
-from tether_actors.stores.protocol import Parent
+from tether_actors.stores.protocol import Listing, Parent
 
 T = TypeVar("T")
 
@@ -64,6 +82,14 @@ def _decide(function: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
 def _check_count(name: str, value: int) -> None:
     if not is_count(value):
         raise ArgumentError(f"{name} must be an integer from 0 up, got {value!r:.40}")
+
+
+def _place_of(snapshot: Snapshot, call: AnyCall, actor: Actor) -> tuple[CallPlace, int]:
+    """Where a pending call is, and when it was made. Of calls that look alike, it is one that is running."""
+    found = unstarted(
+        snapshot, TOOL_CALL, call, lambda each: each.place in actor.running_calls or each.resumable
+    )
+    return found.place, snapshot.events[found.seq].time
 
 
 def branching(
@@ -103,6 +129,27 @@ def subscribe(
     return lambda: observers.remove(added)
 
 
+def attach(
+    supervisor: Supervisor,
+    actor: Actor,
+    function: Callable[["Session"], Awaitable[object]],
+    variables: contextvars.Context,
+) -> Callable[[], None]:
+    """Gives the way to detach."""
+
+    async def run(closing: trio.Event) -> None:
+        session = Session(supervisor, actor, None)
+        session._closed = closing
+        await function(session)
+
+    if (attachments := actor.attachments) is None:
+        attachments = actor.attachments = Attachments(
+            actor.context, actor.life, actor.tasks, lambda: actor.offset
+        )
+    attachments.add(added := Attachment(run, source_of("attach", function), variables))
+    return lambda: attachments.remove(added)
+
+
 def _close_dropped(supervisor: Supervisor, actor: Actor, hold: Hold) -> None:
     """The garbage collector may call this anywhere, in any thread."""
 
@@ -122,7 +169,7 @@ class Session(trio.abc.AsyncResource):
     __slots__ = ("__weakref__", "_actor", "_closed", "_handle", "_hold", "_supervisor")
 
     def __init__(self, supervisor: Supervisor, actor: Actor, hold: Hold | None) -> None:
-        """With no `hold`, it is lent to an observer: it keeps nothing open, and closing it does nothing."""
+        """With no `hold`, it is lent: it keeps nothing open, and closing it does nothing."""
         self._supervisor = supervisor
         self._actor = actor
         self._handle = Handle(actor)
@@ -215,6 +262,17 @@ class Session(trio.abc.AsyncResource):
         new = Prepared(type, data, replace, sources, key, self._handle.limit)
         self._actor.mailbox.put_nowait(self._handle.unawaited(new))
 
+    async def enqueue(
+        self, *messages: Message, key: str | None = None, when: Literal["step", "turn"] = "step"
+    ) -> Event:
+        """Durably queue input for the next step, or the next turn. With no messages, it is a wake-up."""
+        return await self.append(ENQUEUE, Enqueue(messages, when), key=key)
+
+    async def withdraw(self, seq: int) -> bool:
+        """Take back the input that was queued at `seq`. False if it no longer waits."""
+        _check_count("seq", seq)
+        return bool(await self._handle.write_planned(lambda now: inbox.plan_withdrawal(now, seq)))
+
     async def snapshot(self) -> Snapshot:
         """The session after every append that was queued before this call."""
         snapshot: Snapshot = await self._handle.read(Journal.snapshot)
@@ -248,20 +306,50 @@ class Session(trio.abc.AsyncResource):
         id: SessionId | str | None = None,
         name: str | None = None,
         metadata: JsonObject | None = None,
+        call: ToolCall | PendingCall | str | None = None,
     ) -> "Session":
-        """A sub-agent's session: empty, or with this history up to the first message with a pending call."""
-        context = self._actor.context
+        """A sub-agent's session: empty, or with this history up to the first message with a pending call.
+
+        With `call`, it is the child that serves that pending call: the same one, however often one asks.
+        """
+        context, supervisor = self._actor.context, self._supervisor
         if self.header.delegation_depth >= (limit := context.settings.max_delegation_depth):
             raise DelegationDepthError(f"session {self.id} is at the host's max_delegation_depth of {limit}")
-
-        def cut(snapshot: Snapshot) -> int:
-            return min((call.seq for call in snapshot.pending_calls), default=snapshot.next_offset)
-
-        if inherit:
-            return await self._branch(branching("spawn", cut, self.header, id, name, metadata))
+        header = child_header(self.header, "spawn", 0 if inherit else None, id, name, metadata)
         self._handle.usable()
-        child = Journal(child_header(self.header, "spawn", None, id, name, metadata), context.catalog)
+        if call is None:
+            return await self._spawn(header)
+        context.need_format_2("spawn(call=)")
+        place, made_at = await self._handle.read(
+            lambda journal: _place_of(journal.snapshot(), call, self._actor)
+        )
+        header = attrs.evolve(
+            header, id=id or derived_id(made_at, f"spawn:{self.id}:{place}"), parent_call=place
+        )
         with context.operation():
+            for _ in range(2):
+                for child in await context.ask(
+                    context.store.list_sessions, Listing(parent=self.id, origin="spawn")
+                ):
+                    if child.header.parent_call == place:
+                        async with stepping_aside(context):  # Another host may be running it.
+                            return Session(supervisor, *await supervisor.open(child.id, None, True, "wait"))
+                try:
+                    return await self._spawn(header)
+                except SessionExistsError as error:  # By another task that asked at the same time?
+                    taken = error
+            raise taken
+
+    async def _spawn(self, header: Header) -> "Session":
+        def branch(journal: Journal) -> Journal:
+            snapshot = journal.snapshot()
+            at = min((call.seq for call in snapshot.pending_calls), default=snapshot.next_offset)
+            return journal.branch(attrs.evolve(header, inherited_event_count=at), at)
+
+        if header.is_seeded:
+            return await self._branch(branch)
+        with self._actor.context.operation():
+            child = Journal(header, self._actor.context.catalog)
             return Session(
                 self._supervisor, *await self._supervisor.create(child, Parent(self._actor.token, 0))
             )
@@ -278,9 +366,14 @@ class Session(trio.abc.AsyncResource):
         """One run of the agent. The inputs commit with its start; a second turn waits for the first."""
         return Turn(self._handle, inputs, key)
 
-    def tool(self, call: ToolCall | PendingCall | str, *, propagate: bool = False) -> Tool:
-        """Run a pending call outside any step, such as a parked one. One that has started is refused."""
-        return Tool(self._handle, call, propagate, None, None)
+    def tool(
+        self, call: ToolCall | PendingCall | str, *, propagate: bool = False, resumable: bool = False
+    ) -> Tool:
+        """Run a pending call outside any step, such as a parked one.
+
+        One that has started is refused, unless it is `resumable`, then and now, and no scope is running it.
+        """
+        return Tool(self._handle, call, propagate, resumable, None, None)
 
     async def compact(
         self, summarise: Callable[[list[Message]], Awaitable[str]], *, keep: int
@@ -301,9 +394,32 @@ class Session(trio.abc.AsyncResource):
         return event
 
     async def rewind(self, to: int, *messages: Message) -> list[Event]:
-        """Hide the message at seq `to` and all after it, and add the new ones, in one commit."""
+        """Hide the message at seq `to` and all after it, and add the new ones, in one commit.
+
+        If a summary or another edit hides that message, the surface goes back to what it was just before it.
+        """
         added = prepare_all(map(draft_of, messages), None, self._handle.limit)
-        return await self._handle.write_planned(lambda now: editing.plan_rewind(now, to), added)
+        with suppress(SurfaceError):
+            return await self._handle.write_planned(lambda now: editing.plan_rewind(now, to), added)
+        if not editing.is_behind_an_edit(await self.snapshot(), to):
+            raise SurfaceError(
+                HISTORY_RETRACT.name, None, f"seq {to!r:.40} is not on the surface or in the transcript"
+            )
+        return await self._check_out(to, added)
+
+    async def checkout(self, offset: int) -> Event:
+        """Bring back what the model saw at an offset, in one event that copies no message."""
+        return (await self._check_out(offset, []))[0]
+
+    async def _check_out(self, offset: int, added: list[Prepared]) -> list[Event]:
+        self._handle.writable()
+        earlier = await self._handle.read(
+            lambda log: log.branch(self.header, check_offset("offset", offset, log.fold.length))
+        )
+        await with_pauses(earlier.replay())
+        return await self._handle.write_planned(
+            lambda now: editing.plan_checkout(now, earlier.snapshot()), added
+        )
 
     async def shorten(self, seq: int, *content: Block | str) -> Event:
         """Give the visible tool result at `seq` other content."""

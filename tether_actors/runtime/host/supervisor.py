@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal, TypeAlias, TypeVar
 
 import trio
@@ -18,7 +19,7 @@ from tether_actors.log.fold.journal import Journal
 from tether_actors.log.plans.repair import plan_repair
 from tether_actors.log.values.event import record_of
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import SessionId, SessionRef, id_and_name
+from tether_actors.log.values.identity import Labels, SessionId, SessionRef, id_and_name
 from tether_actors.log.values.pages import PAGE_BYTES
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.life import Hold, Life, State
@@ -33,6 +34,7 @@ from tether_actors.runtime.host.stray_claims import StrayClaims
 from tether_actors.runtime.reading.loading import LogCache, is_stored
 from tether_actors.runtime.reading.lookout import Lookout
 from tether_actors.runtime.reading.upkeep import Upkeep
+from tether_actors.stores.abilities import Scheduling
 from tether_actors.stores.protocol import Claim, NotStoredError, Parent, SessionInfo, outgrown
 
 T = TypeVar("T")
@@ -60,6 +62,8 @@ class Supervisor:
         self._by_id: dict[SessionId, Actor] = {}
         self._strays = StrayClaims(context, self._locks, self._by_id.__contains__)
         self._fairness = Fairness(context)
+        # Told of each commit that changes a session's work, of a loss, and, with None, of other hosts' news.
+        self.listeners: list[Callable[[Actor | None], None]] = []
         self._upkeep = Upkeep(context)
         self._lookout = Lookout(context)
         self.stream_clock = StreamClock(context)
@@ -69,6 +73,7 @@ class Supervisor:
             return
         self._lookout.notify(token)
         self.postman.notice(token)
+        self.note_work(None)
         if token in self.owners and self.context.is_open:
             self.context.start_soon(self._check_history, self.owners[token])
 
@@ -104,14 +109,16 @@ class Supervisor:
             self.cache.keep(info.token, journal)
             return inspect(journal)
 
-    async def open(self, ref: SessionRef, new: Header | None, repair: bool, on_busy: OnBusy) -> Held:
+    async def open(
+        self, ref: SessionRef, new: Header | None, repair: bool, on_busy: OnBusy, labels: Labels | None = None
+    ) -> Held:
         """`new` is the header to create the session with, if there is none."""
         held, knocked_at = None, trio.current_time()
         while held is None:
             info = await self._find(ref)
             if info is None and new is not None:
                 held = await _unless(
-                    SessionExistsError, self.create(Journal(new, self.context.catalog), None)
+                    SessionExistsError, self.create(Journal(new, self.context.catalog), None, labels)
                 )
                 continue
             info = _found(ref, info)
@@ -123,8 +130,12 @@ class Supervisor:
                 knocked_at = await self._fairness.wait(info.token, knocked_at)
         return held
 
-    async def create(self, journal: Journal, parent: Parent | None) -> Held:
+    async def create(self, journal: Journal, parent: Parent | None, labels: Labels | None = None) -> Held:
         context, header, life = self.context, journal.header, Life(journal.header.id)
+        context.check_types(journal.fold.latest)
+        create: Callable[..., Awaitable[Claim]] = context.store.create
+        if labels:
+            create = partial(_with_labels, context.need_scheduling("a label"), labels)
         shared = parent.shared if parent else 0
         records = list(map(record_of, journal.snapshot().events_between(shared)))
         async with self._locks[header.id]:
@@ -132,9 +143,7 @@ class Supervisor:
                 await self.find(header.parent_id or header.id)
                 raise outgrown()
             notice = self.postman.next_notice
-            claim = await self._claim(
-                life, journal.fold.length, context.store.create, header, records, parent
-            )
+            claim = await self._claim(life, journal.fold.length, create, header, records, parent)
             actor = self._start(life, journal, claim, must_repair=False)
             if notice.is_set():
                 self.postman.call()
@@ -148,6 +157,8 @@ class Supervisor:
                 if (actor := await self._owner(info)) is None:
                     actor, has_posts = await self._claim_and_load(info, repair, takeover)
                 held = actor, actor.life.hold(trio.current_time())
+                if actor.attachments is not None:
+                    actor.attachments.resume()
                 if (
                     actor.life.state is State.REPAIRING
                 ):  # Perhaps for an opener that has since been cancelled.
@@ -241,12 +252,17 @@ class Supervisor:
             actor.life.lose(why)
             self.note_loss(actor)
 
+    def note_work(self, actor: Actor | None) -> None:
+        for listener in self.listeners:
+            listener(actor)
+
     def note_growth(self, actor: Actor) -> None:
         self._upkeep.note(actor.token, actor.journal)
 
     def note_loss(self, actor: Actor) -> None:
         self.context.changes.notify(actor.token)
         if self._forget(actor):
+            self.note_work(actor)
             self._fairness.note_release(actor.token)
             self._strays.suspect(actor.life.id, None)
 
@@ -303,15 +319,15 @@ class Supervisor:
             life.let_go(hold)
             if not life.is_left_to(hold):
                 return
-            if actor.observers is not None:
+            if actor.observers is not None or actor.attachments is not None:
                 with trio.move_on_after(grace):
-                    await actor.observers.finish()
+                    await self._let_companions_finish(actor)
             async with self._locks[life.id]:
                 # A host that is being left closes its sessions itself.
                 if not life.is_left_to(hold) or not self.context.is_open:
                     return
                 await self._close(actor)
-            if actor.observers is not None:
+            if actor.observers is not None or actor.attachments is not None:
                 with trio.move_on_after(grace):
                     await actor.tasks.ended.wait()
         except TetherError as error:
@@ -319,6 +335,14 @@ class Supervisor:
         finally:
             done.set()
             self.context.changes.notify(actor.token)
+
+    async def _let_companions_finish(self, actor: Actor) -> None:
+        if actor.attachments is not None:
+            actor.attachments.begin_closing()
+            self.context.changes.notify(actor.token)
+            await actor.attachments.finish()
+        if actor.observers is not None:
+            await actor.observers.finish()
 
     async def _close(self, actor: Actor) -> None:
         life = actor.life
@@ -341,7 +365,6 @@ class Supervisor:
 
     async def shut_down(self) -> None:
         context = self.context
-        self.postman.stop()
         self._lookout.chore.stop()
         async with trio.open_nursery() as nursery:
             for actor in self.running:
@@ -349,6 +372,10 @@ class Supervisor:
                     nursery.start_soon(actor.catch_up)
         remaining = trio.current_effective_deadline() - trio.current_time()
         with trio.move_on_after(max(0, min(context.settings.observer_grace, remaining / 2))):
+            async with trio.open_nursery() as nursery:
+                for actor in self.running:
+                    if actor.attachments is not None:
+                        nursery.start_soon(self._let_companions_finish, actor)
             # Observers may write to each other's sessions, so look again until all are idle at once.
             while busy := [
                 a.observers for a in self.running if a.observers is not None and a.observers.is_busy
@@ -356,6 +383,7 @@ class Supervisor:
                 for observers in busy:
                     await observers.finish()
         context.enter(Phase.CLOSED)
+        self.postman.stop()
         context.changes.notify(None)
         await context.end_operations()
         self._strays.stop_watching()
@@ -377,6 +405,12 @@ class Supervisor:
                 await self._close(actor)
         except TetherError as error:
             self.context.fail_exit(error)
+
+
+def _with_labels(
+    store: Scheduling, labels: Labels, header: Header, records: list[bytes], parent: Parent | None
+) -> Awaitable[Claim]:
+    return store.create_labelled(header, records, parent, labels)
 
 
 async def _unless(refusals: type[Exception] | tuple[type[Exception], ...], attempt: Awaitable[T]) -> T | None:

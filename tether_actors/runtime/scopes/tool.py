@@ -1,6 +1,6 @@
 """The scope of one run of a tool."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, TypeAlias
 
@@ -11,14 +11,14 @@ from tether_actors.errors import (
     ToolCallError,
 )
 from tether_actors.log.fold.calls import PendingCall, first_unstarted, meant_by, place_if_shared
-from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans.editing import stands_for
 from tether_actors.log.plans.repair import answering, error_result
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft, Event
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject
-from tether_actors.log.values.messages import Block, Message, ToolCall
+from tether_actors.log.values.messages import Block, CallPlace, Message, ToolCall
 from tether_actors.log.values.sanitize import as_content, sanitize
 from tether_actors.log.values.vocabulary import CallMark, ToolMessage
 from tether_actors.runtime.actor.handle import Handle
@@ -27,7 +27,12 @@ from tether_actors.runtime.scopes.scope import Scope, describe
 AnyCall: TypeAlias = ToolCall | PendingCall | str
 
 
-def unstarted(snapshot: Snapshot, type: EventType[CallMark], call: AnyCall) -> PendingCall:
+def unstarted(
+    snapshot: Snapshot,
+    type: EventType[CallMark],
+    call: AnyCall,
+    resumable: Callable[[PendingCall], bool] = lambda _: False,
+) -> PendingCall:
     """The pending call that the caller means. Another with the same id never stands in for it."""
     candidates: Sequence[PendingCall] = snapshot.pending_calls
     if isinstance(call, PendingCall):
@@ -36,6 +41,8 @@ def unstarted(snapshot: Snapshot, type: EventType[CallMark], call: AnyCall) -> P
         candidates = [c for c in candidates if (c.call.name, c.call.arguments) == (call.name, call.arguments)]
     call_id = call if isinstance(call, str) else call.id
     meant = meant_by(candidates, call_id, None)
+    if found := next(filter(resumable, meant), None):
+        return found
     if not meant or (found := first_unstarted(meant)).state == "started":
         why = "has already started" if meant else "is not pending"
         raise ToolCallError(type.name, snapshot.next_offset, f"the call {call_id!r} {why}")
@@ -43,10 +50,20 @@ def unstarted(snapshot: Snapshot, type: EventType[CallMark], call: AnyCall) -> P
 
 
 def marking(
-    snapshot: Snapshot, type: EventType[CallMark], call: PendingCall, turn: int | None, step: int | None
+    snapshot: Snapshot,
+    type: EventType[CallMark],
+    call: PendingCall,
+    turn: int | None,
+    step: int | None,
+    resumable: bool = False,
 ) -> list[Draft[Any]]:
     place = place_if_shared(snapshot.pending_calls, call)
-    return [Draft(type, CallMark(call.id, call.call.name, call_place=place, turn=turn, step=step))]
+    return [
+        Draft(
+            type,
+            CallMark(call.id, call.call.name, resumable=resumable, call_place=place, turn=turn, step=step),
+        )
+    ]
 
 
 class Tool(Scope):
@@ -55,11 +72,19 @@ class Tool(Scope):
     call: ToolCall
 
     def __init__(
-        self, handle: Handle, call: AnyCall, propagate: bool, turn: int | None, step: int | None
+        self,
+        handle: Handle,
+        call: AnyCall,
+        propagate: bool,
+        resumable: bool,
+        turn: int | None,
+        step: int | None,
     ) -> None:
         super().__init__(handle, turn)
         self._asked = call
         self._propagate = propagate
+        self._resumable = resumable
+        self._place: CallPlace = (-1, -1)
         self._step = step
         self._answered = False
         self._came_late = False
@@ -72,16 +97,32 @@ class Tool(Scope):
         if self._answered:
             self._is_open = False
             self._actor.life.finish(self)
+            self._after()
             return False
         return await self._leave(error)
 
     async def _open(self) -> None:
-        def start(snapshot: Snapshot) -> list[Draft[Any]]:
-            call = unstarted(snapshot, vocabulary.TOOL_CALL, self._asked)
-            self.call, self._place = call.call, call.place
-            return marking(snapshot, vocabulary.TOOL_CALL, call, self._turn_number, self._step)
+        running = self._actor.running_calls
 
+        def may_resume(call: PendingCall) -> bool:
+            return self._resumable and call.resumable and call.place not in running
+
+        def start(snapshot: Snapshot) -> list[Draft[Any]]:
+            call = unstarted(snapshot, vocabulary.TOOL_CALL, self._asked, may_resume)
+            self.call, self._place = call.call, call.place
+            running.add(call.place)
+            if call.state == "started":
+                return []
+            return marking(
+                snapshot, vocabulary.TOOL_CALL, call, self._turn_number, self._step, self._resumable
+            )
+
+        if self._resumable:
+            self._actor.context.need_format_2("a resumable call")
         await self._handle.write_planned(start)
+
+    def _after(self) -> None:
+        self._actor.running_calls.discard(self._place)
 
     def _still_pending(self, snapshot: Snapshot) -> PendingCall | None:
         """An edit of its message moves a call, so its place alone does not find it."""
@@ -156,6 +197,8 @@ class Tool(Scope):
             return self._outcome(snapshot, self._payload(describe(error), is_error=True, code="exception"))
         if (pending := self._still_pending(snapshot)) is None:
             return []
+        if pending.resumable and error is not None and state_of(snapshot).work.rest != "stopped":
+            return []  # Whether it may go on is for the turn's ending to say.
         if error is None:
             why = "the tool gave none"
         else:

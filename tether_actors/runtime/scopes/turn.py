@@ -15,11 +15,13 @@ from tether_actors.errors import (
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
-from tether_actors.log.plans import editing
+from tether_actors.log.fold.work import UNFINISHED
+from tether_actors.log.plans import editing, inbox
 from tether_actors.log.plans.repair import error_result, plan_repair
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft, Event, Prepared, prepare_all
 from tether_actors.log.values.identity import check_label, now_ms
+from tether_actors.log.values.json_values import MAX_SAFE_INTEGER
 from tether_actors.log.values.messages import CallPlace, Message, Usage, is_blank
 from tether_actors.log.values.sanitize import sanitize
 from tether_actors.log.values.vocabulary import AssistantMessage, Chunk, StepBoundary
@@ -48,10 +50,13 @@ class Turn(Scope):
         self._frame: Frame | None = None
         self._last_step: Step | None = None
 
-    def step(self) -> "Step":
-        """One request to the model, and the tool calls that its reply makes."""
+    def step(self, *, keep_partial: bool = True) -> "Step":
+        """One request to the model, and the tool calls that its reply makes.
+
+        With `keep_partial`, text that was streamed stays as a message if the step ends with no reply.
+        """
         self._check_open(vocabulary.STEP_START)
-        return Step(self._handle, self)
+        return Step(self._handle, self, keep_partial)
 
     @trio.lowlevel.enable_ki_protection
     async def __aexit__(
@@ -86,10 +91,10 @@ class Turn(Scope):
     def _start(self, journal: Journal) -> list[Prepared]:
         self._refuse_duplicate(journal)
         self.number = max(journal.fold.position.last_turn, 0) + 1
-        return [
-            Prepared(vocabulary.TURN_START, vocabulary.TurnStart(self.number), key=self._key),
-            *self._inputs,
-        ]
+        start = vocabulary.TurnStart(self.number, served=self._actor.service is not None)
+        # The input has passed its sender's limit, and must not keep every turn from opening here.
+        queued = prepare_all(inbox.plan_delivery(journal.snapshot(), "turn"), None, MAX_SAFE_INTEGER)
+        return [Prepared(vocabulary.TURN_START, start, key=self._key), *queued, *self._inputs]
 
     def _unanswered(self, snapshot: Snapshot, since: int, error: BaseException | None) -> list[Draft[Any]]:
         """Results for the calls made since an offset, and the end of the step if one is open."""
@@ -101,6 +106,7 @@ class Turn(Scope):
             # One that we parked may be running by now, in a scope of its own.
             if call.seq > since
             and call.state != "parked"
+            and not call.resumable
             and not (call.state == "started" and call.place in self._parked)
         ]
         if step is not None:
@@ -110,15 +116,32 @@ class Turn(Scope):
     def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]:
         if snapshot.open_turn != self.number:
             return []
-        if error is None:
+        is_stopping, detail = state_of(snapshot).work.is_stopping, None
+        if is_stopping:
+            reason = "cancelled"
+        elif error is None:
             parked = any(call.state == "parked" and call.seq > self.seq for call in snapshot.pending_calls)
-            reason, detail = self.reason or ("parked" if parked else "completed"), None
+            reason = self.reason or ("parked" if parked else "completed")
         elif is_failure(error):
             reason, detail = "error", describe(error)
+        elif self._is_suspended_by(error):
+            reason = "suspended"
         else:
-            reason, detail = self.reason or "cancelled", None
-        end = Draft(vocabulary.TURN_END, vocabulary.TurnEnd(self.number, sanitize(reason), detail))
-        return [*self._unanswered(snapshot, self.seq, error), end]
+            reason = self.reason or "cancelled"
+        drafts = self._unanswered(snapshot, self.seq, error)
+        if reason not in UNFINISHED:
+            since = -1 if is_stopping else self.seq
+            drafts[:0] = inbox.plan_abandoning(
+                snapshot, "the run ended first", self._actor.running_calls, since
+            )
+        return [
+            *drafts,
+            Draft(vocabulary.TURN_END, vocabulary.TurnEnd(self.number, sanitize(reason), detail)),
+        ]
+
+    def _is_suspended_by(self, error: BaseException) -> bool:
+        is_exit = BaseExceptionGroup("", [error]).subgroup((KeyboardInterrupt, SystemExit)) is not None
+        return self._actor.service == "suspending" or (self._actor.service is not None and is_exit)
 
     def _has_closed(self, scope: object) -> bool:
         return scope is self or (
@@ -136,9 +159,10 @@ class Step(Scope):
     number: int
     snapshot: Snapshot
 
-    def __init__(self, handle: Handle, turn: Turn) -> None:
+    def __init__(self, handle: Handle, turn: Turn, keep_partial: bool) -> None:
         super().__init__(handle, turn.number)
         self._turn = turn
+        self._keep_partial = keep_partial
         # Its own, so that a lost chunk stops the stream and cannot cost the reply.
         self._stream = Handle(handle.actor)
         self._streamed: list[str] = []
@@ -158,13 +182,26 @@ class Step(Scope):
         ):  # Its end was not stored.
             await last._leave(None)
 
-        def start(snapshot: Snapshot) -> list[Draft[Any]]:
-            self.number = max(state_of(snapshot).position.last_step, 0) + 1
-            self.snapshot = snapshot
-            return [Draft(vocabulary.STEP_START, StepBoundary(self._turn.number, self.number))]
-
-        await self._handle.write_planned(start)
+        request = Plan(self._handle.writable(), self._start)
+        request.on_staged = self._look
+        self._seq = (await self._actor.mailbox.call(request))[-1].seq
         self._turn._last_step = self
+
+    def _start(self, journal: Journal) -> list[Prepared]:
+        self.snapshot = snapshot = journal.snapshot()
+        if journal.fold.work.is_stopping:
+            raise TurnError(vocabulary.STEP_START.name, snapshot.next_offset, "the turn has been stopped")
+        self.number = max(journal.fold.position.last_step, 0) + 1
+        drafts = [
+            *inbox.plan_abandoning(snapshot, "it was not resumed", self._actor.running_calls),
+            *inbox.plan_delivery(snapshot, "step"),
+            Draft(vocabulary.STEP_START, StepBoundary(self._turn.number, self.number)),
+        ]
+        return prepare_all(drafts, None, MAX_SAFE_INTEGER)
+
+    def _look(self, journal: Journal) -> None:
+        if (staged := journal.staged_snapshot()).next_offset > self.snapshot.next_offset + 1:
+            self.snapshot = staged
 
     async def stream(self, *deltas: str | Chunk) -> None:
         """Queue pieces of the reply. It waits only while the mailbox is full, never for the store."""
@@ -182,7 +219,7 @@ class Step(Scope):
             if not (self._has_begun and self._actor.mailbox.linger(request)):
                 await self._actor.mailbox.put(request)
                 self._has_begun |= chunk.is_token
-            if chunk.kind == "text":
+            if chunk.kind == "text" and self._keep_partial:
                 self._streamed.append(chunk.text)
 
     @trio.lowlevel.enable_ki_protection
@@ -226,10 +263,10 @@ class Step(Scope):
             return f"the message that step {self.number} answers has been rewound"
         return None
 
-    def tool(self, call: AnyCall, *, propagate: bool = False) -> "Tool":
+    def tool(self, call: AnyCall, *, propagate: bool = False, resumable: bool = False) -> "Tool":
         """Run one call. An `Exception` becomes its error result, and gets out only with `propagate`."""
         self._check_open(vocabulary.TOOL_CALL)
-        return Tool(self._handle, call, propagate, self._turn.number, self.number)
+        return Tool(self._handle, call, propagate, resumable, self._turn.number, self.number)
 
     async def park(self, call: AnyCall) -> Event:
         """Set a call aside for approval. It stays pending until `session.tool(call)` runs it."""
@@ -251,7 +288,7 @@ class Step(Scope):
     def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]:
         if not self._is_current(snapshot):
             return []
-        drafts = self._turn._unanswered(snapshot, self.snapshot.next_offset, error)
+        drafts = self._turn._unanswered(snapshot, self._seq, error)
         # JSON takes up to six bytes a character, and too large a message would keep the step from closing.
         if not is_blank(text := "".join(self._streamed)[: max(0, self._handle.limit - 200) // 6]):
             cut_short = AssistantMessage(

@@ -12,6 +12,7 @@ from tether_actors.errors import (
 )
 from tether_actors.log.values.checksum import pack
 from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import Labels
 from tether_actors.stores.protocol import (
     ABANDONED,
     Claim,
@@ -19,6 +20,7 @@ from tether_actors.stores.protocol import (
     busy,
     outgrown,
 )
+from tether_actors.stores.sql import scheduling
 from tether_actors.stores.sql.database import Database, Write
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ class Creation(NamedTuple):
     header: Header
     records: Sequence[bytes]
     parent: Parent | None
+    labels: Labels
 
 
 class Release(NamedTuple):
@@ -55,13 +58,13 @@ def create(db: Database, creations: list[Creation]) -> Sequence[Claim | Exceptio
 
 
 def _create_all(db: Database, creations: list[Creation]) -> Sequence[Claim | Exception]:
-    db.lock_in_order("token", [parent.token for _, _, parent in creations if parent])
-    db.lock_names(str(ref) for header, _, _ in creations for ref in (header.id, header.name) if ref)
+    db.lock_in_order("token", [parent.token for _, _, parent, _ in creations if parent])
+    db.lock_names(str(ref) for header, *_ in creations for ref in (header.id, header.name) if ref)
     return _claim_each(db, _create, lambda new: new.header.name or str(new.header.id), creations)
 
 
 def _create(db: Database, creation: Creation) -> Claim:
-    header, records, parent = creation
+    header, records, parent, labels = creation
     base, shared = parent or (None, 0)
     if base is not None and db.locked(base, "next_offset")[0] < shared:
         raise outgrown()
@@ -84,6 +87,7 @@ def _create(db: Database, creation: Creation) -> Claim:
         taken = header.id if db.query("SELECT 1 FROM sessions$ WHERE id = ?", str(header.id)) else header.name
         raise SessionExistsError(f"there is already a session {str(taken)!r}")
     token = rows[0][0]
+    scheduling.label(db, token, base, labels)
     if records:
         db.insert([Write(token, 1, shared, records)])
     return Claim(token, 1, shared + len(records))
@@ -118,7 +122,10 @@ def release(db: Database, releases: list[Release]) -> Sequence[Exception | None]
 
 
 def _release(db: Database, releases: list[Release]) -> list[None]:
-    db.note_releases(db.lock_in_order("id", [release.id for release in releases]))
+    tokens = db.lock_in_order("id", [release.id for release in releases])
+    db.note_releases(tokens)
+    if tokens:  # One that is still due is now another host's to serve.
+        db.announce(tokens)
     for id, epoch, clean in releases:
         db.query(
             "UPDATE sessions$ SET owner = ? WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",

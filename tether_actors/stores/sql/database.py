@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from tether_actors.errors import (
     SessionLostError,
 )
+from tether_actors.stores.abilities import Mark
 from tether_actors.stores.protocol import (
     ABANDONED,
     NotStoredError,
@@ -30,6 +31,7 @@ class Write(NamedTuple):
     epoch: int
     start: int
     records: Sequence[bytes]
+    mark: Mark | None = None
 
 
 class RowsRefusedError(NotStoredError):

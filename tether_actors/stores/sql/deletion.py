@@ -30,7 +30,7 @@ def delete(db: Database, token: int, cascade: bool) -> list[int]:
         tokens = [row[0] for row in tree]
         for member in tokens:
             db.erase_events(member)
-            for table in ("posts", "checkpoints"):
+            for table in ("posts", "checkpoints", *["labels"] * (db.version > 1)):
                 db.query(f"DELETE FROM {table}$ WHERE session = ?", member)
             db.query("DELETE FROM sessions$ WHERE token = ?", member)
         db.announce(tokens)

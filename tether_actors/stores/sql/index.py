@@ -14,18 +14,26 @@ from tether_actors.stores.protocol import (
     ABANDONED,
     Listing,
     SessionInfo,
+    with_posts,
 )
 from tether_actors.stores.sql.database import Database
 
-_INFO = (
-    "SELECT header, next_offset, token, epoch, owner, id, name, created_at, parent_id, origin FROM sessions$"
-)
+
+def select_infos(db: Database) -> str:
+    columns = "header, next_offset, token, epoch, owner, id, name, created_at, parent_id, origin"
+    if db.version > 1:
+        columns += (
+            ", status, inbox_size, (SELECT CAST(sum(inputs) AS BIGINT) FROM posts$ WHERE session = token)"
+        )
+    return f"SELECT {columns} FROM sessions$"
 
 
-def _info(row: Sequence[Any]) -> SessionInfo:
+def info_of(row: Sequence[Any]) -> SessionInfo:
+    status, inbox_size = with_posts(*row[10:]) if row[10:] else (None, None)
     with suppress(ValueError, TypeError):
-        return SessionInfo(Header.from_json(unpack(row[0])), *row[1:5])
-    id, name, created_at, parent_id, origin = row[5:]
+        header = Header.from_json(unpack(row[0]))
+        return SessionInfo(header, row[1], row[2], row[3], row[4], False, status, inbox_size)
+    id, name, created_at, parent_id, origin = row[5:10]
     try:
         indexed = Header(id=id, name=name, created_at=created_at, parent_id=parent_id, origin=origin)
     except ValueError as error:
@@ -34,10 +42,10 @@ def _info(row: Sequence[Any]) -> SessionInfo:
 
 
 def find(db: Database, id: SessionId | None, name: str | None) -> SessionInfo | None:
-    rows = db.query(f"{_INFO} WHERE id = ?", str(id)) if id is not None else []
+    rows = db.query(f"{select_infos(db)} WHERE id = ?", str(id)) if id is not None else []
     if not rows and name is not None:
-        rows = db.query(f"{_INFO} WHERE name = ?", name)
-    return _info(rows[0]) if rows else None
+        rows = db.query(f"{select_infos(db)} WHERE name = ?", name)
+    return info_of(rows[0]) if rows else None
 
 
 def list_sessions(db: Database, listing: Listing) -> list[SessionInfo]:
@@ -54,11 +62,11 @@ def list_sessions(db: Database, listing: Listing) -> list[SessionInfo]:
         ownerless = f"SELECT token FROM sessions$ WHERE owner IN ({', '.join('?' * len(dead))})"
         clauses[f"token IN ({ownerless} UNION SELECT session FROM posts$)"] = dead
     rows = db.query(
-        f"{_INFO} WHERE {' AND '.join(clauses)} ORDER BY created_at DESC, id DESC LIMIT ?",
+        f"{select_infos(db)} WHERE {' AND '.join(clauses)} ORDER BY created_at DESC, id DESC LIMIT ?",
         *(value for values in clauses.values() for value in values),
         2**62 if listing.limit is None else listing.limit,
     )
-    return [_info(row) for row in rows]
+    return [info_of(row) for row in rows]
 
 
 def lengths(db: Database, tokens: Sequence[int]) -> dict[int, int]:

@@ -11,6 +11,7 @@ from tether_actors.stores.protocol import (
     gone,
     lost,
 )
+from tether_actors.stores.sql import scheduling
 from tether_actors.stores.sql.database import Database, Write
 
 _CHAIN = """
@@ -33,6 +34,7 @@ def _write(db: Database, writes: list[Write]) -> list[None]:
     if db.advance(writes) != len(writes):
         raise lost()
     db.insert(writes)
+    scheduling.keep_marks(db, writes)
     db.announce([write.token for write in writes])
     return [None] * len(writes)
 

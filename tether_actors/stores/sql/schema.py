@@ -37,6 +37,15 @@ ALTER TABLE sessions_2 ADD COLUMN packed BIGINT NOT NULL DEFAULT 0;
 CREATE TABLE pages_2 (
     session BIGINT NOT NULL, first BIGINT NOT NULL, stop BIGINT NOT NULL, data {bytes} NOT NULL,
     PRIMARY KEY (session, first)
+);
+ALTER TABLE sessions_2 ADD COLUMN status TEXT NOT NULL DEFAULT 'idle';
+ALTER TABLE sessions_2 ADD COLUMN inbox_size BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE sessions_2 ADD COLUMN marked_at BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX sessions_with_work ON sessions_2 (marked_at) WHERE status IN ('due', 'running');
+ALTER TABLE posts_2 ADD COLUMN inputs BIGINT;
+ALTER TABLE posts_2 ADD COLUMN posted_at BIGINT;
+CREATE TABLE labels_2 (
+    session BIGINT NOT NULL, name {text} NOT NULL, value {text} NOT NULL, PRIMARY KEY (session, name)
 )
 """
 

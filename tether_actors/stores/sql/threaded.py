@@ -9,10 +9,11 @@ from typing import Any
 import trio
 
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.identity import Labels, SessionId
 from tether_actors.log.values.pages import Packed, Rows
+from tether_actors.stores.abilities import Mark
 from tether_actors.stores.protocol import Claim, Listing, Notify, Page, Parent, Post, SessionInfo
-from tether_actors.stores.sql import claims, deletion, index, mail
+from tether_actors.stores.sql import claims, deletion, index, mail, scheduling
 from tether_actors.stores.sql import records as logs
 from tether_actors.stores.sql.claims import Creation, Release
 from tether_actors.stores.sql.database import Database, Write
@@ -71,7 +72,7 @@ class Format1Connection:
         return await self._reads.call(index.list_sessions, listing)
 
     async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
-        return await self._writes.call_in_group(claims.create, Creation(header, records, parent))
+        return await self._writes.call_in_group(claims.create, Creation(header, records, parent, {}))
 
     async def claim(self, token: int, takeover: bool) -> Claim:
         return await self._writes.call_in_group(claims.claim, (token, takeover))
@@ -80,10 +81,10 @@ class Format1Connection:
         await self.write_within(claim, start, records, math.inf)
 
     def write_within(
-        self, claim: Claim, start: int, records: Sequence[bytes], seconds: float
+        self, claim: Claim, start: int, records: Sequence[bytes], seconds: float, mark: Mark | None = None
     ) -> Awaitable[None]:
         self._in_a_row = self._in_a_row + 1 if claim.token == self._last_writer else 0
-        self._last_writer, write = claim.token, Write(claim.token, claim.epoch, start, records)
+        self._last_writer, write = claim.token, Write(claim.token, claim.epoch, start, records, mark)
         return self._writes.call_in_group(logs.write, write, self._in_a_row >= _ALONE_AFTER, seconds)
 
     async def fence(self, claim: Claim) -> Claim | None:
@@ -107,13 +108,13 @@ class Format1Connection:
             await trio.sleep(_WIPE_SECONDS)
 
     async def post(self, token: int, record: bytes) -> None:
-        await self._writes.call(mail.post, token, record)
+        await self._writes.call_in_group(mail.post, mail.Letter(token, record))
 
     async def posts(self) -> list[Post]:
         return await self._reads.call(mail.posts)
 
     async def drop_post(self, id: int) -> None:
-        await self._writes.call(mail.drop_post, id)
+        await self._writes.call_in_group(mail.drop_post, id)
 
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
         return await self._reads.call(mail.load_checkpoint, token, key)
@@ -132,3 +133,17 @@ class Format2Connection(Format1Connection):
 
     async def read_runs(self, token: int, start: int, stop: int) -> tuple[list[Packed | Rows], int]:
         return await self._reads.call(logs.read_runs, token, start, stop)
+
+    async def write_marked(self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark) -> None:
+        await self.write_within(claim, start, records, math.inf, mark)
+
+    async def post_waking(self, token: int, record: bytes, inputs: int) -> None:
+        await self._writes.call_in_group(mail.post, mail.Letter(token, record, inputs))
+
+    async def create_labelled(
+        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: Labels
+    ) -> Claim:
+        return await self._writes.call_in_group(claims.create, Creation(header, records, parent, labels))
+
+    async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
+        return await self._reads.call(scheduling.list_due, labels, limit)

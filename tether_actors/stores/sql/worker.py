@@ -19,6 +19,8 @@ R = TypeVar("R")
 
 # The longest that a lone writer holds the loop, waiting for its commit.
 _BRIEF_SECONDS = 0.001
+# So that a statement can bind a few values for each call of a group.
+_GROUP = 4096
 
 
 class _Job:
@@ -168,7 +170,7 @@ class Worker:
         runs: dict[object, list[_Job]] = {}
         for job in jobs:
             runs.setdefault(job.function if job.grouped else job, []).append(job)
-        for run in runs.values():
+        for run in (each[at : at + _GROUP] for each in runs.values() for at in range(0, len(each), _GROUP)):
             if wanted := [job for job in run if job.wanted]:
                 began = time.monotonic()
                 self._perform(wanted)

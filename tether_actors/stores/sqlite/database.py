@@ -144,12 +144,12 @@ class SqliteDatabase(Database):
 
     def advance(self, writes: list[Write]) -> int:
         if len(writes) == 1:  # The join below would build a table for it.
-            token, epoch, start, records = writes[0]
+            token, epoch, start, records, _ = writes[0]
             matching = "token = ? AND epoch = ? AND next_offset = ? AND +owner = ?"
             sql = f"UPDATE sessions$ SET next_offset = ? WHERE {matching}"
             return self._execute(sql, (start + len(records), token, epoch, start, self.host_id)).rowcount
         values: list[object] = []
-        for token, epoch, start, records in writes:
+        for token, epoch, start, records, _ in writes:
             values += token, epoch, start, len(records)
         return self._with_values(
             "UPDATE sessions$ SET next_offset = column3 + column4 FROM (VALUES {})"
@@ -161,7 +161,7 @@ class SqliteDatabase(Database):
 
     def insert(self, writes: list[Write]) -> None:
         values: list[object] = []
-        for token, _, start, records in writes:
+        for token, _, start, records, _ in writes:
             for seq, record in enumerate(records, start):
                 values += token, seq, record
                 self.bytes_written += len(record)
