@@ -63,7 +63,7 @@ def test_ls_lists_newest_first(db):
     ]
     _, row = cli("ls", db, "-n", 1).stdout.splitlines()
     id, _, _, *rest = row.split()
-    assert [id, *rest] == [listed[0]["id"][-12:], "19", "fork", listed[2]["id"][-12:], "what-if"]
+    assert [id, *rest] == [listed[0]["id"][-12:], "19", "idle", "fork", listed[2]["id"][-12:], "what-if"]
     assert cli_json("ls", db, "--unattended") == []
 
 

@@ -90,7 +90,7 @@ async def test_hosts_that_start_at_once_make_one_schema(postgres_url):
 async def test_a_schemas_name_is_only_a_name(cluster, admin):
     async with ta.open_host(with_schema(cluster.url, "A%22b%3B%20%25s%20%3F")) as host:
         await (await host.create(name="s")).add(Message.user("a"))
-    assert admin.execute('SELECT name FROM "A""b; %s ?".sessions').fetchall() == [("s",)]
+    assert admin.execute('SELECT name FROM "A""b; %s ?".sessions_2').fetchall() == [("s",)]
 
 
 async def test_a_host_uses_three_connections_however_many_sessions(url, admin, schema):

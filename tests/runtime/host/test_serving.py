@@ -107,7 +107,7 @@ async def test_a_stop_covers_work_that_has_not_begun_and_no_later_work(host):
         assert texts((await host.wait("s")).messages()) == ["a", "a"]
 
 
-@pytest.mark.parametrize("way", ["in its turn", "before its turn", "does nothing", "in a wait"])
+@pytest.mark.parametrize("way", ["in its turn", "before its turn", "does nothing", "in a wait", "times out"])
 async def test_a_session_that_always_raises_fails_after_growing_pauses_and_its_neighbour_finishes(
     host, autojump_clock, way
 ):
@@ -118,6 +118,10 @@ async def test_a_session_that_always_raises_fails_after_growing_pauses_and_its_n
         if way == "in its turn":
             async with session.turn():
                 raise KeyError
+        if way == "times out":
+            with trio.fail_after(0.01):
+                async with session.turn():
+                    await trio.sleep_forever()
         if way == "in a wait":
             with trio.fail_after(0.01):
                 await host.wait("never")
@@ -135,6 +139,45 @@ async def test_a_session_that_always_raises_fails_after_growing_pauses_and_its_n
         assert len(reports(host)) == (0 if way == "does nothing" else 3)
         await host.enqueue("bad")
         assert ((await host.wait("bad")).status, len(times)) == ("failed", 6)
+
+
+async def test_retries_keep_to_the_limit_and_pause_even_after_progress(host, autojump_clock):
+    async def agent(session):
+        calls.append(session.id)
+        async with session.turn():
+            pass
+        async with session.turn():
+            if calls.count(session.id) < 3:
+                raise KeyError
+            running.append(session.id)
+            most.append(len(running))
+            await trio.sleep(10)
+            running.remove(session.id)
+
+    calls, running, most = [], [], []
+    for name in "abcdef":
+        await host.enqueue(name, create=True)
+    async with host.serve(agent, limit=2):
+        await trio.sleep(0.2)
+        assert len(calls) == 6
+        assert {(await host.wait(name)).status for name in "abcdef"} == {"idle"}
+    assert max(most) == 2
+
+
+async def test_an_approved_call_that_is_cut_short_makes_its_session_due(host, autojump_clock):
+    async def agent(session):
+        async with session.turn() as turn, turn.step() as step:
+            if not step.snapshot.messages():
+                await step.reply(calling("pay"))
+                await step.park("pay")
+
+    async with host.serve(agent):
+        await host.enqueue("s", create=True)
+        await host.wait("s")
+        with trio.move_on_after(1):
+            async with await host.open("s") as session, session.tool("pay", resumable=True):
+                await trio.sleep_forever()
+        assert endings(await host.wait("s")) == ["parked", "completed"]
 
 
 def delegating(host, gate=None):
@@ -377,3 +420,31 @@ async def test_on_asyncio_a_tree_is_suspended_resumed_and_stopped():
             assert endings(await host.wait("t")) == ["cancelled"]
         with pytest.raises(aio.WouldBlock):
             host.errors.receive_nowait()
+
+
+@on_asyncio
+async def test_on_asyncio_neither_a_racing_stop_nor_a_cancelled_agent_loses_input():
+    async def agent(session):
+        tasks.append(asyncio.current_task())
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        async with session.turn():
+            opened.set()
+            await asyncio.Event().wait()
+
+    tasks, opened = [], asyncio.Event()
+    async with aio.open_host() as host:
+        async with host.serve(agent):
+            for delay in range(30):
+                tasks.clear()
+                await host.enqueue(str(delay), Message.user("a"), create=True)
+                while not tasks:  # noqa: ASYNC110
+                    await asyncio.sleep(0)
+                await host.cancel(str(delay))
+                assert (await host.wait(str(delay))).status == "stopped"
+            opened.clear()
+            await host.enqueue("s", Message.user("a"), create=True)
+            await opened.wait()
+            tasks[-1].cancel()  # As `asyncio.run` does to every task on Ctrl-C.
+            await asyncio.wait([tasks[-1]])
+        assert (await host.read("s")).status == "due"

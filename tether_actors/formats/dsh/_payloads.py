@@ -8,7 +8,7 @@ from tether_actors.formats.dsh._messages import FILE_MEDIA_TYPE, flat_result, me
 from tether_actors.formats.dsh._streams import chunk_of, first_token_time
 from tether_actors.log.fold.media import media_in
 from tether_actors.log.values import vocabulary as ours
-from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.event_type import EventType, decode_payload
 from tether_actors.log.values.json_values import Invalid
 from tether_actors.log.values.messages import Message, Usage
 
@@ -54,7 +54,9 @@ def _tool_result(data: Fields) -> ours.ToolMessage:
 def _request_header(data: Fields) -> ours.RequestHeader:
     header = data.open("header")
     tools = [tool.rest() for tool in header.take_objects("tools")] if "tools" in header else []
-    return ours.RequestHeader(header.take("config", dict), tuple(tools), data.optional("reason", str))
+    fields = {"config": header.take("config", dict), "tools": tools, "reason": data.optional("reason", str)}
+    # Decoded, not constructed: what dsh has stored is not warned of.
+    return decode_payload(ours.REQUEST_HEADER, fields, None)
 
 
 def _request_context(data: Fields) -> ours.RequestContext:

@@ -26,8 +26,9 @@ from tether_actors.runtime.actor.posts import post_record
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
 from tether_actors.runtime.host import control
+from tether_actors.runtime.host.children import branching, start_branch
 from tether_actors.runtime.host.serving import Server, Servers
-from tether_actors.runtime.host.session import Session, attach, branching, start_branch, subscribe
+from tether_actors.runtime.host.session import Session, attach, subscribe
 from tether_actors.runtime.host.supervisor import Supervisor
 from tether_actors.runtime.reading import reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
@@ -174,9 +175,8 @@ class Host:
             branch = branching(
                 "fork", lambda log: log.next_offset if at is None else at, info.header, id, name, metadata
             )
-            return await start_branch(
-                self._supervisor, info.token, await self._supervisor.inspect(info, stop, branch)
-            )
+            child = await self._supervisor.inspect(info, stop, branch)
+            return Session(self._supervisor, *await start_branch(self._supervisor, info.token, child))
 
     async def list_sessions(
         self,

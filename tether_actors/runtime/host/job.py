@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
 import trio
@@ -29,6 +30,8 @@ class Employer(Protocol):
     attempts: int
     retries: Retries
 
+    async def wait_for_room(self) -> None: ...
+
     def note_idle(self, job: "Job", is_idle: bool) -> None:
         """The job has begun, or has ceased, to take up no place under the limit."""
 
@@ -44,7 +47,7 @@ class Job:
         self.actor: Actor | None = None
         self.scope = trio.CancelScope()
         self.done = trio.Event()
-        self._is_suspended = False
+        self._is_suspended = self._has_raised = False
         self._number = 0
         # For a retry: whether it runs alone, and whether it is among the running ones now.
         self._alone = self._is_admitted = False
@@ -68,27 +71,32 @@ class Job:
         self, actor: Actor, agent: Callable[[Any], Awaitable[object]], lend: Callable[[], Any]
     ) -> None:
         """Call it inside `scope`, with a session that is due."""
-        self.actor, is_inherited = actor, True
+        self.actor, failures = actor, actor.journal.fold.work.attempts
+        end = actor.journal.snapshot().latest(vocabulary.TURN_END) if failures else None
+        has_crashed = end is None or end.read(vocabulary.TURN_END).reason != "suspended"
         while True:
-            await self._attempt(actor, agent, lend, is_inherited)
-            fold, is_inherited = actor.journal.fold, False
-            if fold.status != "due" or not fold.work.attempts:
+            await self._attempt(actor, agent, lend, failures, has_crashed)
+            fold, has_crashed = actor.journal.fold, False
+            if fold.status != "due" or not (fold.work.attempts or self._has_raised):
                 return
+            failures += 1
 
     async def _attempt(
         self,
         actor: Actor,
         agent: Callable[[Any], Awaitable[object]],
         lend: Callable[[], Any],
-        is_inherited: bool,
+        failures: int,
+        has_crashed: bool,
     ) -> None:
         made, allowed = actor.journal.fold.work.attempts, self._employer.attempts
-        self._number, self._alone = made + 1, is_inherited and made + 1 == allowed
+        self._number, self._alone, self._has_raised = made + 1, has_crashed and made + 1 == allowed, False
         try:
-            if 0 < made < allowed:
+            if failures and made < allowed:
                 self._employer.note_idle(self, True)
-                await trio.sleep(pause_after(made))
+                await trio.sleep(pause_after(failures))
                 await self._admit()
+                await self._employer.wait_for_room()
                 self._employer.note_idle(self, False)
             if await self._begin(actor):
                 await self._call_agent(actor, agent, lend())
@@ -119,22 +127,39 @@ class Job:
     ) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
         context, actor.service = actor.context, "calling"
-        frame = context.serving.enter(self)
+        frame, began_at, self._has_raised = context.serving.enter(self), actor.offset, True
         try:
             await _call(agent, session)
+            self._has_raised = False
         except trio.Cancelled:
             raise
         except BaseException as error:
-            context.blame(actor.life.id, actor.offset, source_of("agent", agent), error)
+            if actor.journal.fold.work.rest != "stopped":
+                context.blame(actor.life.id, actor.offset, source_of("agent", agent), error)
             if context.interruption is not None:
                 self.suspend()
         finally:
             context.serving.leave(frame)
+            if self._has_raised:
+                with contextlib.suppress(TetherError):
+                    await actor.mailbox.call_uninterrupted(
+                        actor.planned(Run(), partial(self._plan_retry, began_at))
+                    )
         await trio.lowlevel.checkpoint_if_cancelled()
         if actor.journal.fold.position.turn is not None:  # The store failed as the turn was ending.
             await actor.mailbox.call(actor.planned(Run(), plan_repair))
-        if self._number > 1:  # A wait that raised has left this attempt taken back.
-            await actor.mailbox.call(actor.planned(Run(), self._counting(self._number)))
+
+    def _plan_retry(self, began_at: int, snapshot: Snapshot) -> list[Draft[Any]]:
+        """A timeout around a turn ends it as cancelled, and only afterwards turns out to be a failure."""
+        end, stop = snapshot.latest(vocabulary.TURN_END), snapshot.latest(vocabulary.REST)
+        if end is None or end.seq < began_at or (stop is not None and stop.seq >= began_at):
+            return []
+        if end.read(vocabulary.TURN_END).reason != "cancelled":
+            return []
+        return [
+            Draft(vocabulary.ENQUEUE, vocabulary.Enqueue()),
+            Draft(vocabulary.ATTEMPT, vocabulary.Attempt(self._number)),
+        ]
 
     def _counting(self, count: int) -> Callable[[Snapshot], list[Draft[Any]]]:
         """A plan that takes this attempt back or makes it count again, unless its turn has settled that."""
@@ -164,6 +189,11 @@ class Job:
                 self._employer.note_idle(self, True)
                 await self._recount()
             yield
+        except BaseException:
+            if self._waits == 1 and self._number > 1 and (actor := self.actor) is not None:
+                with contextlib.suppress(TetherError):
+                    await actor.mailbox.call_uninterrupted(actor.planned(Run(), self._counting(self._number)))
+            raise
         finally:
             self._waits -= 1
             if not self._waits:

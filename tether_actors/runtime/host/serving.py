@@ -101,7 +101,7 @@ class Server:
         self.news = Signal()
         self.jobs: set[Job] = set()
         self._working: set[Job] = set()
-        self._room = Signal()
+        self._room = trio.lowlevel.ParkingLot()
         # By token: how often a session could not be served, and when to try it again.
         self._put_off: dict[int, tuple[int, float]] = {}
 
@@ -109,10 +109,14 @@ class Server:
         # Among the host's shielded tasks, so that a turn is cancelled only once it is known to be suspended.
         self._variables.copy().run(self._context.nursery.start_soon, function, *arguments)
 
+    async def wait_for_room(self) -> None:
+        while len(self._working) >= self._limit:
+            await self._room.park()
+
     def note_idle(self, job: Job, is_idle: bool) -> None:
         if is_idle:
             self._working.discard(job)
-            self._room.set()
+            self._room.unpark_all()
         elif job in self.jobs:
             self._working.add(job)
 
@@ -146,7 +150,7 @@ class Server:
             ):
                 continue
             while len(self._working) >= self._limit:
-                await self._room.wait()
+                await self._room.park()
                 if (
                     trio.current_time() > stale_at
                 ):  # Others may have served some, which then belong at the back.

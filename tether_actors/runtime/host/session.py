@@ -13,7 +13,6 @@ from tether_actors.errors import (
     ArgumentError,
     DelegationDepthError,
     ReentrantAppendError,
-    SessionExistsError,
     SurfaceError,
     TetherError,
     warn,
@@ -23,17 +22,16 @@ from tether_actors.log.fold.catalog import Registration
 from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans import editing, inbox
-from tether_actors.log.plans.repair import end_seed, plan_repair
+from tether_actors.log.plans.repair import plan_repair
 from tether_actors.log.values.event import Draft, Event, Prepared, Replace, prepare_all
 from tether_actors.log.values.event_type import EventType
-from tether_actors.log.values.header import Header, Origin, child_header
-from tether_actors.log.values.identity import SessionId, derived_id
+from tether_actors.log.values.header import Header, child_header
+from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.json_values import JsonObject, is_count
-from tether_actors.log.values.messages import Block, CallPlace, Message, ToolCall
+from tether_actors.log.values.messages import Block, Message, ToolCall
 from tether_actors.log.values.vocabulary import (
     ENQUEUE,
     HISTORY_RETRACT,
-    TOOL_CALL,
     Enqueue,
     draft_of,
     typed_message,
@@ -45,13 +43,12 @@ from tether_actors.runtime.actor.life import Hold
 from tether_actors.runtime.actor.requests import Plan, Write
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import source_of
-from tether_actors.runtime.host.job import stepping_aside
+from tether_actors.runtime.host import children
 from tether_actors.runtime.host.supervisor import Supervisor
 from tether_actors.runtime.reading.feeds import ActorFeed, Feed
 from tether_actors.runtime.reading.loading import with_pauses
-from tether_actors.runtime.scopes.tool import AnyCall, Tool, unstarted
+from tether_actors.runtime.scopes.tool import Tool
 from tether_actors.runtime.scopes.turn import Turn
-from tether_actors.stores.protocol import Listing, Parent
 
 T = TypeVar("T")
 
@@ -82,39 +79,6 @@ def _decide(function: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
 def _check_count(name: str, value: int) -> None:
     if not is_count(value):
         raise ArgumentError(f"{name} must be an integer from 0 up, got {value!r:.40}")
-
-
-def _place_of(snapshot: Snapshot, call: AnyCall, actor: Actor) -> tuple[CallPlace, int]:
-    """Where a pending call is, and when it was made. Of calls that look alike, it is one that is running."""
-    found = unstarted(
-        snapshot, TOOL_CALL, call, lambda each: each.place in actor.running_calls or each.resumable
-    )
-    return found.place, snapshot.events[found.seq].time
-
-
-def branching(
-    origin: Origin,
-    cut: Callable[[Snapshot], int],
-    parent: Header,
-    id: SessionId | str | None,
-    name: str | None,
-    metadata: JsonObject | None,
-) -> Callable[[Journal], Journal]:
-    """What to ask of the parent's log for a child that inherits from it."""
-    header = child_header(parent, origin, 0, id, name, metadata)
-
-    def branch(journal: Journal) -> Journal:
-        at = cut(journal.snapshot())
-        return journal.branch(attrs.evolve(header, inherited_event_count=at), at)
-
-    return branch
-
-
-async def start_branch(supervisor: Supervisor, parent_token: int, child: Journal) -> "Session":
-    await with_pauses(child.replay())
-    end_seed(child)
-    parent = Parent(parent_token, child.header.inherited_event_count)
-    return Session(supervisor, *await supervisor.create(child, parent))
 
 
 def subscribe(
@@ -296,7 +260,11 @@ class Session(trio.abc.AsyncResource):
         def cut(snapshot: Snapshot) -> int:
             return snapshot.next_offset if at is None else check_offset("at", at, snapshot.next_offset)
 
-        return await self._branch(branching("fork", cut, self.header, id, name, metadata))
+        with self._actor.context.operation():
+            child = await self._handle.read(children.branching("fork", cut, self.header, id, name, metadata))
+            return Session(
+                self._supervisor, *await children.start_branch(self._supervisor, self._actor.token, child)
+            )
 
     @trio.lowlevel.enable_ki_protection
     async def spawn(
@@ -317,46 +285,11 @@ class Session(trio.abc.AsyncResource):
             raise DelegationDepthError(f"session {self.id} is at the host's max_delegation_depth of {limit}")
         header = child_header(self.header, "spawn", 0 if inherit else None, id, name, metadata)
         self._handle.usable()
-        if call is None:
-            return await self._spawn(header)
-        context.need_format_2("spawn(call=)")
-        place, made_at = await self._handle.read(
-            lambda journal: _place_of(journal.snapshot(), call, self._actor)
-        )
-        header = attrs.evolve(
-            header, id=id or derived_id(made_at, f"spawn:{self.id}:{place}"), parent_call=place
-        )
         with context.operation():
-            for _ in range(2):
-                for child in await context.ask(
-                    context.store.list_sessions, Listing(parent=self.id, origin="spawn")
-                ):
-                    if child.header.parent_call == place:
-                        async with stepping_aside(context):  # Another host may be running it.
-                            return Session(supervisor, *await supervisor.open(child.id, None, True, "wait"))
-                try:
-                    return await self._spawn(header)
-                except SessionExistsError as error:  # By another task that asked at the same time?
-                    taken = error
-            raise taken
-
-    async def _spawn(self, header: Header) -> "Session":
-        def branch(journal: Journal) -> Journal:
-            snapshot = journal.snapshot()
-            at = min((call.seq for call in snapshot.pending_calls), default=snapshot.next_offset)
-            return journal.branch(attrs.evolve(header, inherited_event_count=at), at)
-
-        if header.is_seeded:
-            return await self._branch(branch)
-        with self._actor.context.operation():
-            child = Journal(header, self._actor.context.catalog)
-            return Session(
-                self._supervisor, *await self._supervisor.create(child, Parent(self._actor.token, 0))
-            )
-
-    async def _branch(self, branch: Callable[[Journal], Journal]) -> "Session":
-        with self._actor.context.operation():
-            return await start_branch(self._supervisor, self._actor.token, await self._handle.read(branch))
+            if call is None:
+                return Session(supervisor, *await children.spawn(supervisor, self._handle, header))
+            held = await children.spawn_for(supervisor, self._handle, header, call, has_id=id is not None)
+            return Session(supervisor, *held)
 
     async def repair(self) -> list[Event]:
         """Answer the pending calls that are not parked, and close the open step and turn."""

@@ -113,9 +113,9 @@ class Tool(Scope):
             running.add(call.place)
             if call.state == "started":
                 return []
-            return marking(
-                snapshot, vocabulary.TOOL_CALL, call, self._turn_number, self._step, self._resumable
-            )
+            # No turn would go on with an approved call that runs outside one, so a crash must answer it.
+            resumable = self._resumable and (call.state != "parked" or snapshot.open_turn is not None)
+            return marking(snapshot, vocabulary.TOOL_CALL, call, self._turn_number, self._step, resumable)
 
         if self._resumable:
             self._actor.context.need_format_2("a resumable call")

@@ -90,6 +90,8 @@ class Turn(Scope):
 
     def _start(self, journal: Journal) -> list[Prepared]:
         self._refuse_duplicate(journal)
+        if self._actor.service is not None and journal.fold.work.rest == "stopped":
+            raise TurnError(vocabulary.TURN_START.name, journal.fold.length, "the session has been stopped")
         self.number = max(journal.fold.position.last_turn, 0) + 1
         start = vocabulary.TurnStart(self.number, served=self._actor.service is not None)
         # The input has passed its sender's limit, and must not keep every turn from opening here.

@@ -200,7 +200,7 @@ class SqliteDatabase(Database):
                 self.query(f"PRAGMA busy_timeout={int(self._lock_timeout * 1000)}")
         if self._wal_holds_erased and waited > 2 * self._lock_timeout:
             raise StoreError(
-                f"{self._path}: it is done, but the text stays in the WAL until another's long read ends"
+                f"{self._path}: it is deleted, but its text stays in the WAL until a long read ends"
             )
         return not self._wal_holds_erased
 
