@@ -21,7 +21,6 @@ from tether_actors.log.values.messages import (
     ToolResult,
     is_blank,
 )
-from tether_actors.log.values.plain_text import is_plain_text
 
 Json: TypeAlias = dict[str, Any]
 
@@ -92,7 +91,7 @@ def arrange(
                 reply = Reply(entry)
                 history.append(reply)
                 awaited.clear()
-            for index, call in enumerate(() if is_plain_text(message) else message.tool_calls):
+            for index, call in enumerate(message.tool_calls):
                 answer = awaited[seq, index] = Answer(call, _unique_id(call.id, seq, valid_id, used_ids))
                 reply.answers.append(answer)
             continue

@@ -10,7 +10,6 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 
 from tether_actors.errors import CatalogError, warn
-from tether_actors.log.values import plain_text
 from tether_actors.log.values.json_values import (
     Budget,
     Copier,
@@ -26,7 +25,6 @@ from tether_actors.log.values.json_values import (
 from tether_actors.log.values.messages import (
     Block,
     Media,
-    Message,
     Opaque,
     Reasoning,
     Sparse,
@@ -139,7 +137,7 @@ def _compile(declared: Any) -> Copier:
     if isinstance(declared, type) and hasattr(declared, "__required_keys__"):
         return _typed_dict(declared)
     if is_record(declared):
-        return plain_text.copied_or(_record(declared)) if declared is Message else _record(declared)
+        return _record(declared)
     raise CatalogError(
         f"{declared!r} cannot be part of a payload: use attrs classes, dataclasses, TypedDicts, enums,"
         " sequences, mappings with str keys, unions and JSON scalars"

@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
-from tether_actors.log.values.json_values import EMPTY, MAX_DEPTH, Budget, Copier
+from tether_actors.log.values.json_values import EMPTY
 from tether_actors.log.values.messages import ROLES, Message, Text
 
-# What `Budget.enter` charges for a record and a list of one item.
-_AROUND_A_TEXT = 4
 # One copy of each role for all messages.
 _ROLES = {role: role for role in ROLES}
 
@@ -19,25 +17,6 @@ _set_role, _set_content, _set_extra = (vars(Message)[name].__set__ for name in (
 
 def is_plain_text(message: object) -> bool:
     return type(message) is Message and len(message.content) == 1 and type(message.content[0]) is Text
-
-
-def copied_or(copier: Copier) -> Copier:
-    """Whatever might be refused is left to the general walk."""
-
-    def copy(value: Any, depth: int, budget: Budget) -> Any:
-        if is_plain_text(value) and value.extra is value.content[0].extra is EMPTY and depth < MAX_DEPTH - 1:
-            role, text = value.role, value.content[0].text
-            if (
-                type(role) is type(text) is str
-                and role in ROLES
-                and text.isascii()
-                and len(text) + _AROUND_A_TEXT <= budget.left
-            ):
-                budget.left -= len(text) + _AROUND_A_TEXT
-                return {"role": role, "content": [text]}
-        return copier(value, depth, budget)
-
-    return copy
 
 
 def decoded_or(hook: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -10,7 +10,7 @@ from tether_actors.runtime.common.chores import Chore
 from tether_actors.runtime.common.context import Context
 
 # It rests for this many times as long as a look took, which bounds its share of a core.
-_REST = 40
+_REST = 80
 _LONGEST_REST_SECONDS = 1
 _FEW = 8
 
