@@ -57,13 +57,17 @@ class SessionInfo:
 
 @attrs.frozen
 class Claim:
-    """The right to write, and what the session was like when it was given."""
+    """The right to write, and what the session was like when it was given.
+
+    `last_record` may be left out. It spares a host that has the log cached a read to check that.
+    """
 
     token: int
     epoch: int
     next_offset: int
     was_clean: bool = True
     has_posts: bool = False
+    last_record: bytes | None = attrs.field(default=None, eq=False, repr=False)
 
 
 class Parent(NamedTuple):

@@ -25,7 +25,7 @@ from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.json_values import Budget, is_count
 
-_MARK_INTERVAL = 64
+_MARK_INTERVAL = 16
 _SLICE = 1024
 
 
@@ -187,13 +187,16 @@ class Journal:
             self.keys.setdefault(event._options.key, event._seq)
 
     def _mark(self, fold: Fold) -> None:
-        if not fold.length % (64 * _MARK_INTERVAL):
-            # Those from before an edit keep alive what it has hidden. The rest cost next to nothing.
+        if not fold.length % (256 * _MARK_INTERVAL):
+            # Those from before an edit keep alive what it has hidden. The rest cost little.
             self.marks = [
                 mark
                 for mark in self.marks
-                if mark.content_generation == fold.content_generation
-                or _is_worth_keeping(mark.length, fold.length)
+                if _is_worth_keeping(mark.length, fold.length)
+                or (
+                    mark.content_generation == fold.content_generation
+                    and not mark.length % (16 * _MARK_INTERVAL)
+                )
             ]
         self.marks.append(fold.copy())
 

@@ -244,9 +244,12 @@ class Actor:
 
     async def _flush(self) -> None:
         work, mark = self.journal.fold.work, _mark_of(self.journal._head)
-        is_news = mark != self._mark and self.context.scheduling is not None
+        is_news = mark is not self._mark and mark != self._mark and self.context.scheduling is not None
         error = await self.writer.write(self.offset, self._records, mark if is_news else None)
-        self._grown += max(sum(map(len, self._records)), len(self._records) * (PAGE_BYTES // PAGE_RECORDS))
+        if self.context.packing is not None:
+            self._grown += max(
+                sum(map(len, self._records)), len(self._records) * (PAGE_BYTES // PAGE_RECORDS)
+            )
         staged, self._staged, self._records = self._staged, [], []
         if error is None:
             self.journal.commit()

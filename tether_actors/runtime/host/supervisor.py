@@ -184,7 +184,7 @@ class Supervisor:
         claim = await self._claim(life, clean_at, self.context.store.claim, info.token, takeover)
         was_clean = claim.was_clean or claim.next_offset == known_clean_at
         try:
-            journal = await self.cache.load(info, claim.next_offset)
+            journal = await self.cache.load(info, claim.next_offset, claim.last_record)
         except BaseException:
             with contextlib.suppress(StoreError), trio.CancelScope(shield=True):
                 await self._release(life, claim, claim.next_offset if was_clean else None)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Sequence
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
@@ -75,7 +75,9 @@ async def is_stored(context: Context, token: int, journal: Journal, length: int)
     return True
 
 
-async def with_pauses(work: Generator[None, None, T]) -> T:
+async def with_pauses(
+    work: Generator[None, None, T], pause: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
+) -> T:
     """Do long work on a log, letting other sessions run at each of its pauses."""
     while True:
         try:
@@ -83,7 +85,7 @@ async def with_pauses(work: Generator[None, None, T]) -> T:
         except StopIteration as done:
             result: T = done.value
             return result
-        await trio.lowlevel.checkpoint()
+        await pause()
 
 
 async def load_events(journal: Journal, events: Iterable[Event], max_bytes: int | None = None) -> None:
@@ -154,10 +156,12 @@ class LogCache:
         self._cached.clear()
         self.cached_bytes = 0
 
-    async def load(self, info: SessionInfo, stop: int) -> Journal:
-        """The log up to at least `stop`, reading only what the cache lacks."""
+    async def load(self, info: SessionInfo, stop: int, last: bytes | None = None) -> Journal:
+        """The log up to at least `stop`, reading only what the cache lacks. `last` is its last record."""
         journal = self.take(info.token)
         if journal is not None and not journal.is_stale and journal.header == info.header:
+            if last is not None and journal.fold.length == stop and journal.record_before(stop) == last:
+                return journal
             with suppress(HistoryLostError):
                 return await self._extend(journal, info, stop)
         return await self._extend(Journal(info.header, self._context.catalog), info, stop)

@@ -12,6 +12,7 @@ from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.reading.loading import with_pauses
 
 _HEAD_START_SECONDS = 0.25
+_REST_SECONDS = 0.002
 
 
 class Upkeep:
@@ -50,9 +51,13 @@ class Upkeep:
                 self._context.reporter.report(journal.header.id, None, "upkeep", error)
         self._worked_at = trio.current_time()
 
+    async def _rest(self) -> None:
+        """A call takes several rounds of the scheduler, and should not meet this work in each."""
+        await trio.sleep(0 if self._is_leaving.is_set() else _REST_SECONDS)
+
     async def _save(self, token: int, journal: Journal, closing: bool) -> None:
         if (state := checkpoint.due_state(journal, closing=closing)) is not None:
-            saved = await with_pauses(checkpoint.make(journal, state))
+            saved = await with_pauses(checkpoint.make(journal, state), self._rest)
             await self._context.ask(self._context.store.save_checkpoint, token, checkpoint.KEY, saved)
 
     async def _pack(self, token: int, journal: Journal) -> None:

@@ -25,6 +25,8 @@ from tether_actors.stores.sql.database import Database, Write
 
 T = TypeVar("T")
 
+_LARGEST_LAST_RECORD = 65_536
+
 
 class Creation(NamedTuple):
     header: Header
@@ -107,14 +109,17 @@ def _claim(db: Database, wanted: tuple[int, bool]) -> Claim:
     id, owner, epoch, next_offset = db.locked(token, "id, owner, epoch, next_offset")
     if not takeover and owner != db.host_id and db.is_held(owner):
         raise busy(id)
-    ((posted,),) = db.query(
+    ((posted, last),) = db.query(
         "UPDATE sessions$ SET epoch = ?, owner = ? WHERE token = ?"
-        " RETURNING EXISTS (SELECT 1 FROM posts$ WHERE session = token)",
+        " RETURNING EXISTS (SELECT 1 FROM posts$ WHERE session = token),"
+        " (SELECT record FROM events$ WHERE session = token AND seq = next_offset - 1"
+        " AND length(record) < ?)",
         epoch + 1,
         db.host_id,
         token,
+        _LARGEST_LAST_RECORD,
     )
-    return Claim(token, epoch + 1, next_offset, owner is None, bool(posted))
+    return Claim(token, epoch + 1, next_offset, owner is None, bool(posted), last)
 
 
 def release(db: Database, releases: list[Release]) -> Sequence[Exception | None]:
