@@ -75,6 +75,19 @@ async def test_deletion_leaves_no_text_in_rows_pages_or_the_gaps_that_packing_ma
             assert not any(trace in stored for trace in (marker.encode(), *pages))
 
 
+async def test_deletion_leaves_none_of_the_input_that_was_posted(path, monkeypatch):
+    monkeypatch.setattr(erasing, "_NEVER_REBUILT_BYTES", 0)
+    rng, markers = random.Random(4), [f"MARK{n:03}x" for n in range(20)]
+    async with ta.open_host(path) as host:
+        for index in rng.choices(range(20), k=400):
+            await host.enqueue(str(index), Message.user(markers[index] * rng.choice([1, 5, 40])), create=True)
+        for index in range(0, 20, 2):
+            await (await host.open(str(index))).aclose()
+        for index in rng.sample(range(20), 20):
+            await host.delete(str(index))
+            assert not any(markers[index].encode() in file.read_bytes() for file in path.parent.iterdir())
+
+
 async def test_old_rows_of_short_sessions_are_packed_too(path, monkeypatch):
     monkeypatch.setattr(erasing, "_ROWS_KEPT", 50)
     async with ta.open_host(path) as host:

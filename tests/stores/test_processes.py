@@ -149,3 +149,9 @@ async def test_after_the_disk_refuses_a_write_the_next_good_one_is_kept(path, st
     async with ta.open_host(path) as host:
         found = texts((await host.read("s")).messages())
     assert found == ["x" * 9000, "y"] * (int(seq) // 2) + ["after"]
+
+
+@pytest.mark.parametrize("path", ["sqlite"], indirect=True)
+def test_a_deletion_that_the_disk_refuses_changes_nothing_and_works_once_there_is_room(start):
+    process = start("delete_when_full")
+    assert [heard(process), heard(process)] == ["1", "0"]

@@ -94,6 +94,17 @@ async def fill(host, tag):
         say(event.seq, error)
 
 
+async def delete_when_full(host, tag):
+    async with await host.create(name="s") as session:
+        await session.add(Message.user("x" * 900_000))
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    for limit in (1_000_000, resource.RLIM_INFINITY):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+        with contextlib.suppress(ta.StoreError):
+            await host.delete("s")
+        say(len(await host.list_sessions()))
+
+
 async def main(path, role, tag):
     logging.disable()
     async with ta.open_host(path) as host:

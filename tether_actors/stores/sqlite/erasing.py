@@ -2,7 +2,8 @@
 
 When a row is deleted, SQLite moves its neighbours between pages, and even with secure_delete it leaves stray
 copies of them, which would outlive their own deletion. So a deleted session's rows and pages are emptied in
-place. Packing does delete rows, so the table of rows is kept small, and is written anew before an erasure.
+place. Packing and delivering posts do delete rows, so those tables are kept small, and an erasure writes
+them anew.
 """
 
 import time
@@ -24,15 +25,17 @@ def empty_events(db: Database, token: int) -> None:
         size = f"SELECT total(length({column})) FROM {table}$ WHERE session = ?"
         db.query(f"UPDATE reclaimable SET bytes = bytes + ({size})", token)
         db.query(f"UPDATE {table}$ SET {column} = x'' WHERE session = ?", token)
-    remove_strays(db)
+    if db.version > 1:
+        _write_anew(db, "posts", "id, session, record, inputs, posted_at", f"session != {int(token)}")
+        if db.query("UPDATE reclaimable SET strays = 0 WHERE strays RETURNING 1"):
+            _write_anew(db, "events", "rowid, session, seq, record", "record != x''")
 
 
-def remove_strays(db: Database) -> None:
-    if db.version > 1 and db.query("UPDATE reclaimable SET strays = 0 WHERE strays RETURNING 1"):
-        db.query("CREATE TEMP TABLE kept AS SELECT rowid AS place, * FROM events$ WHERE record != x''")
-        db.query("DELETE FROM events$")
-        db.query("INSERT INTO events$ (rowid, session, seq, record) SELECT * FROM kept")
-        db.query("DROP TABLE kept")
+def _write_anew(db: Database, table: str, columns: str, kept: str) -> None:
+    db.query(f"CREATE TEMP TABLE kept AS SELECT {columns} FROM {table}$ WHERE {kept}")
+    db.query(f"DELETE FROM {table}$")
+    db.query(f"INSERT INTO {table}$ ({columns}) SELECT * FROM kept")
+    db.query("DROP TABLE kept")
 
 
 def reclaim(db: Database) -> None:
