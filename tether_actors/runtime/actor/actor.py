@@ -160,7 +160,14 @@ class Actor:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             self.tasks.open(nursery)
-            await self._serve_all()
+            try:
+                await self._serve_all()
+                if self.observers is not None:  # Those that the last write woke get to run.
+                    await trio.lowlevel.checkpoint()
+            finally:
+                for companions in (self.observers, self.attachments):
+                    if companions is not None:
+                        companions.cancel()
             nursery.cancel_scope.cancel()
         self.tasks.ended.set()
 
@@ -298,9 +305,5 @@ class Actor:
         for request in left:
             if request.progress is not OVER:
                 self._answer(request, HostClosedError("the host closed before the request was served"))
-        if self.observers is not None:
-            self.observers.cancel()
-        if self.attachments is not None:
-            self.attachments.cancel()
         self.drained.set()
         self.context.changes.notify(self.token)
