@@ -54,6 +54,7 @@ def test_simulation(request):
 
 
 def believe_the_cache(monkeypatch):
+    monkeypatch.setattr(World, "failovers", 1)
     read_pages = loading.read_pages
     monkeypatch.setattr(loading, "read_pages", lambda *arguments: read_pages(*arguments[:4]))
 
@@ -83,5 +84,5 @@ def forget_unanswered_claims(monkeypatch):
 def test_it_finds_a_fault_that_is_put_back(monkeypatch, take_out_a_fix, finding):
     take_out_a_fix(monkeypatch)
     with pytest.raises((AssertionError, BaseExceptionGroup)) as caught:
-        run(range(2000))
+        run(range(4000))
     assert finding in str(caught.getrepr(style="native"))

@@ -19,6 +19,8 @@ LENGTH = ta.Reducer("seen", 1, [], lambda times, event: [*times, event.time])
 
 
 class World:
+    failovers = 0.3
+
     def __init__(self, seed, network):
         self.rng = random.Random(seed)
         # Small worlds are quick, and meet most races. One in forty is crowded, and its hosts start again.
@@ -307,7 +309,7 @@ class World:
         async with trio.open_nursery() as nursery:
             for _ in range(self.hosts):
                 nursery.start_soon(self.host)
-            if self.rng.random() < 0.3:
+            if self.rng.random() < self.failovers:
                 nursery.start_soon(self.lose_the_tail)
 
     async def check_at_rest(self):

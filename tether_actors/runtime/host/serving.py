@@ -1,7 +1,6 @@
 """The scheduler behind `host.serve`: it finds the sessions that are due, and gives each a job."""
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import trio
@@ -99,7 +98,7 @@ class Server:
         self.retries = servers.retries
         self.scope = trio.CancelScope()
         self.news = Signal()
-        self.jobs: set[Job] = set()
+        self.jobs: list[Job] = []
         self._working: set[Job] = set()
         self._room = trio.lowlevel.ParkingLot()
         # By token: how often a session could not be served, and when to try it again.
@@ -125,14 +124,14 @@ class Server:
         with self.scope:
             failures = 0
             while True:
-                began = time.monotonic()
+                began = trio.current_time()
                 try:
                     due = await self._context.ask(self._store.list_due, self.labels, self._batch_size())
                 except TetherError as error:
                     self._context.reporter.report(None, None, "serve", error)
                     await trio.sleep(min(pause_after(failures := failures + 1), 2))
                     continue
-                failures, rest = 0, min(max(_SHORTEST_REST, time.monotonic() - began), _LOOK_SECONDS)
+                failures, rest = 0, min(max(_SHORTEST_REST, trio.current_time() - began), _LOOK_SECONDS)
                 await self._start_each(due, trio.current_time() + _STALE_AFTER * rest)
                 await trio.sleep(rest)
                 with trio.move_on_after(_LOOK_SECONDS):
@@ -158,7 +157,7 @@ class Server:
                     return
             if info.token not in self._servers.jobs and not self.scope.cancel_called:
                 job = self._servers.jobs[info.token] = Job(self)
-                self.jobs.add(job)
+                self.jobs.append(job)
                 self._working.add(job)
                 self.start(self._serve, info, job)
 

@@ -1,6 +1,5 @@
 """Finding which followed sessions have changed, when the store says only that some session may have."""
 
-import time
 from collections.abc import Mapping
 
 import trio
@@ -29,7 +28,7 @@ class Lookout:
             context.changes.notify(token)
 
     async def _look(self) -> None:
-        context, began = self._context, time.monotonic()
+        context, began = self._context, trio.current_time()
         assert context.measuring is not None
         watched, before = context.changes.watched, self._lengths
         try:
@@ -39,4 +38,4 @@ class Lookout:
         for token in watched:
             if self._lengths.get(token, -1) != before.get(token):
                 context.changes.notify(token)
-        await trio.sleep(min(_REST * (time.monotonic() - began), _LONGEST_REST_SECONDS))
+        await trio.sleep(min(_REST * (trio.current_time() - began), _LONGEST_REST_SECONDS))
