@@ -30,9 +30,10 @@ _NEXT = {
 class Hold:
     """One handle's share in keeping a session open, and the failure of its closing, if any."""
 
-    __slots__ = ("error", "since")
+    __slots__ = ("error", "opener", "since")
 
-    def __init__(self, since: float) -> None:
+    def __init__(self, since: float, opener: object) -> None:
+        self.opener = opener
         self.since = since
         self.error: TetherError | None = None
 
@@ -93,8 +94,11 @@ class Life:
         """When the oldest of its handles was opened."""
         return next((hold.since for hold in self._holds), float("inf"))
 
-    def hold(self, now: float) -> Hold:
-        self._holds[hold := Hold(now)] = None
+    def is_held_by(self, opener: object) -> bool:
+        return any(hold.opener is opener for hold in self._holds)
+
+    def hold(self, now: float, opener: object) -> Hold:
+        self._holds[hold := Hold(now, opener)] = None
         self._last_to_leave = None
         return hold
 

@@ -81,8 +81,10 @@ class Fairness:
             # A handle that has outlasted others may be kept for good, and then waiting would gain nothing.
             if token in owners and owners[token].life.held_since <= wanted_since:
                 return
+            if token in owners and owners[token].life.is_held_by(trio.lowlevel.current_task()):
+                return  # It would be waiting for itself.
             closed = streak.closed = trio.Event() if streak.closed is None else streak.closed
-            # Bounded, since the caller may itself hold one of the handles.
+            # Bounded, since a request of several tasks may itself hold one of the handles.
             with trio.move_on_after(max(_LEAST_PATIENCE_SECONDS, 2 * (trio.current_time() - wanted_since))):
                 await closed.wait()
             if not closed.is_set():

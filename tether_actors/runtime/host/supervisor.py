@@ -147,7 +147,7 @@ class Supervisor:
             actor = self._start(life, journal, claim, must_repair=False)
             if notice.is_set():
                 self.postman.call()
-            return actor, life.hold(trio.current_time())
+            return actor, life.hold(trio.current_time(), trio.lowlevel.current_task())
 
     async def _open(self, info: SessionInfo, repair: bool, takeover: bool) -> Held:
         held = None
@@ -156,7 +156,7 @@ class Supervisor:
                 notice, has_posts = self.postman.next_notice, False
                 if (actor := await self._owner(info)) is None:
                     actor, has_posts = await self._claim_and_load(info, repair, takeover)
-                held = actor, actor.life.hold(trio.current_time())
+                held = actor, actor.life.hold(trio.current_time(), trio.lowlevel.current_task())
                 if actor.attachments is not None:
                     actor.attachments.resume()
                 if (
