@@ -10,9 +10,8 @@ from tether_actors.errors import (
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans.repair import end_seed
-from tether_actors.log.values.header import Header, Origin, child_header
-from tether_actors.log.values.identity import SessionId, derived_id
-from tether_actors.log.values.json_values import JsonObject
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import derived_id
 from tether_actors.log.values.messages import CallPlace
 from tether_actors.log.values.vocabulary import (
     TOOL_CALL,
@@ -26,16 +25,8 @@ from tether_actors.runtime.scopes.tool import AnyCall, unstarted
 from tether_actors.stores.protocol import Listing, Parent
 
 
-def branching(
-    origin: Origin,
-    cut: Callable[[Snapshot], int],
-    parent: Header,
-    id: SessionId | str | None,
-    name: str | None,
-    metadata: JsonObject | None,
-) -> Callable[[Journal], Journal]:
+def branching(header: Header, cut: Callable[[Snapshot], int]) -> Callable[[Journal], Journal]:
     """What to ask of the parent's log for a child that inherits from it."""
-    header = child_header(parent, origin, 0, id, name, metadata)
 
     def branch(journal: Journal) -> Journal:
         at = cut(journal.snapshot())
@@ -51,13 +42,11 @@ async def start_branch(supervisor: Supervisor, parent_token: int, child: Journal
 
 
 async def spawn(supervisor: Supervisor, parent: Handle, header: Header) -> Held:
-    def branch(journal: Journal) -> Journal:
-        snapshot = journal.snapshot()
-        at = min((call.seq for call in snapshot.pending_calls), default=snapshot.next_offset)
-        return journal.branch(attrs.evolve(header, inherited_event_count=at), at)
+    def cut(snapshot: Snapshot) -> int:
+        return min((call.seq for call in snapshot.pending_calls), default=snapshot.next_offset)
 
     if header.is_seeded:
-        return await start_branch(supervisor, parent.actor.token, await parent.read(branch))
+        return await start_branch(supervisor, parent.actor.token, await parent.read(branching(header, cut)))
     return await supervisor.create(Journal(header, supervisor.context.catalog), Parent(parent.actor.token, 0))
 
 

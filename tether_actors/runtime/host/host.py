@@ -17,7 +17,7 @@ from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans.repair import disown_work
 from tether_actors.log.values.event import Event, record_of
 from tether_actors.log.values.event_type import EventType
-from tether_actors.log.values.header import Header, Origin
+from tether_actors.log.values.header import Header, Origin, child_header
 from tether_actors.log.values.identity import Labels, SessionId, SessionRef, checked_labels, id_and_name
 from tether_actors.log.values.json_values import JsonObject, is_count
 from tether_actors.log.values.messages import Message
@@ -172,9 +172,8 @@ class Host:
         with self._context.operation():
             info = await self._supervisor.find(ref)
             stop = info.next_offset if at is None else check_offset("at", at, info.next_offset)
-            branch = branching(
-                "fork", lambda log: log.next_offset if at is None else at, info.header, id, name, metadata
-            )
+            header = child_header(info.header, "fork", 0, id, name, metadata)
+            branch = branching(header, lambda log: log.next_offset if at is None else at)
             child = await self._supervisor.inspect(info, stop, branch)
             return Session(self._supervisor, *await start_branch(self._supervisor, info.token, child))
 

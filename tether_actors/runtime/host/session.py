@@ -261,7 +261,9 @@ class Session(trio.abc.AsyncResource):
             return snapshot.next_offset if at is None else check_offset("at", at, snapshot.next_offset)
 
         with self._actor.context.operation():
-            child = await self._handle.read(children.branching("fork", cut, self.header, id, name, metadata))
+            child = await self._handle.read(
+                children.branching(child_header(self.header, "fork", 0, id, name, metadata), cut)
+            )
             return Session(
                 self._supervisor, *await children.start_branch(self._supervisor, self._actor.token, child)
             )
