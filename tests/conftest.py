@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 import tether_actors as ta
@@ -28,3 +30,11 @@ async def host():
 async def session(host):
     async with await host.create() as session:
         yield session
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_is_left_as_it_was():
+    """Also where the tests run in the background, which has Ctrl-C ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -42,7 +42,10 @@ class DeferredInterrupts:
 
     def _unwrap(self) -> None:
         if self._is_wanted and signal.getsignal(signal.SIGINT) == self._handle:
-            signal.signal(signal.SIGINT, self._wrapped)
+            # If `asyncio.run` has finished its task, it has found our handler and left its own in there.
+            task = getattr(self._wrapped, "keywords", {}).get("main_task")
+            is_spent = isinstance(task, asyncio.Task) and task.done()
+            signal.signal(signal.SIGINT, signal.default_int_handler if is_spent else self._wrapped)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         try:

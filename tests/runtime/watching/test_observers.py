@@ -1,6 +1,7 @@
 """Observers: the handshake, failures, re-entry and grace."""
 
 import contextlib
+import gc
 import logging
 import tracemalloc
 
@@ -110,6 +111,7 @@ async def test_a_hung_observer_blocks_nobody_queues_nothing_and_can_catch_up(hos
         tracemalloc.start()
         for _ in range(batches):
             await session.add(*users("a") * 100)
+        gc.collect()
         used = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         return used
@@ -118,7 +120,11 @@ async def test_a_hung_observer_blocks_nobody_queues_nothing_and_can_catch_up(hos
         session.observe(observer)
     for _ in range(950):
         await session.add(*users("a") * 100)
-    assert await memory_for(session, 50) < 1.1 * await memory_for(await host.create(), 50)
+    # The log's own lists and tables grow by leaps, so it is compared with one of the same length.
+    unobserved = await host.create()
+    for _ in range(950):
+        await unobserved.add(*users("a") * 100)
+    assert await memory_for(session, 50) < 1.1 * await memory_for(unobserved, 50)
     assert counts == {"hung": 0, "healthy": 100_000}
     released.set()
     await session.settle()
