@@ -54,6 +54,7 @@ from tether_actors.log.values.messages import (
     Usage,
 )
 from tether_actors.log.values.sanitize import sanitize
+from tether_actors.log.values.words import Hit
 from tether_actors.runtime.common.closed import HostClosedError, SessionClosedError
 from tether_actors.runtime.common.reports import ErrorReport
 from tether_actors.runtime.host.host import Host, HostStatistics
@@ -86,6 +87,7 @@ __all__ = [
     "FormatError",
     "HasDescendantsError",
     "Header",
+    "Hit",
     "Host",
     "HostClosedError",
     "HostStatistics",

@@ -13,7 +13,7 @@ from functools import partial
 import trio
 
 import tether_actors as ta
-from tests.benchmarks import long, serving
+from tests.benchmarks import finding, long, serving
 from tests.benchmarks.measuring import LongestStep, clock, conversation, seconds_each, text
 from tether_actors import Message, events
 from tether_actors.formats import anthropic, openai_chat, openai_responses
@@ -216,4 +216,5 @@ WORKLOADS = [
     two_processes,
     *long.ALONE,
     *serving.WORKLOADS,
+    *finding.WORKLOADS,
 ]

@@ -47,6 +47,18 @@ ALONE = {
     "start postgres": ("The same, on PostgreSQL", "ms"),
     "served turns": ("One-step turns on one host over 1,000 sessions, on SQLite", "turns/s"),
     "idle serve": ("An idle `serve` over 100,000 stored sessions", "% of a core"),
+    **{
+        f"{name} {kind}": (f"100,000 sessions on {database}: {title}", unit)
+        for kind, database in (("sqlite", "SQLite"), ("postgres", "PostgreSQL"))
+        for name, title, unit in (
+            ("latest", "one user's 20 latest, with titles", "ms"),
+            ("latest growth", "the same, against a tenth of the store", "x the time"),
+            ("search one", "a common word, within one user", "ms"),
+            ("search rare", "a rare word, in all", "ms"),
+            ("catch up", "catching the index up", "messages/s"),
+            ("held up", "the slowest append meanwhile", "ms"),
+        )
+    },
     "chunks": ("Chunks by `append_nowait`, stored, one session", RATE),
     "growth": ("Append and snapshot at 1,000,000 events, against 1,000", "x the time"),
     "session memory": ("Memory of an open session with one message", "kB"),

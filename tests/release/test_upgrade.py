@@ -161,3 +161,21 @@ async def test_hosts_of_both_releases_work_together_until_the_upgrade(place, kin
     async with ta.open_host(place) as host:
         assert len((await host.read("fork")).messages()) == before + 3001
         assert len((await host.read("child")).messages()) == 2
+
+
+async def test_the_upgrade_fills_in_what_format_1_lacks(place):
+    async with ta.open_host(store(place, upgrade=False)) as host:
+        slowly_found = await host.search("the", limit=1000)
+        with pytest.raises(ta.UnsupportedError, match="upgrade"):
+            await host.update("fork", title="New")
+    async with ta.open_host(store(place, upgrade=True)) as host:
+        infos = await host.list_sessions(order="updated")
+        for info in infos:
+            snapshot = await host.read(info.id)
+            title = snapshot.latest(ta.events.SESSION_TITLE)
+            asked = [message.text for _, message in snapshot.transcript() if message.role == "user"]
+            assert (info.updated_at, info.title) == (snapshot.events[-1].time, title and title.data["title"])
+            assert info.preview == asked[0]
+            assert info.header.cwd is None or info in await host.list_sessions(cwd=info.header.cwd)
+        assert any(info.title for info in infos)
+        assert set(await host.search("the", limit=1000)) == set(slowly_found) != set()

@@ -8,11 +8,20 @@ import trio
 
 import tether_actors as ta
 from tests.support import Rigged
-from tether_actors.stores import Connection, MemoryStore, NotStoredError, Packed, Rows, Scheduling
+from tether_actors.stores import (
+    Connection,
+    Forgetting,
+    Indexing,
+    MemoryStore,
+    NotStoredError,
+    Packed,
+    Rows,
+    Scheduling,
+)
 
 METHODS = [
     name
-    for name, method in (vars(Connection) | vars(Scheduling)).items()
+    for name, method in (vars(Connection) | vars(Scheduling) | vars(Indexing) | vars(Forgetting)).items()
     if inspect.iscoroutinefunction(method)
 ]
 
@@ -35,6 +44,10 @@ class _Able:
 
     lengths, list_due, write_marked, post_waking, create_labelled = map(
         _passed_on, ["lengths", "list_due", "write_marked", "post_waking", "create_labelled"]
+    )
+
+    update, select, delete_some, posts_for, rewrite = map(
+        _passed_on, ["update", "select", "delete_some", "posts_for", "rewrite"]
     )
 
     async def pack(self, token):

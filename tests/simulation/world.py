@@ -254,9 +254,36 @@ class World:
         self.ledger.doomed.add(id)
         await host.delete(id, cascade=True)
 
+    async def delete_but_for_forks(self, host, name):
+        id = (await host.info(name)).id
+        self.ledger.doomed.add(id)
+        await host.delete(id, cascade=True, keep_forks=True)
+
+    async def erase(self, host, name):
+        """Every streamed chunk has this text, and nothing else has."""
+        id, began = (await host.info(name)).id, self.ledger.now()
+        length = len(self.faults.records().get(id, ()))
+        await host.erase_text(id, "word")
+        seen = (await host.read(id)).events[:length]
+        assert began != self.ledger.now() or not any(b"word" in record_of(event) for event in seen), (
+            "an erased text is still served"
+        )
+
+    async def find(self, host, name):
+        labels = {"mark": self.numbered()}
+        id = (await host.update(name, labels=labels)).id
+        assert all(info.labels == labels for info in await host.list_sessions(labels=labels, order="updated"))
+        assert not await host.search("summary", within=id), "a summary is found, though it was not said"
+
     async def client(self, host):
         operations = [*[self.use] * 8, self.read, self.read, self.follow, self.post, self.delete]
-        operations += [self.serve] * 5 * self.faults.is_able
+        operations += [
+            *[self.serve] * 5,
+            self.erase,
+            self.erase,
+            self.find,
+            self.delete_but_for_forks,
+        ] * self.faults.is_able
         for operation in self.rng.choices(operations, k=self.rng.randint(1, 3)):
             with self.step(1000):
                 await operation(host, self.rng.choice(self.names))

@@ -7,10 +7,25 @@ import pytest
 from tests.release.frozen_store import FrozenConnection, FrozenStore
 from tether_actors.stores import Connection, SqliteStore
 from tether_actors.stores.sql import schema
-from tether_actors.testing import MeasuringContract, PackingContract, SchedulingContract, StoreContract
+from tether_actors.testing import (
+    ForgettingContract,
+    IndexingContract,
+    MeasuringContract,
+    PackingContract,
+    SchedulingContract,
+    SearchingContract,
+    StoreContract,
+)
 
 
-class TestOurStores(StoreContract, MeasuringContract, SchedulingContract):
+class TestOurStores(
+    StoreContract,
+    MeasuringContract,
+    SchedulingContract,
+    IndexingContract,
+    SearchingContract,
+    ForgettingContract,
+):
     """The `store` fixture gives each of the three in turn."""
 
 

@@ -11,7 +11,13 @@ from tether_actors.aio._observers import as_trio_function
 from tether_actors.aio._session import Session, copied, observing
 from tether_actors.aio._streams import ErrorChannel, Feed, following
 from tether_actors.log.values.header import Origin
-from tether_actors.log.values.identity import Labels, SessionRef, checked_labels
+from tether_actors.log.values.identity import (
+    LabelChanges,
+    Labels,
+    SessionRef,
+    checked_changes,
+    checked_labels,
+)
 from tether_actors.log.values.json_values import JsonObject
 from tether_actors.runtime.common.nesting import Nesting
 
@@ -76,8 +82,10 @@ class Host:
             labels=checked_labels(labels),
         )
 
-    async def restore(self, header: ta.Header, events: Iterable[ta.Event]) -> Session:
-        return await self._session(self._inner.restore, header, list(events))
+    async def restore(
+        self, header: ta.Header, events: Iterable[ta.Event], *, labels: LabelChanges | None = None
+    ) -> Session:
+        return await self._session(self._inner.restore, header, list(events), labels=checked_changes(labels))
 
     async def open(
         self,
@@ -86,8 +94,20 @@ class Host:
         create: bool = False,
         repair: bool = True,
         on_busy: Literal["raise", "wait", "takeover"] = "raise",
+        labels: Labels | None = None,
+        metadata: JsonObject | None = None,
+        cwd: str | os.PathLike[str] | None = None,
     ) -> Session:
-        return await self._session(self._inner.open, ref, create=create, repair=repair, on_busy=on_busy)
+        return await self._session(
+            self._inner.open,
+            ref,
+            create=create,
+            repair=repair,
+            on_busy=on_busy,
+            labels=None if labels is None else checked_labels(labels),
+            metadata=copied(metadata),
+            cwd=cwd,
+        )
 
     async def info(self, ref: SessionRef) -> ta.SessionInfo:
         return await self._bridge.call(self._inner.info, ref)
@@ -103,8 +123,17 @@ class Host:
         id: ta.SessionId | str | None = None,
         name: str | None = None,
         metadata: JsonObject | None = None,
+        labels: LabelChanges | None = None,
     ) -> Session:
-        return await self._session(self._inner.fork, ref, at, id=id, name=name, metadata=copied(metadata))
+        return await self._session(
+            self._inner.fork,
+            ref,
+            at,
+            id=id,
+            name=name,
+            metadata=copied(metadata),
+            labels=checked_changes(labels),
+        )
 
     async def list_sessions(
         self,
@@ -114,6 +143,12 @@ class Host:
         unattended: bool = False,
         limit: int | None = 100,
         before: ta.SessionInfo | SessionRef | None = None,
+        labels: Labels | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        roots: bool = False,
+        updated_before: int | None = None,
+        due: bool = False,
+        order: Literal["created", "updated"] = "created",
     ) -> list[ta.SessionInfo]:
         return await self._bridge.call(
             self._inner.list_sessions,
@@ -122,10 +157,40 @@ class Host:
             unattended=unattended,
             limit=limit,
             before=before,
+            labels=checked_labels(labels),
+            cwd=cwd,
+            roots=roots,
+            updated_before=updated_before,
+            due=due,
+            order=order,
         )
 
-    async def delete(self, ref: SessionRef, *, cascade: bool = False) -> None:
-        await self._bridge.call(self._inner.delete, ref, cascade=cascade)
+    async def update(
+        self, ref: SessionRef, *, title: str | None = None, labels: LabelChanges | None = None
+    ) -> ta.SessionInfo:
+        return await self._bridge.call(self._inner.update, ref, title=title, labels=checked_changes(labels))
+
+    async def search(
+        self, text: str, *, labels: Labels | None = None, within: SessionRef | None = None, limit: int = 20
+    ) -> list[ta.Hit]:
+        return await self._bridge.call(
+            self._inner.search, text, labels=checked_labels(labels), within=within, limit=limit
+        )
+
+    async def delete(
+        self,
+        ref: SessionRef,
+        *,
+        cascade: bool = False,
+        keep_forks: bool = False,
+        updated_before: int | None = None,
+    ) -> None:
+        await self._bridge.call(
+            self._inner.delete, ref, cascade=cascade, keep_forks=keep_forks, updated_before=updated_before
+        )
+
+    async def erase_text(self, ref: SessionRef, text: str) -> int:
+        return await self._bridge.call(self._inner.erase_text, ref, text)
 
     async def reduce(self, ref: SessionRef, reducer: ta.Reducer[T]) -> T:
         return await self._bridge.call(lambda: self._inner.reduce(ref, reducer))

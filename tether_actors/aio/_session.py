@@ -11,6 +11,7 @@ from tether_actors.aio._observers import as_trio_observer
 from tether_actors.aio._scopes import Tool, Turn
 from tether_actors.aio._streams import Feed, following
 from tether_actors.log.values.event import prepare_all
+from tether_actors.log.values.identity import LabelChanges, checked_changes
 from tether_actors.log.values.json_values import JsonObject, frozen_object
 from tether_actors.runtime.host.session import Condition
 
@@ -117,8 +118,11 @@ class Session:
         id: ta.SessionId | str | None = None,
         name: str | None = None,
         metadata: JsonObject | None = None,
+        labels: LabelChanges | None = None,
     ) -> "Session":
-        fork = await self._bridge.call(self._inner.fork, at, id=id, name=name, metadata=copied(metadata))
+        fork = await self._bridge.call(
+            self._inner.fork, at, id=id, name=name, metadata=copied(metadata), labels=checked_changes(labels)
+        )
         return Session(self._bridge, fork)
 
     async def spawn(
@@ -129,9 +133,16 @@ class Session:
         name: str | None = None,
         metadata: JsonObject | None = None,
         call: ta.ToolCall | ta.PendingCall | str | None = None,
+        labels: LabelChanges | None = None,
     ) -> "Session":
         child = await self._bridge.call(
-            self._inner.spawn, inherit=inherit, id=id, name=name, metadata=copied(metadata), call=call
+            self._inner.spawn,
+            inherit=inherit,
+            id=id,
+            name=name,
+            metadata=copied(metadata),
+            call=call,
+            labels=checked_changes(labels),
         )
         return Session(self._bridge, child)
 

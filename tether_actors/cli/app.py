@@ -16,6 +16,8 @@ _MODULES = {
     "ls": "listing",
     "tree": "listing",
     "stats": "listing",
+    "search": "finding",
+    "label": "finding",
     "show": "showing",
     "tail": "showing",
     "view": "view",
@@ -23,7 +25,9 @@ _MODULES = {
     "export": "moving",
     "import": "importing",
     "fork": "moving",
-    "rm": "moving",
+    "rm": "forgetting",
+    "prune": "forgetting",
+    "erase-text": "forgetting",
     "upgrade": "upgrading",
 }
 _EXITS = {
@@ -47,7 +51,7 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, f"{cmd_name}_command")
+        command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -63,7 +67,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click leaves quietly.
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, click.Abort):
             ctx.exit(Exit.INTERRUPTED)
         except click.UsageError as error:
             _refuse(ctx, error)

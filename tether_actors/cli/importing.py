@@ -1,10 +1,11 @@
 """`import`."""
 
+import contextlib
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import click
@@ -14,9 +15,11 @@ import tether_actors as ta
 from tether_actors.cli import sessions, terminal
 from tether_actors.cli.command import DASH, Exit, Place, command, explain, json_option
 from tether_actors.formats import anthropic, dsh, jsonl, openai_chat, openai_responses
+from tether_actors.log.values.gist import check_title
 
 _Session: TypeAlias = tuple[ta.Header, Sequence[ta.Event]]
 _Check: TypeAlias = Callable[[Sequence[ta.Event]], object]
+_Notes: TypeAlias = dict[ta.SessionId, Any]
 _Fail: TypeAlias = Callable[[ta.TetherError], object]
 
 _PARSERS = {
@@ -39,11 +42,11 @@ def _read_messages(path: Path, format: str) -> _Session:
     return log.header, log.snapshot().events
 
 
-def _read_file(path: Path, check: _Check, fail: _Fail) -> Iterator[_Session]:
+def _read_file(path: Path, check: _Check, fail: _Fail, notes: _Notes) -> Iterator[_Session]:
     if path.stat().st_size == 0:
         raise ta.FormatError(f"{path}, line 1: the file is empty")
     if jsonl.is_export(path):
-        yield from jsonl.read(path, check=check, on_error=fail)
+        yield from jsonl.read(path, check=check, on_error=fail, notes=notes)
         return
     try:
         snapshot = dsh.read(path, check=check)
@@ -63,7 +66,7 @@ def _is_message_list(path: Path) -> bool:
 
 
 def _read(
-    path: Path, format: str | None, name: str | None, catalog: ta.Catalog | None, fail: _Fail
+    path: Path, format: str | None, name: str | None, catalog: ta.Catalog | None, fail: _Fail, notes: _Notes
 ) -> Iterator[_Session]:
     def check(events: Sequence[ta.Event]) -> None:
         """Refuse what the host would, while the reader still knows the line."""
@@ -77,18 +80,30 @@ def _read(
             for found in dsh.read_folder(path, check=check, on_error=fail):
                 yield found.header, found.events
         else:
-            yield from _read_file(path, check, fail)
+            yield from _read_file(path, check, fail, notes)
     except ta.TetherError as error:
         fail(error)
 
 
+async def _restore(host: ta.Host, header: ta.Header, events: Sequence[ta.Event], notes: Any) -> None:
+    labels, title = notes.get("labels", {}), notes.get("title")
+    if header.parent_id is not None and isinstance(labels, dict):
+        with contextlib.suppress(ta.SessionNotFoundError):  # It gets its own labels, and no others.
+            labels = dict.fromkeys((await host.info(header.parent_id)).labels) | labels
+    if title is not None:
+        check_title(title)
+    await (await host.restore(header, events, labels=labels)).aclose()
+    if title is not None:
+        await host.update(header.id, title=title)
+
+
 async def _add(
-    host: ta.Host, header: ta.Header, events: Sequence[ta.Event]
+    host: ta.Host, header: ta.Header, events: Sequence[ta.Event], notes: Any
 ) -> Literal["imported", "present"]:
     try:
         stored = await host.info(header.id)
     except ta.SessionNotFoundError:
-        await (await host.restore(header, events)).aclose()
+        await _restore(host, header, events, notes)
         return "imported"
     remedy = "to replace it, rm it first"
     async with host.follow(header.id, live=False) as feed:
@@ -123,20 +138,28 @@ async def import_command(
         raise ta.ArgumentError(f"{path}: import cannot read a pipe; save it to a file first")
     catalog = place.load_catalog()
     failures: list[str] = []
+    notes: _Notes = {}
     outcomes: list[tuple[ta.Header, int, str]] = []
     with (
         warnings.catch_warnings(record=True) as caught,
         terminal.progress("Importing sessions", None) as advance,
     ):
         warnings.simplefilter("always", dsh.DataLossWarning)
-        found = _read(path, format, name, catalog, lambda error: failures.append(explain(error)))
+        found = _read(path, format, name, catalog, lambda error: failures.append(explain(error)), notes)
         # Read first, so that a file with nothing to give creates no store.
         if (first := next(found, None)) is not None:
             async with place.open(write=True) as host:
                 for header, events in itertools.chain([first], found):
                     try:
-                        outcomes.append((header, len(events), await _add(host, header, events)))
-                    except (ta.EventError, ta.SessionExistsError, ta.CorruptSessionError) as error:
+                        status = await _add(host, header, events, notes.pop(header.id, {}))
+                        outcomes.append((header, len(events), status))
+                    except (
+                        ta.ArgumentError,
+                        ta.UnsupportedError,
+                        ta.EventError,
+                        ta.SessionExistsError,
+                        ta.CorruptSessionError,
+                    ) as error:
                         failures.append(f"{path}: session {sessions.describe(header)}: {explain(error)}")
                     advance(1)
     for message in dict.fromkeys(str(warning.message) for warning in caught):

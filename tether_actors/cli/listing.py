@@ -1,41 +1,53 @@
 """`ls`, `tree` and `stats`."""
 
+import os
 from collections.abc import Callable
+from typing import Any
 
 import click
 
 import tether_actors as ta
 from tether_actors.cli import sessions, terminal
-from tether_actors.cli.command import COUNT, Place, command, json_option
+from tether_actors.cli.command import COUNT, Place, age_option, command, json_option, labels_option
 from tether_actors.cli.terminal import duration
 
 
 @command("ls")
 @click.option("-n", "--limit", type=COUNT, metavar="N", help="Only the newest N.")
 @click.option("--unattended", is_flag=True, help="Only those with a dead owner or undelivered posts.")
+@labels_option
+@click.option("--cwd", metavar="PATH", help="Only those with this working directory.")
+@click.option("--roots", is_flag=True, help="No forks or sub-agents.")
+@click.option("--due", is_flag=True, help="Only those with work waiting.")
+@age_option(help="Only those with no append for this long, such as 30d.")
+@click.option("--order", type=click.Choice(["created", "updated"]), default="created", help="Newest by what.")
 @json_option
-async def ls_command(place: Place, limit: int | None, unattended: bool, as_json: bool) -> None:
+async def ls_command(
+    place: Place, cwd: str | None, cutoff: int | None, as_json: bool, **filters: Any
+) -> None:
     """List the sessions, newest first."""
+    if cwd is not None and cwd.split("/")[0] in (".", ".."):
+        cwd = os.path.abspath(cwd)  # noqa: ASYNC240
     async with place.open() as host:
-        infos = await host.list_sessions(limit=limit, unattended=unattended)
+        infos = await host.list_sessions(cwd=cwd, updated_before=cutoff, **filters)
     if as_json:
         terminal.print_json(list(map(sessions.info_json, infos)))
         return
-    rows = [
-        (
-            sessions.short_id(info.id),
-            terminal.moment(info.header.created_at),
-            f"{info.next_offset:,}",
-            (info.status or "-") + (f" +{info.inbox_size:,}" if info.inbox_size else ""),
-            info.header.origin or "-",
-            sessions.short_id(info.header.parent_id) if info.header.parent_id else "-",
-            sessions.label(info.header),
-        )
-        for info in infos
-    ]
-    terminal.print_lines(
-        terminal.table(("ID", "CREATED", "EVENTS", "STATUS", "ORIGIN", "PARENT", "NAME"), "<<><<<<", rows)
-    )
+    columns: dict[str, Callable[[ta.SessionInfo], str]] = {
+        "ID": lambda info: sessions.short_id(info.id),
+        "CREATED": lambda info: terminal.moment(info.header.created_at),
+        "UPDATED": lambda info: "-" if info.updated_at is None else terminal.moment(info.updated_at),
+        "EVENTS": lambda info: f"{info.next_offset:,}",
+        "STATUS": lambda info: (info.status or "-") + (f" +{info.inbox_size:,}" if info.inbox_size else ""),
+        "ORIGIN": lambda info: info.header.origin or "-",
+        "PARENT": lambda info: sessions.short_id(info.header.parent_id) if info.header.parent_id else "-",
+        "NAME": lambda info: sessions.label(info.header),
+        "TITLE": lambda info: terminal.clipped(info.title or info.preview or "", 48),
+    }
+    if any(info.labels for info in infos):
+        columns["LABELS"] = sessions.labels_text
+    rows = [[cell(info) for cell in columns.values()] for info in infos]
+    terminal.print_lines(terminal.table(list(columns), "<<<><<<<<<"[: len(columns)], rows))
 
 
 def tree_lines(nodes: list[sessions.Node]) -> list[str]:

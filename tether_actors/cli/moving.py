@@ -1,4 +1,4 @@
-"""`export`, `fork` and `rm`."""
+"""`export` and `fork`."""
 
 import sys
 from pathlib import Path
@@ -7,8 +7,7 @@ from typing import BinaryIO, cast
 import click
 
 from tether_actors.cli import sessions, terminal
-from tether_actors.cli.command import COUNT, DASH, OUTPUT, Exit, Place, command, json_option
-from tether_actors.cli.listing import tree_lines
+from tether_actors.cli.command import COUNT, DASH, OUTPUT, Place, command, json_option
 from tether_actors.cli.terminal import counted
 from tether_actors.formats import jsonl
 
@@ -38,7 +37,9 @@ async def export_command(place: Place, session: str | None, tree: bool, output: 
                 (info.header, await sessions.read_events(host, info.id, [], advance))
                 for info, _, _ in sessions.outline(infos)
             ]
-    jsonl.write(cast(BinaryIO, _InertStdout()) if output == DASH else output, logs)
+    by_id = {info.id: info for info in infos}
+    notes = {header.id: sessions.notes_of(by_id[header.id], log) for header, log in logs}
+    jsonl.write(cast(BinaryIO, _InertStdout()) if output == DASH else output, logs, notes=notes)
     sys.stdout.flush()
     if output != DASH:
         terminal.print_lines(
@@ -62,38 +63,3 @@ async def fork_command(place: Place, session: str, at: int | None, name: str | N
         terminal.print_json(sessions.info_json(info))
     else:
         terminal.print_lines([str(info.id)])
-
-
-def _confirm(question: str) -> bool:
-    click.echo(f"{question} [y/N] ", nl=False, err=True)
-    answer = sys.stdin.readline()
-    if not answer or not sys.stdin.isatty():
-        click.echo(err=True)
-    return answer.strip().lower() in ("y", "yes")
-
-
-@command("rm")
-@click.argument("session")
-@click.option("--cascade", is_flag=True, help="Delete its descendants too.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask. SESSION must then be a whole name or id.")
-async def rm_command(place: Place, session: str, cascade: bool, yes: bool) -> Exit | None:
-    """Delete a session for good."""
-    async with place.open() as host:
-        # A script that deletes "job-4" twice must not take "job-42" the second time.
-        root = await sessions.find(host, session, whole=yes)
-        doomed = await sessions.with_descendants(host, root)
-    terminal.print_lines(tree_lines(sessions.outline(doomed)), err=True)
-    if len(doomed) > 1 and not cascade:
-        terminal.error(f"it has {counted(len(doomed) - 1, 'descendant')}; --cascade deletes them too")
-        return Exit.FAILURE
-    what = counted(len(doomed), "session")
-    if not yes and not _confirm(f"Delete {what}?"):
-        terminal.error("nothing was deleted; answer y, or give --yes")
-        return Exit.FAILURE
-    async with place.open(write=True) as host:
-        if {info.token for info in await sessions.with_descendants(host, root)} - {i.token for i in doomed}:
-            terminal.error("nothing was deleted: it has gained a descendant since it was listed")
-            return Exit.FAILURE
-        await host.delete(root.id, cascade=cascade)
-    terminal.print_lines([f"Deleted {what}."], err=True)
-    return None

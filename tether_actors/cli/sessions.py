@@ -2,12 +2,13 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
 import tether_actors as ta
+from tether_actors.log.values.gist import MAX_TITLE
 
 _CANDIDATES_NAMED = 5
 
@@ -31,7 +32,25 @@ def describe(header: ta.Header) -> str:
 def info_json(info: ta.SessionInfo) -> dict[str, Any]:
     absent = dict.fromkeys(("id", "name", "cwd", "parent_id", "origin"))
     state = {"events": info.next_offset, "status": info.status, "inbox_size": info.inbox_size}
-    return absent | info.header.to_json() | state
+    about = {
+        "updated_at": info.updated_at,
+        "title": info.title,
+        "preview": info.preview,
+        "labels": info.labels,
+    }
+    return absent | info.header.to_json() | state | about
+
+
+def labels_text(info: ta.SessionInfo) -> str:
+    return " ".join(f"{name}={value}" for name, value in sorted(info.labels.items()))
+
+
+def notes_of(info: ta.SessionInfo, log: Sequence[ta.Event]) -> dict[str, Any]:
+    """What an export carries beside the log: the labels, and a title that is not the log's."""
+    titles = (event.data.get("title") for event in reversed(log) if event.is_a(ta.events.SESSION_TITLE))
+    logged = str(next(titles, ""))[:MAX_TITLE].replace("\0", "\ufffd")
+    notes = {"labels": dict(info.labels), "title": None if info.title == logged else info.title}
+    return {name: value for name, value in notes.items() if value}
 
 
 def stats_json(stats: ta.Stats) -> dict[str, Any]:
@@ -58,11 +77,14 @@ async def find(host: ta.Host, ref: str, *, whole: bool = False) -> ta.SessionInf
     return found[0]
 
 
-async def with_descendants(host: ta.Host, root: ta.SessionInfo) -> list[ta.SessionInfo]:
+async def with_descendants(
+    host: ta.Host, root: ta.SessionInfo, *, forks: bool = True
+) -> list[ta.SessionInfo]:
     tree = [root]
     for info in tree:
+        children = await host.list_sessions(parent=info.id, limit=None)
         tree += [
-            child for child in await host.list_sessions(parent=info.id, limit=None) if child.id != root.id
+            child for child in children if child.id != root.id and (forks or child.header.origin != "fork")
         ]
     return tree
 

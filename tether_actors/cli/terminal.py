@@ -23,6 +23,10 @@ def inert(text: str) -> str:
     return _ACTIVE_IN_A_LINE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
 def indented(text: str, indent: str = "    ") -> list[str]:
     """Indented lines, which cannot pass for headings of ours."""
     return [indent + inert(line.expandtabs(4)) for line in re.split(r"\r?\n", text.rstrip("\r\n"))]

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, BinaryIO
 
 import orjson
@@ -32,7 +32,7 @@ from tether_actors.log.fold.segments import Segments, View
 from tether_actors.log.values.event import Event, Replace, data_of, options_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId
-from tether_actors.log.values.json_values import Invalid
+from tether_actors.log.values.json_values import Invalid, JsonObject, thaw
 
 __all__ = ["is_export", "read", "read_objects", "write"]
 
@@ -40,10 +40,16 @@ _FORMAT = "tether-actors"
 _VERSION = 1
 
 
-def write(target: FilePath | BinaryIO, sessions: Iterable[tuple[Header, Iterable[Event]]]) -> None:
+def write(
+    target: FilePath | BinaryIO,
+    sessions: Iterable[tuple[Header, Iterable[Event]]],
+    *,
+    notes: Mapping[SessionId, JsonObject] | None = None,
+) -> None:
     """Write sessions, each a header and its whole log from seq 0, to a path or an open binary file.
 
-    Parents are put before their children. Nothing is written unless every session is acceptable.
+    Parents are put before their children. Nothing is written unless every session is acceptable. `notes`
+    are for what a store keeps beside a log, such as its labels.
     """
     logs: dict[SessionId, tuple[Header, Sequence[Event]]] = {}
     for header, events in sessions:
@@ -55,7 +61,7 @@ def write(target: FilePath | BinaryIO, sessions: Iterable[tuple[Header, Iterable
         raise ArgumentError(f"the ancestors of session {looped[0]} form a loop")
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(open(target, "wb")) if isinstance(target, str | os.PathLike) else target
-        for row in _rows({id: logs[id] for id in order}):
+        for row in _rows({id: logs[id] for id in order}, notes or {}):
             file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
 
 
@@ -75,7 +81,9 @@ def _check_inheritance(header: Header, length: int) -> None:
         )
 
 
-def _rows(logs: dict[SessionId, tuple[Header, Sequence[Event]]]) -> Iterator[dict[str, Any]]:
+def _rows(
+    logs: dict[SessionId, tuple[Header, Sequence[Event]]], notes: Mapping[SessionId, JsonObject]
+) -> Iterator[dict[str, Any]]:
     yield {"format": _FORMAT, "version": _VERSION, "sessions": len(logs)}
     for header, events in logs.values():
         parents_events = logs[header.parent_id][1] if header.parent_id in logs else ()
@@ -83,7 +91,9 @@ def _rows(logs: dict[SessionId, tuple[Header, Sequence[Event]]]) -> Iterator[dic
         shared, most = 0, min(header.inherited_event_count, len(parents_events))
         while shared < most and events[shared] == parents_events[shared]:
             shared += 1
-        yield {"session": header.to_json(), "events": len(events), "from_parent": shared}
+        # Within the header, whose unknown fields every release ignores.
+        noted = {"notes": thaw(notes[header.id])} if notes.get(header.id) else {}
+        yield {"session": header.to_json() | noted, "events": len(events), "from_parent": shared}
         for event in events[shared:]:
             row = {"seq": event.seq, "type": event.type_name, "time": event.time, "data": data_of(event)}
             yield row | options_of(event).to_json()
@@ -104,11 +114,13 @@ def read(
     check: Callable[[Sequence[Event]], object] | None = None,
     on_error: Callable[[TetherError], object] | None = None,
     max_line_bytes: int = MAX_LINE_BYTES,
+    notes: MutableMapping[SessionId, JsonObject] | None = None,
 ) -> Iterator[tuple[Header, Sequence[Event]]]:
     """Each session's header and whole log, parents first. A session is given only once it is complete.
 
     `check` is given each log, and an `EventError` from it gains the event's line. With `on_error`, that
-    session is left out and reading goes on. Damage to the file itself always raises.
+    session is left out and reading goes on. Damage to the file itself always raises. A session's
+    `notes` are put in that mapping before it is given.
     """
     reader = _Reader(path, max_line_bytes)
     with reader.row("its first line") as first:
@@ -127,6 +139,8 @@ def read(
                 raise
             on_error(error)
         else:
+            if notes is not None and reader.notes:
+                notes[header.id] = reader.notes
             yield header, events
     if (extra := next(reader.lines, None)) is not None:
         raise FormatError(f"{extra.place}: more follows the {total} session(s) that the first line announces")
@@ -137,6 +151,7 @@ class _Reader:
         self.lines = split_lines(path, file_chunks(path), max_line_bytes)
         self._last = Line(path, 1, b"", True)
         self._max_line_bytes = max_line_bytes
+        self.notes: JsonObject | None = None
         self._logs: dict[SessionId | None, tuple[Segments, int]] = {}
         # A session's parent, the count of events that stand on the parent's lines, and the lines of the rest.
         self._places: dict[SessionId | None, tuple[SessionId | None, int, list[int]]] = {}
@@ -153,7 +168,8 @@ class _Reader:
 
     def session(self, which: str) -> tuple[Header, Sequence[Event]]:
         with self.row(which) as row:
-            header = Header.from_json(row.take("session", dict))
+            header = Header.from_json(fields := row.take("session", dict))
+            self.notes = Fields(fields, "$.session").optional("notes", dict)
             length, shared = row.count("events"), row.count("from_parent")
             row.refuse_rest()
             _check_inheritance(header, length)

@@ -1,7 +1,17 @@
 """Where sessions are kept. `PostgresStore` is in `tether_actors.stores.postgres`, as it needs an extra."""
 
 from tether_actors.log.values.pages import Packed, Rows
-from tether_actors.stores.abilities import Mark, Measuring, Packing, Scheduling
+from tether_actors.stores.abilities import (
+    Forgetting,
+    Indexing,
+    Mark,
+    Measuring,
+    Packing,
+    Rewrite,
+    Scheduling,
+    Searching,
+    Selection,
+)
 from tether_actors.stores.memory import MemoryStore
 from tether_actors.stores.protocol import (
     Claim,
@@ -19,6 +29,8 @@ from tether_actors.stores.sqlite import SqliteStore
 __all__ = [
     "Claim",
     "Connection",
+    "Forgetting",
+    "Indexing",
     "Listing",
     "Mark",
     "Measuring",
@@ -29,8 +41,11 @@ __all__ = [
     "Page",
     "Parent",
     "Post",
+    "Rewrite",
     "Rows",
     "Scheduling",
+    "Searching",
+    "Selection",
     "SessionInfo",
     "SqliteStore",
     "Store",

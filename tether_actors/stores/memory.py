@@ -7,9 +7,10 @@ from contextlib import asynccontextmanager
 import attrs
 
 from tether_actors.errors import HasDescendantsError, SessionExistsError
+from tether_actors.log.values.gist import captions_in, time_of
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import Labels, SessionId
-from tether_actors.stores.abilities import Mark
+from tether_actors.log.values.identity import LabelChanges, Labels, SessionId, merged_labels
+from tether_actors.stores.abilities import Mark, Rewrite, Selection
 from tether_actors.stores.protocol import (
     ABANDONED,
     Claim,
@@ -24,6 +25,7 @@ from tether_actors.stores.protocol import (
     gone,
     lost,
     outgrown,
+    too_new,
     with_posts,
 )
 
@@ -45,14 +47,40 @@ class _Session:
     marked_at: int = 0
     # By post id, the number of messages.
     waking: dict[int, int] = attrs.Factory(dict)
+    given_title: str = ""
+    # The log's title and preview, as far as it has been looked at.
+    captions: dict[str, str] = attrs.Factory(dict)
+    captioned: int = 0
 
     @property
     def next_offset(self) -> int:
         return self.shared + len(self.records)
 
+    def read(self, start: int, stop: int) -> list[bytes]:
+        holder: _Session | None = self
+        runs = []
+        while holder is not None and stop > start:
+            if stop > holder.shared:
+                runs.append(holder.records[max(0, start - holder.shared) : stop - holder.shared])
+                stop = holder.shared
+            holder = holder.base
+        return list(itertools.chain.from_iterable(reversed(runs)))
+
     def info(self) -> SessionInfo:
-        mark = with_posts(*self.mark, sum(self.waking.values()) if self.waking else None)
-        return SessionInfo(self.header, self.next_offset, self.token, self.epoch, self.owner, False, *mark)
+        status, inbox_size = with_posts(*self.mark, sum(self.waking.values()) if self.waking else None)
+        length, captions = self.next_offset, self.captions
+        if self.captioned < length:
+            new = enumerate(self.read(self.captioned, length), self.captioned)
+            captions |= {kind: text for kind, _, text in captions_in(new, has_preview="preview" in captions)}
+            self.captioned = length
+        time = time_of(self.read(length - 1, length)[0]) if length else None
+        return SessionInfo(
+            *(self.header, length, self.token, self.epoch, self.owner, False, status, inbox_size),
+            updated_at=self.header.created_at if time is None else time,
+            title=self.given_title or captions.get("title"),
+            preview=captions.get("preview"),
+            labels=self.labels.copy(),
+        )
 
 
 class MemoryStore:
@@ -97,27 +125,25 @@ class _MemoryConnection:
         return None if session is None else session.info()
 
     async def list_sessions(self, listing: Listing) -> list[SessionInfo]:
-        def order(header: Header) -> tuple[int, SessionId]:
-            return header.created_at, header.id
+        return await self.select(Selection.of(listing))
 
-        store = self._store
+    async def select(self, selection: Selection) -> list[SessionInfo]:
+        store, parent = self._store, selection.parent
         posted = {post.token for post in store._posts.values()}
-        candidates = store._by_token if listing.parent is None else store._children.get(listing.parent, {})
-        chosen = [
-            session
-            for session in candidates.values()
-            if listing.origin in (None, session.header.origin)
-            and (listing.before is None or order(session.header) < order(listing.before))
-            and (
-                not listing.unattended
-                or session.token in posted
-                or session.owner not in (None, *store._hosts)
-            )
-        ]
-        chosen.sort(key=lambda session: order(session.header), reverse=True)
-        return [session.info() for session in chosen[: listing.limit]]
+        return selection.choose(
+            session.info()
+            for session in (store._by_token if parent is None else store._children.get(parent, {})).values()
+            if not selection.unattended
+            or session.token in posted
+            or session.owner not in (None, *store._hosts)
+        )
 
     async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
+        return await self.create_labelled(header, records, parent, {})
+
+    async def create_labelled(
+        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: LabelChanges
+    ) -> Claim:
         store = self._store
         refs = [ref for ref in (header.id, header.name) if ref is not None]
         for ref in refs:
@@ -127,7 +153,7 @@ class _MemoryConnection:
         if base is not None and base.next_offset < shared:
             raise outgrown()
         session = _Session(header, next(store._serial), self._host_id, base, shared, list(records))
-        session.labels = {} if base is None else base.labels.copy()
+        session.labels = merged_labels({} if base is None else base.labels, labels)
         store._by_token[session.token] = session
         store._by_ref.update(dict.fromkeys(refs, session))
         store._children.setdefault(header.parent_id, {})[session.token] = session
@@ -168,41 +194,82 @@ class _MemoryConnection:
 
     async def read(self, token: int, start: int, limit: int) -> Page:
         session = self._session(token)
-        holder: _Session | None = session
-        stop, runs = start + limit, []
-        while holder is not None and stop > start:
-            if stop > holder.shared:
-                runs.append(holder.records[max(0, start - holder.shared) : stop - holder.shared])
-                stop = holder.shared
-            holder = holder.base
-        return Page(list(itertools.chain.from_iterable(reversed(runs))), session.next_offset)
+        return Page(session.read(start, start + limit), session.next_offset)
 
     async def lengths(self, tokens: Sequence[int]) -> dict[int, int]:
         sessions = self._store._by_token
         return {token: sessions[token].next_offset for token in tokens if token in sessions}
 
     async def delete(self, token: int, cascade: bool) -> list[int]:
+        return await self.delete_some(token, cascade, False, None)
+
+    async def delete_some(
+        self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
+    ) -> list[int]:
         store = self._store
-        tree = [self._session(token)]
+        tree, kept = [self._session(token)], list[_Session]()
         for session in tree:
-            tree += [
-                child for child in store._children.get(session.header.id, {}).values() if child.token != token
-            ]
+            for child in store._children.get(session.header.id, {}).values():
+                if child.token != token:
+                    (kept if keep_forks and child.header.origin == "fork" else tree).append(child)
         if len(tree) > 1 and not cascade:
             raise HasDescendantsError(str(tree[0].header.id), [str(child.header.id) for child in tree[1:]])
-        for session in tree:
+        for session in tree + kept:
             if session.owner in store._hosts:
                 raise busy(session.header.id)
         for session in tree:
+            if updated_before is not None and (session.info().updated_at or 0) >= updated_before:
+                raise too_new(session.header.id)
+        for fork in kept:
+            self._leave_parent(fork)
+            fork.records, fork.base, fork.shared = fork.read(0, fork.next_offset), None, 0
+            fork.header = attrs.evolve(fork.header, parent_id=None)
+            store._children.setdefault(None, {})[fork.token] = fork
+        for session in tree:
             del store._by_token[session.token], store._by_ref[session.header.id]
             store._by_ref.pop(session.header.name, None)
-            siblings = store._children[session.header.parent_id]
-            del siblings[session.token]
-            if not siblings:
-                del store._children[session.header.parent_id]
+            self._leave_parent(session)
             self._changed(session.token)
         store._posts = {id: post for id, post in store._posts.items() if post.token in store._by_token}
         return [session.token for session in tree]
+
+    def _leave_parent(self, session: _Session) -> None:
+        siblings = self._store._children[session.header.parent_id]
+        del siblings[session.token]
+        if not siblings:
+            del self._store._children[session.header.parent_id]
+
+    async def update(self, token: int, title: str | None, labels: LabelChanges) -> None:
+        session = self._session(token)
+        session.labels = merged_labels(session.labels, labels)
+        session.given_title = session.given_title if title is None else title
+
+    async def posts_for(self, token: int) -> list[Post]:
+        return [post for post in self._store._posts.values() if post.token == token]
+
+    async def rewrite(self, rewrites: Sequence[Rewrite]) -> bool:
+        store = self._store
+        for each in rewrites:
+            session = store._by_token.get(each.info.token)
+            if session is None or store._children.get(each.info.id, {}).keys() != each.children:
+                return False
+            if each.must_be_closed and session.owner in store._hosts:
+                raise busy(each.info.id)
+            now = session.header, session.next_offset, session.info().title
+            if each.must_be_closed and now != (each.info.header, each.info.next_offset, each.info.title):
+                return False
+        for each in (each for each in rewrites if each.must_be_closed):
+            session = store._by_token[each.info.token]
+            for seq, record in each.records.items():
+                if seq >= session.shared:
+                    session.records[seq - session.shared] = record
+            session.records += each.appended
+            session.checkpoints, session.captions, session.captioned = {}, {}, 0
+            session.given_title = session.given_title and (each.title or "")
+            for id in each.posts.keys() & store._posts.keys():
+                store._posts[id] = Post(id, session.token, each.posts[id])
+            self._changed(session.token)
+        return True
 
     async def post(self, token: int, record: bytes) -> None:
         post = Post(next(self._store._serial), self._session(token).token, record)
@@ -237,13 +304,6 @@ class _MemoryConnection:
         await self.post(token, record)
         self._session(token).waking[next(reversed(self._store._posts))] = inputs
         self._store._active.add(token)
-
-    async def create_labelled(
-        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: Labels
-    ) -> Claim:
-        claim = await self.create(header, records, parent)
-        self._session(claim.token).labels |= labels
-        return claim
 
     async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
         store = self._store

@@ -43,11 +43,12 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 """
 _ADVANCE = """
 WITH matching AS (
-    SELECT s.token, w.stop FROM sessions$ s
-    JOIN unnest(%b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[]) AS w (token, epoch, start, stop)
+    SELECT s.token, w.stop, w.time FROM sessions$ s
+    JOIN unnest(%b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[])
+    AS w (token, epoch, start, stop, time)
     ON s.token = w.token AND s.epoch = w.epoch AND s.next_offset = w.start
     WHERE s.owner = %b ORDER BY s.token FOR UPDATE OF s
-) UPDATE sessions$ s SET next_offset = stop FROM matching WHERE s.token = matching.token
+) UPDATE sessions$ s SET next_offset = stop{} FROM matching WHERE s.token = matching.token
 """
 _END_OWN_OLD_BACKEND = """
 SELECT pg_terminate_backend(pid) FROM pg_locks
@@ -63,6 +64,7 @@ _ABANDON = """
 UPDATE sessions$ SET owner = %s
 WHERE token IN (SELECT token FROM sessions$ WHERE owner = %s FOR UPDATE SKIP LOCKED)
 """
+_TERMS = "string_to_array(terms, ' ')"
 _HEARTBEAT_SECONDS = 1
 # A restart frees every lock. For this long after one, an owner counts as live without its lock.
 _RESTART_GRACE_SECONDS = 5
@@ -134,6 +136,7 @@ class PostgresStore:
 
 class _PostgresDatabase(Database):
     for_update = " FOR UPDATE"
+    as_object = "json_object_agg({})::text"
     types = MappingProxyType(
         {
             "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
@@ -152,6 +155,7 @@ class _PostgresDatabase(Database):
         self._in_transaction = False
         self._grace_ends = 0.0
         self.is_standby = False
+        self.is_read_only = store._read_only
         # The tokens of the sessions that this host may own.
         self._claimed: set[int] = set()
         self.on_reconnect: Notify = lambda token: None
@@ -183,6 +187,7 @@ class _PostgresDatabase(Database):
                 self.hang_up()
                 raise
             # This may be another server, with less history, so the host must look at what it holds.
+            self.previewed.clear()
             for token in self._claimed:
                 self.on_reconnect(token)
         return self._connection
@@ -285,6 +290,12 @@ class _PostgresDatabase(Database):
     def migrated(self) -> None:
         if self.version == 2:  # Pages are compressed already.
             self.query("ALTER TABLE pages_2 ALTER COLUMN data SET STORAGE EXTERNAL")
+            self.query('CREATE TABLE words_2 (id BIGINT PRIMARY KEY, terms TEXT COLLATE "C" NOT NULL)')
+            # Every search reads the pending list through, and every flush of it holds up a step.
+            self.query(
+                f"CREATE INDEX words_by_term ON words_2 USING gin ({_TERMS})"
+                " WITH (gin_pending_list_limit = 512)"
+            )
         self.query("UPDATE tether_format SET version = ?", self.version)
 
     def _is_set_up(self) -> bool:
@@ -307,8 +318,9 @@ class _PostgresDatabase(Database):
             self.query("SELECT 1")
 
     def advance(self, writes: list[Write]) -> int:
-        rows = [(token, epoch, start, start + len(records)) for token, epoch, start, records, _ in writes]
-        changed: int = self._execute(_ADVANCE, [*map(list, zip(*rows, strict=True)), self.host_id]).rowcount
+        rows = [(w.token, w.epoch, w.start, w.start + len(w.records), w.time) for w in writes]
+        advance = _ADVANCE.format(", updated_at = coalesce(time, updated_at)" * (self.version > 1))
+        changed: int = self._execute(advance, [*map(list, zip(*rows, strict=True)), self.host_id]).rowcount
         return changed
 
     def insert(self, writes: list[Write]) -> None:
@@ -319,6 +331,27 @@ class _PostgresDatabase(Database):
                 "INSERT INTO events$ SELECT * FROM unnest(%b::bigint[], %b::bigint[], %b::bytea[])",
                 list(map(list, zip(*part, strict=True))),
             )
+
+    def add_words(self, rows: Sequence[tuple[int, str]]) -> None:
+        if rows:
+            adding = "INSERT INTO words$ SELECT * FROM unnest(%b::bigint[], %b::text[])"
+            self._execute(adding, list(map(list, zip(*rows, strict=True))))
+
+    def find_words(self, terms: Sequence[str], one_of: Sequence[str], below: int, limit: int) -> list[Any]:
+        having = f"{_TERMS} @> %b::text[]" + f" AND {_TERMS} && %b::text[]" * bool(one_of)
+        # The planner knows nothing of a word's rarity, and would read the table through in search of one.
+        with self.transaction():
+            self._execute("SET LOCAL enable_seqscan = off")
+            finding = (
+                f"SELECT id, terms FROM words$ WHERE {having} AND id + 0 < %b ORDER BY id + 0 DESC LIMIT %b"
+            )
+            rows: list[Any] = self._execute(
+                finding, [terms, *[one_of] * bool(one_of), below, limit]
+            ).fetchall()
+        return rows
+
+    def drop_words(self, start: int, stop: int) -> None:
+        self.query("DELETE FROM words$ WHERE id >= ? AND id < ?", start, stop)
 
     def is_live(self, host_id: int) -> bool:
         if not self.query("SELECT pg_try_advisory_xact_lock_shared(?)", host_id)[0][0]:

@@ -15,7 +15,7 @@ from tether_actors.errors import (
 )
 from tether_actors.log.fold.work import Status
 from tether_actors.log.values.header import Header, Origin
-from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.identity import Labels, SessionId
 
 Notify: TypeAlias = Callable[[int | None], None]
 
@@ -34,7 +34,8 @@ class SessionInfo:
     `token` is never given to another session, even one with the same id. `owner` is the id of the host
     that claimed it last, alive or not, or None after a clean release. If `is_damaged`, the header has only
     what the store's index remembers, and the session can be listed and deleted but not read. `status` and
-    `inbox_size` take in undelivered input, and are None where the store does not keep them.
+    `inbox_size` take in undelivered input. They, `updated_at`, `title` and `preview` are None where the
+    store does not keep them.
     """
 
     header: Header
@@ -45,6 +46,10 @@ class SessionInfo:
     is_damaged: bool = False
     status: Status | None = None
     inbox_size: int | None = None
+    updated_at: int | None = None
+    title: str | None = None
+    preview: str | None = None
+    labels: Labels = attrs.field(factory=dict, hash=False)
 
     @property
     def id(self) -> SessionId:
@@ -173,6 +178,10 @@ def gone() -> SessionNotFoundError:
 
 def busy(session_id: object) -> SessionBusyError:
     return SessionBusyError(f"session {session_id} is open in a live host")
+
+
+def too_new(session_id: object) -> SessionBusyError:
+    return SessionBusyError(f"session {session_id} has been written to since that time")
 
 
 def lost() -> SessionLostError:

@@ -130,7 +130,8 @@ class SchedulingContract:
     async def test_labels_choose_among_them_and_are_inherited(self, store: Store) -> None:
         labels = {"user": "'; -- %s ? $", "kind": "chat"}
         async with connect(store) as connection:
-            able = cast(Scheduling, connection)
+            if not hasattr(able := cast(Any, connection), "create_labelled"):
+                pytest.skip("the store has no labels")
             root = await able.create_labelled(ta.Header(name="root"), [], None, labels)
             child = await connection.create(ta.Header(name="child"), [], Parent(root.token, 0))
             other = await able.create_labelled(

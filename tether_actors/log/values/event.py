@@ -24,6 +24,9 @@ from tether_actors.log.values.json_values import (
 
 T = TypeVar("T")
 
+# What `erase_text` leaves in place of a text.
+ERASED = "⟦erased⟧"
+
 
 @attrs.frozen
 class Replace:
@@ -112,6 +115,8 @@ class Prepared:
         """Whether the event has this content, whatever the order of its keys and the defaults spelled out."""
         if (self.type.name, self.options) != (event._type_name, event._options):
             return False
+        if ERASED.encode() in event._record:
+            return True
         mine, its = self.data, data_of(event)
         return _sorted(mine) == _sorted(its) or self._respelled(mine) == self._respelled(its)
 

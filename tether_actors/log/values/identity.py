@@ -37,6 +37,8 @@ class SessionId(uuid.UUID):
 
 SessionRef: TypeAlias = SessionId | str
 Labels: TypeAlias = Mapping[str, str]
+# None takes a label away.
+LabelChanges: TypeAlias = Mapping[str, str | None]
 
 
 def derived_id(time: int, seed: str) -> SessionId:
@@ -59,13 +61,30 @@ def check_label(what: str, label: object) -> None:
         raise ArgumentError(f"the {what} {label!r:.80} must have no NUL and at most {MAX_LABEL_BYTES} bytes")
 
 
-def checked_labels(labels: Labels | None) -> dict[str, str]:
-    if not isinstance(labels, Mapping | None) or len(labels or ()) > MAX_LABELS:
+def checked_changes(labels: LabelChanges | None) -> dict[str, str | None]:
+    if not isinstance(labels, Mapping | None) or len(labels or ()) > 2 * MAX_LABELS:
         raise ArgumentError(f"labels must be a mapping of at most {MAX_LABELS} strings to strings")
     for name, value in (labels or {}).items():
         check_label("label's name", name)
+        if value is not None:
+            check_label("label's value", value)
+    merged_labels({}, labels or {})
+    return dict(labels or {})
+
+
+def checked_labels(labels: Labels | None) -> dict[str, str]:
+    for value in checked_changes(labels).values():
         check_label("label's value", value)
     return dict(labels or {})
+
+
+def merged_labels(labels: Labels, changes: LabelChanges) -> dict[str, str]:
+    merged = {name: value for name, value in sorted({**labels, **changes}.items()) if value is not None}
+    if len(merged) > MAX_LABELS:
+        raise ArgumentError(
+            f"a session has at most {MAX_LABELS} labels, and this would give it {len(merged)}"
+        )
+    return merged
 
 
 def id_and_name(ref: SessionRef) -> tuple[SessionId | None, str | None]:

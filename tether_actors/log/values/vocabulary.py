@@ -225,6 +225,13 @@ class Checkout(Sparse):
     hidden: tuple[int, ...] = attrs.field(converter=_indexes)
 
 
+@attrs.frozen
+class Erasure(Sparse):
+    """`erase_text` has changed the events at these seqs."""
+
+    seqs: tuple[int, ...] = attrs.field(converter=_indexes)
+
+
 def _check_input(payload: Enqueue) -> None:
     for index, message in enumerate(payload.messages):
         if message.role == "tool" or any(
@@ -311,6 +318,7 @@ DEQUEUE = EventType("tether/dequeue", Dequeue)
 ATTEMPT = EventType("tether/attempt", Attempt)
 REST = EventType("tether/rest", Rest)
 CHECKOUT = EventType("tether/checkout", Checkout)
+ERASURE = EventType("tether/erasure", Erasure, required_on_read=False)
 
 # A host of format 1 would refuse a log with any of these.
 NEW_IN_FORMAT_2 = (ENQUEUE, DEQUEUE, ATTEMPT, REST, CHECKOUT)
@@ -335,6 +343,7 @@ ALL: tuple[EventType[Any], ...] = (
     HISTORY_RETRACT,
     MEDIA_OFFLOAD,
     LATE_RESULT,
+    ERASURE,
     *NEW_IN_FORMAT_2,
 )
 

@@ -17,7 +17,15 @@ from tether_actors.runtime.common.changes import Changes, Signal
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.nesting import Nesting, detached_context
 from tether_actors.runtime.common.reports import Reporter
-from tether_actors.stores.abilities import Measuring, Packing, Scheduling, ability
+from tether_actors.stores.abilities import (
+    Forgetting,
+    Indexing,
+    Measuring,
+    Packing,
+    Scheduling,
+    Searching,
+    ability,
+)
 from tether_actors.stores.forking import in_forked_child
 from tether_actors.stores.protocol import Connection
 from tether_actors.stores.sql.threaded import Format1Connection
@@ -65,6 +73,9 @@ class Context:
     packing: Packing | None
     measuring: Measuring | None
     scheduling: Scheduling | None
+    indexing: Indexing | None
+    searching: Searching | None
+    forgetting: Forgetting | None
     is_format_1: bool
     nursery: trio.Nursery
 
@@ -93,6 +104,8 @@ class Context:
     def connect(self, store: Connection) -> None:
         self.store = store
         self.packing, self.measuring = ability(store, Packing), ability(store, Measuring)
+        self.indexing, self.searching = ability(store, Indexing), ability(store, Searching)
+        self.forgetting = ability(store, Forgetting)
         self.scheduling, self.is_format_1 = ability(store, Scheduling), type(store) is Format1Connection
 
     def need_format_2(self, what: str) -> None:
@@ -107,10 +120,19 @@ class Context:
             self.need_format_2(f"the event type {name!r}")
 
     def need_scheduling(self, what: str) -> Scheduling:
+        return self._need(self.scheduling, "Scheduling", what)
+
+    def need_indexing(self, what: str) -> Indexing:
+        return self._need(self.indexing, "Indexing", what)
+
+    def need_forgetting(self, what: str) -> Forgetting:
+        return self._need(self.forgetting, "Forgetting", what)
+
+    def _need(self, found: T | None, name: str, what: str) -> T:
         self.need_format_2(what)
-        if self.scheduling is None:
-            raise UnsupportedError(f"{what} needs a store with the methods of stores.Scheduling")
-        return self.scheduling
+        if found is None:
+            raise UnsupportedError(f"{what} needs a store with the methods of stores.{name}")
+        return found
 
     @property
     def is_connected(self) -> bool:

@@ -3,26 +3,29 @@
 from collections.abc import Callable
 
 import attrs
+import trio
 
 from tether_actors.errors import (
     SessionExistsError,
+    TetherError,
 )
-from tether_actors.log.fold.journal import Journal
+from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans.repair import end_seed
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import derived_id
+from tether_actors.log.values.identity import LabelChanges, derived_id
 from tether_actors.log.values.messages import CallPlace
 from tether_actors.log.values.vocabulary import (
     TOOL_CALL,
 )
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.handle import Handle
+from tether_actors.runtime.host.forgetting import delete
 from tether_actors.runtime.host.job import stepping_aside
 from tether_actors.runtime.host.supervisor import Held, Supervisor
-from tether_actors.runtime.reading.loading import with_pauses
+from tether_actors.runtime.reading.loading import erased_since, with_pauses
 from tether_actors.runtime.scopes.tool import AnyCall, unstarted
-from tether_actors.stores.protocol import Listing, Parent
+from tether_actors.stores.protocol import Listing, Parent, SessionInfo
 
 
 def branching(header: Header, cut: Callable[[Snapshot], int]) -> Callable[[Journal], Journal]:
@@ -35,19 +38,45 @@ def branching(header: Header, cut: Callable[[Snapshot], int]) -> Callable[[Journ
     return branch
 
 
-async def start_branch(supervisor: Supervisor, parent_token: int, child: Journal) -> Held:
+async def start_branch(
+    supervisor: Supervisor, parent_token: int, child: Journal, labels: LabelChanges
+) -> Held:
     await with_pauses(child.replay())
     end_seed(child)
-    return await supervisor.create(child, Parent(parent_token, child.header.inherited_event_count))
+    return await supervisor.create(child, Parent(parent_token, child.header.inherited_event_count), labels)
 
 
-async def spawn(supervisor: Supervisor, parent: Handle, header: Header) -> Held:
+async def fork_stored(
+    supervisor: Supervisor, parent: SessionInfo, header: Header, at: int | None, labels: LabelChanges
+) -> Held:
+    """The parent is not held, so a text may be erased from it between reading it and making the fork."""
+    while True:
+        stop = parent.next_offset if at is None else check_offset("at", at, parent.next_offset)
+        branch = branching(header, lambda log: log.next_offset if at is None else at)
+        child = await supervisor.inspect(parent, stop, branch)
+        held = await start_branch(supervisor, parent.token, child, labels)
+        with trio.CancelScope(shield=True):
+            try:
+                if not await erased_since(supervisor.context, parent, parent.next_offset):
+                    return held
+            except TetherError:  # The fork is stored, so its caller must get it.
+                return held
+            await supervisor.wait_closed(supervisor.let_go(*held))
+            await delete(supervisor, await supervisor.find(header.id), False, False, None)
+        parent = await supervisor.find(parent.id)
+
+
+async def spawn(supervisor: Supervisor, parent: Handle, header: Header, labels: LabelChanges) -> Held:
     def cut(snapshot: Snapshot) -> int:
         return min((call.seq for call in snapshot.pending_calls), default=snapshot.next_offset)
 
     if header.is_seeded:
-        return await start_branch(supervisor, parent.actor.token, await parent.read(branching(header, cut)))
-    return await supervisor.create(Journal(header, supervisor.context.catalog), Parent(parent.actor.token, 0))
+        return await start_branch(
+            supervisor, parent.actor.token, await parent.read(branching(header, cut)), labels
+        )
+    return await supervisor.create(
+        Journal(header, supervisor.context.catalog), Parent(parent.actor.token, 0), labels
+    )
 
 
 def _place_of(snapshot: Snapshot, call: AnyCall, actor: Actor) -> tuple[CallPlace, int]:
@@ -59,7 +88,13 @@ def _place_of(snapshot: Snapshot, call: AnyCall, actor: Actor) -> tuple[CallPlac
 
 
 async def spawn_for(
-    supervisor: Supervisor, parent: Handle, header: Header, call: AnyCall, *, has_id: bool
+    supervisor: Supervisor,
+    parent: Handle,
+    header: Header,
+    labels: LabelChanges,
+    call: AnyCall,
+    *,
+    has_id: bool,
 ) -> Held:
     """The child that serves a call. Its id follows from the call, so two who ask at once get one child."""
     context = supervisor.context
@@ -79,7 +114,7 @@ async def spawn_for(
 
     try:
         return await existing() or await spawn(
-            supervisor, parent, attrs.evolve(header, id=id, parent_call=place)
+            supervisor, parent, attrs.evolve(header, id=id, parent_call=place), labels
         )
     except SessionExistsError:
         if (held := await existing()) is None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from itertools import islice
-from typing import Literal, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import attrs
 import trio
@@ -14,28 +14,42 @@ from tether_actors.log.fold.catalog import Catalog, Registration
 from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.reducer import Reducer
 from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.plans.erasure import Eraser
 from tether_actors.log.plans.repair import disown_work
 from tether_actors.log.values.event import Event, record_of
 from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.gist import check_title
 from tether_actors.log.values.header import Header, Origin, child_header
-from tether_actors.log.values.identity import Labels, SessionId, SessionRef, checked_labels, id_and_name
+from tether_actors.log.values.identity import (
+    LabelChanges,
+    Labels,
+    SessionId,
+    SessionRef,
+    checked_changes,
+    checked_labels,
+    id_and_name,
+)
 from tether_actors.log.values.json_values import JsonObject, is_count
 from tether_actors.log.values.messages import Message
 from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
+from tether_actors.log.values.words import MAX_HITS, Hit
 from tether_actors.runtime.actor.posts import post_record
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
-from tether_actors.runtime.host import control
-from tether_actors.runtime.host.children import branching, start_branch
+from tether_actors.runtime.host import control, forgetting
+from tether_actors.runtime.host.children import fork_stored
 from tether_actors.runtime.host.serving import Server, Servers
 from tether_actors.runtime.host.session import Session, attach, subscribe
 from tether_actors.runtime.host.supervisor import Supervisor
-from tether_actors.runtime.reading import reducing
+from tether_actors.runtime.reading import finding, reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
 from tether_actors.runtime.reading.loading import load_events, read_pages, with_pauses
-from tether_actors.stores.protocol import Listing, Parent, SessionInfo
+from tether_actors.stores.abilities import Selection
+from tether_actors.stores.protocol import Parent, SessionInfo
 
 T = TypeVar("T")
+
+Path: TypeAlias = str | os.PathLike[str]
 
 
 @attrs.frozen
@@ -48,9 +62,20 @@ class HostStatistics:
     errors_dropped: int
 
 
-def _header_for(ref: SessionRef) -> Header:
+def _header_for(ref: SessionRef, metadata: JsonObject | None = None, cwd: Path | None = None) -> Header:
     id, name = id_and_name(ref)
-    return Header(id=id, name=name if id is None else None)
+    return Header(id=id, name=name if id is None else None, metadata=metadata, cwd=_as_text(cwd))
+
+
+def _as_text(cwd: Path | None) -> str | None:
+    if not isinstance(cwd, str | os.PathLike | None):
+        raise ArgumentError(f"cwd must be a str or a path, not a {type(cwd).__name__}")
+    return None if cwd is None else os.fspath(cwd)
+
+
+def _check_time(name: str, time: int | None) -> None:
+    if time is not None and not (type(time) is int and is_count(abs(time))):
+        raise ArgumentError(f"{name} must be a Unix time in whole milliseconds, got {time!r:.40}")
 
 
 class Host:
@@ -93,15 +118,17 @@ class Host:
         labels: Labels | None = None,
     ) -> Session:
         """A new session. A `seed` is a whole log, whose events become the session's own."""
-        header = Header(id=id, name=name, metadata=metadata, cwd=None if cwd is None else os.fspath(cwd))
+        header = Header(id=id, name=name, metadata=metadata, cwd=_as_text(cwd))
         return await self._create(header, () if seed is None else seed, checked_labels(labels))
 
     @trio.lowlevel.enable_ki_protection
-    async def restore(self, header: Header, events: Iterable[Event]) -> Session:
+    async def restore(
+        self, header: Header, events: Iterable[Event], *, labels: LabelChanges | None = None
+    ) -> Session:
         """A new session with exactly this header and these events, as from an export."""
-        return await self._create(header, events, {})
+        return await self._create(header, events, checked_changes(labels))
 
-    async def _create(self, header: Header, events: Iterable[Event], labels: Labels) -> Session:
+    async def _create(self, header: Header, events: Iterable[Event], labels: LabelChanges) -> Session:
         context = self._context
         with context.operation():
             journal = Journal(header, context.catalog)
@@ -132,13 +159,21 @@ class Host:
         create: bool = False,
         repair: bool = True,
         on_busy: Literal["raise", "wait", "takeover"] = "raise",
+        labels: Labels | None = None,
+        metadata: JsonObject | None = None,
+        cwd: str | os.PathLike[str] | None = None,
     ) -> Session:
-        """Claim a session, and repair it if its last owner did not let go cleanly."""
+        """Claim a session, and repair it if its last owner did not let go cleanly.
+
+        `labels`, `metadata` and `cwd` are for a session that this creates, and change none that exists.
+        """
+        if not create and (labels, metadata, cwd) != (None, None, None):
+            raise ArgumentError("labels, metadata and cwd go with create=True")
         if on_busy not in ("raise", "wait", "takeover"):
             raise ArgumentError(f"on_busy must be 'raise', 'wait' or 'takeover', got {on_busy!r:.40}")
-        new = _header_for(ref) if create else None
+        new, labels = _header_for(ref, metadata, cwd) if create else None, checked_labels(labels)
         with self._context.operation():
-            return Session(self._supervisor, *await self._supervisor.open(ref, new, repair, on_busy))
+            return Session(self._supervisor, *await self._supervisor.open(ref, new, repair, on_busy, labels))
 
     async def info(self, ref: SessionRef) -> SessionInfo:
         """A session's header and length, without reading its log."""
@@ -167,15 +202,14 @@ class Host:
         id: SessionId | str | None = None,
         name: str | None = None,
         metadata: JsonObject | None = None,
+        labels: LabelChanges | None = None,
     ) -> Session:
         """Fork a session without claiming it. Damage after the first `at` events is no bar."""
+        supervisor, labels = self._supervisor, checked_changes(labels)
         with self._context.operation():
-            info = await self._supervisor.find(ref)
-            stop = info.next_offset if at is None else check_offset("at", at, info.next_offset)
+            info = await supervisor.find(ref)
             header = child_header(info.header, "fork", 0, id, name, metadata)
-            branch = branching(header, lambda log: log.next_offset if at is None else at)
-            child = await self._supervisor.inspect(info, stop, branch)
-            return Session(self._supervisor, *await start_branch(self._supervisor, info.token, child))
+            return Session(supervisor, *await fork_stored(supervisor, info, header, at, labels))
 
     async def list_sessions(
         self,
@@ -185,31 +219,95 @@ class Host:
         unattended: bool = False,
         limit: int | None = 100,
         before: SessionInfo | SessionRef | None = None,
+        labels: Labels | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        roots: bool = False,
+        updated_before: int | None = None,
+        due: bool = False,
+        order: Literal["created", "updated"] = "created",
     ) -> list[SessionInfo]:
         """Sessions, newest first. For the next page, give the last of this one as `before`."""
         if (limit is not None and not is_count(limit)) or origin not in (None, "fork", "spawn"):
             raise ArgumentError("limit must be an integer from 0 up, or None; origin 'fork', 'spawn' or None")
-        context, find = self._context, self._supervisor.find
+        if order not in ("created", "updated"):
+            raise ArgumentError(f"order must be 'created' or 'updated', got {order!r:.40}")
+        _check_time("updated_before", updated_before)
+        context, find, labels = self._context, self._supervisor.find, checked_labels(labels)
         with context.operation():
             await trio.lowlevel.checkpoint()
             if before is not None and not isinstance(before, SessionInfo):
                 before = await find(before)
             if parent is not None and not isinstance(parent, SessionId):
                 parent = (await find(parent)).id
-            listing = Listing(
+            selection = Selection(
                 parent=parent,
                 origin=origin,
                 unattended=unattended,
+                labels=labels,
+                cwd=_as_text(cwd),
+                roots=roots,
+                due=due,
+                updated_before=updated_before,
+                order=order,
                 limit=limit,
-                before=None if before is None else before.header,
             )
-            return await context.ask(context.store.list_sessions, listing)
+            return await finding.select(context, selection, before)
 
     @trio.lowlevel.enable_ki_protection
-    async def delete(self, ref: SessionRef, *, cascade: bool = False) -> None:
-        """Erase a closed session. One with descendants is refused, unless they are to go too."""
+    async def update(
+        self, ref: SessionRef, *, title: str | None = None, labels: LabelChanges | None = None
+    ) -> SessionInfo:
+        """Rename or label a session, whoever owns it. A label set to None goes, as does an empty title."""
+        context, labels = self._context, checked_changes(labels)
+        store = context.need_indexing("update")
+        if title is not None:
+            check_title(title)
+        with context.operation():
+            info = await self._supervisor.find(ref)
+            await trio.lowlevel.checkpoint()
+            await context.ask(store.update, info.token, title, labels, shield=True)
+            self._supervisor.note_work(None)
+            return await context.ask(context.store.find, info.id, None, shield=True) or info
+
+    async def search(
+        self, text: str, *, labels: Labels | None = None, within: SessionRef | None = None, limit: int = 20
+    ) -> list[Hit]:
+        """The messages that have all of these words, best first. `within` takes in descendants."""
+        if not is_count(limit) or limit > MAX_HITS:
+            raise ArgumentError(f"limit must be an integer from 0 to {MAX_HITS}, got {limit!r:.40}")
+        labels = checked_labels(labels)
         with self._context.operation():
-            await self._supervisor.delete(await self._supervisor.find(ref, even_damaged=True), cascade)
+            await trio.lowlevel.checkpoint()
+            root = None if within is None else await self._supervisor.find(within)
+            return await finding.search(self._context, text, labels, root, limit)
+
+    @trio.lowlevel.enable_ki_protection
+    async def delete(
+        self,
+        ref: SessionRef,
+        *,
+        cascade: bool = False,
+        keep_forks: bool = False,
+        updated_before: int | None = None,
+    ) -> None:
+        """Erase a closed session. One with descendants is refused, unless they are to go too, or be kept.
+
+        With `updated_before`, it is also refused if any session that would go has a later append.
+        """
+        _check_time("updated_before", updated_before)
+        with self._context.operation():
+            info = await self._supervisor.find(ref, even_damaged=True)
+            await forgetting.delete(self._supervisor, info, cascade, keep_forks, updated_before)
+
+    @trio.lowlevel.enable_ki_protection
+    async def erase_text(self, ref: SessionRef, text: str) -> int:
+        """Put a marker in place of a text, in all that a session and its descendants hold.
+
+        Gives the number of events changed. All who hold one must be closed.
+        """
+        eraser = Eraser(text)
+        with self._context.operation():
+            return await forgetting.erase_text(self._supervisor, await self._supervisor.find(ref), eraser)
 
     async def reduce(self, ref: SessionRef, reducer: Reducer[T]) -> T:
         """Fold a stored log, starting from its checkpoint, and leave a new checkpoint."""

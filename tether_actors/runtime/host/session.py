@@ -26,7 +26,7 @@ from tether_actors.log.plans.repair import plan_repair
 from tether_actors.log.values.event import Draft, Event, Prepared, Replace, prepare_all
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.header import Header, child_header
-from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.identity import LabelChanges, SessionId, checked_changes
 from tether_actors.log.values.json_values import JsonObject, is_count
 from tether_actors.log.values.messages import Block, Message, ToolCall
 from tether_actors.log.values.vocabulary import (
@@ -254,18 +254,21 @@ class Session(trio.abc.AsyncResource):
         id: SessionId | str | None = None,
         name: str | None = None,
         metadata: JsonObject | None = None,
+        labels: LabelChanges | None = None,
     ) -> "Session":
         """A new session that shares the first `at` events (all, by default), with what was open closed."""
 
         def cut(snapshot: Snapshot) -> int:
             return snapshot.next_offset if at is None else check_offset("at", at, snapshot.next_offset)
 
+        labels = checked_changes(labels)
         with self._actor.context.operation():
             child = await self._handle.read(
                 children.branching(child_header(self.header, "fork", 0, id, name, metadata), cut)
             )
             return Session(
-                self._supervisor, *await children.start_branch(self._supervisor, self._actor.token, child)
+                self._supervisor,
+                *await children.start_branch(self._supervisor, self._actor.token, child, labels),
             )
 
     @trio.lowlevel.enable_ki_protection
@@ -277,6 +280,7 @@ class Session(trio.abc.AsyncResource):
         name: str | None = None,
         metadata: JsonObject | None = None,
         call: ToolCall | PendingCall | str | None = None,
+        labels: LabelChanges | None = None,
     ) -> "Session":
         """A sub-agent's session: empty, or with this history up to the first message with a pending call.
 
@@ -286,11 +290,14 @@ class Session(trio.abc.AsyncResource):
         if self.header.delegation_depth >= (limit := context.settings.max_delegation_depth):
             raise DelegationDepthError(f"session {self.id} is at the host's max_delegation_depth of {limit}")
         header = child_header(self.header, "spawn", 0 if inherit else None, id, name, metadata)
+        labels = checked_changes(labels)
         self._handle.usable()
         with context.operation():
             if call is None:
-                return Session(supervisor, *await children.spawn(supervisor, self._handle, header))
-            held = await children.spawn_for(supervisor, self._handle, header, call, has_id=id is not None)
+                return Session(supervisor, *await children.spawn(supervisor, self._handle, header, labels))
+            held = await children.spawn_for(
+                supervisor, self._handle, header, labels, call, has_id=id is not None
+            )
             return Session(supervisor, *held)
 
     async def repair(self) -> list[Event]:

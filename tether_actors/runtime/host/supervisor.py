@@ -19,7 +19,7 @@ from tether_actors.log.fold.journal import Journal
 from tether_actors.log.plans.repair import plan_repair
 from tether_actors.log.values.event import record_of
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import Labels, SessionId, SessionRef, id_and_name
+from tether_actors.log.values.identity import LabelChanges, SessionId, SessionRef, id_and_name
 from tether_actors.log.values.pages import PAGE_BYTES
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.life import Hold, Life, State
@@ -34,7 +34,7 @@ from tether_actors.runtime.host.stray_claims import StrayClaims
 from tether_actors.runtime.reading.loading import LogCache, is_stored
 from tether_actors.runtime.reading.lookout import Lookout
 from tether_actors.runtime.reading.upkeep import Upkeep
-from tether_actors.stores.abilities import Scheduling
+from tether_actors.stores.abilities import Indexing
 from tether_actors.stores.protocol import Claim, NotStoredError, Parent, SessionInfo, outgrown
 
 T = TypeVar("T")
@@ -58,9 +58,9 @@ class Supervisor:
         self.running: dict[Actor, dict[Companion, Callable[[], None]]] = {}
         self.postman = Postman(context, self.owners)
         self._companions: list[Companion] = []
-        self._locks = SessionLocks()
+        self.locks = SessionLocks()
         self._by_id: dict[SessionId, Actor] = {}
-        self._strays = StrayClaims(context, self._locks, self._by_id.__contains__)
+        self._strays = StrayClaims(context, self.locks, self._by_id.__contains__)
         self._fairness = Fairness(context)
         # Told of each commit that changes a session's work, of a loss, and, with None, of other hosts' news.
         self.listeners: list[Callable[[Actor | None], None]] = []
@@ -100,7 +100,7 @@ class Supervisor:
 
     async def inspect(self, info: SessionInfo, stop: int, inspect: Callable[[Journal], T]) -> T:
         """Apply a function to a log of at least `stop` events, claiming nothing."""
-        async with self._locks[info.id]:
+        async with self.locks[info.id]:
             if (actor := await self._owner(info)) is not None:
                 await actor.catch_up()
                 if actor.life.loss is None:
@@ -110,7 +110,12 @@ class Supervisor:
             return inspect(journal)
 
     async def open(
-        self, ref: SessionRef, new: Header | None, repair: bool, on_busy: OnBusy, labels: Labels | None = None
+        self,
+        ref: SessionRef,
+        new: Header | None,
+        repair: bool,
+        on_busy: OnBusy,
+        labels: LabelChanges | None = None,
     ) -> Held:
         """`new` is the header to create the session with, if there is none."""
         held, knocked_at = None, trio.current_time()
@@ -130,15 +135,17 @@ class Supervisor:
                 knocked_at = await self._fairness.wait(info.token, knocked_at)
         return held
 
-    async def create(self, journal: Journal, parent: Parent | None, labels: Labels | None = None) -> Held:
+    async def create(
+        self, journal: Journal, parent: Parent | None, labels: LabelChanges | None = None
+    ) -> Held:
         context, header, life = self.context, journal.header, Life(journal.header.id)
         context.check_types(journal.fold.latest)
         create: Callable[..., Awaitable[Claim]] = context.store.create
         if labels:
-            create = partial(_with_labels, context.need_scheduling("a label"), labels)
+            create = partial(_with_labels, context.need_indexing("a label"), labels)
         shared = parent.shared if parent else 0
         records = list(map(record_of, journal.snapshot().events_between(shared)))
-        async with self._locks[header.id]:
+        async with self.locks[header.id]:
             if parent is not None and shared and not await is_stored(context, parent.token, journal, shared):
                 await self.find(header.parent_id or header.id)
                 raise outgrown()
@@ -152,7 +159,7 @@ class Supervisor:
     async def _open(self, info: SessionInfo, repair: bool, takeover: bool) -> Held:
         held = None
         try:
-            async with self._locks[info.id]:
+            async with self.locks[info.id]:
                 notice, has_posts = self.postman.next_notice, False
                 if (actor := await self._owner(info)) is None:
                     actor, has_posts = await self._claim_and_load(info, repair, takeover)
@@ -283,19 +290,6 @@ class Supervisor:
             raise
         self._strays.note_close(life.id, clean_at)
 
-    async def delete(self, info: SessionInfo, cascade: bool) -> None:
-        async with self._locks[info.id]:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            try:
-                tokens = await self.context.ask(self.context.store.delete, info.token, cascade, shield=True)
-            except (StoreError, KeyboardInterrupt):  # Any of the tree may be gone all the same.
-                self.cache.clear()
-                self.context.changes.notify(None)
-                raise
-            for token in tokens:
-                self.cache.take(token)
-                self.context.changes.notify(token)
-
     def let_go(self, actor: Actor, hold: Hold) -> trio.Event:
         """Close one handle, in a task of the host's. Gives an event that is set when that is done."""
         done = trio.Event()
@@ -322,7 +316,7 @@ class Supervisor:
             if actor.observers is not None or actor.attachments is not None:
                 with trio.move_on_after(grace):
                     await self._let_companions_finish(actor)
-            async with self._locks[life.id]:
+            async with self.locks[life.id]:
                 # A host that is being left closes its sessions itself.
                 if not life.is_left_to(hold) or not self.context.is_open:
                     return
@@ -401,14 +395,14 @@ class Supervisor:
     @trio.lowlevel.enable_ki_protection
     async def _close_for_good(self, actor: Actor) -> None:
         try:
-            async with self._locks[actor.life.id]:
+            async with self.locks[actor.life.id]:
                 await self._close(actor)
         except TetherError as error:
             self.context.fail_exit(error)
 
 
 def _with_labels(
-    store: Scheduling, labels: Labels, header: Header, records: list[bytes], parent: Parent | None
+    store: Indexing, labels: LabelChanges, header: Header, records: list[bytes], parent: Parent | None
 ) -> Awaitable[Claim]:
     return store.create_labelled(header, records, parent, labels)
 

@@ -13,7 +13,7 @@ from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.common.changes import Signal
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context
-from tether_actors.runtime.reading.loading import PAGE, HistoryLostError, read_after
+from tether_actors.runtime.reading.loading import PAGE, HistoryLostError, erased_since, read_after
 from tether_actors.stores.protocol import SessionInfo, gone
 
 
@@ -107,7 +107,12 @@ class StoreFeed(Feed):
             self._last = next(
                 iter((await context.ask(context.store.read, info.token, seq - 1, 1)).records), None
             )
-        records, length = await read_after(context, info.id, info.token, seq, PAGE, self._last)
+        try:
+            records, length = await read_after(context, info.id, info.token, seq, PAGE, self._last)
+        except HistoryLostError:
+            if seq - 1 not in await erased_since(context, info, seq):
+                raise
+            records, length = await read_after(context, info.id, info.token, seq, PAGE, None)
         if self._stop is not None and length < self._stop:
             raise HistoryLostError(info.id, self._stop)
         if records and self._last is None:  # A store that has lost a session may give its token to another.

@@ -13,6 +13,7 @@ from tether_actors.log.fold import checkpoint
 from tether_actors.log.fold.journal import Journal, decoded_seed
 from tether_actors.log.values.event import Event, unseal
 from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.vocabulary import ERASURE
 from tether_actors.runtime.common.context import Context
 from tether_actors.stores.protocol import Page, SessionInfo
 
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 PAGE = 1024
 _FEW_EVENTS = 256
+_ERASURE = b'["%b",' % ERASURE.name.encode()
 _CACHED_LOGS = 1024
 _BYTES_OF_A_MESSAGES_OBJECTS = 300
 
@@ -73,6 +75,23 @@ async def is_stored(context: Context, token: int, journal: Journal, length: int)
     except (HistoryLostError, SessionNotFoundError):
         return False
     return True
+
+
+def is_erasure(record: bytes) -> bool:
+    return record.startswith(_ERASURE, 4)
+
+
+async def erased_since(context: Context, info: SessionInfo, offset: int) -> set[int]:
+    """The seqs that `erase_text` has changed since the log had this length."""
+    seqs: set[int] = set()
+    while context.forgetting is not None:
+        records, length = await context.ask(context.store.read, info.token, offset, PAGE)
+        for seq, record in enumerate(records, offset):
+            if is_erasure(record):
+                seqs.update(unseal(record, seq, info.id)[0].read(ERASURE).seqs)
+        if not records or (offset := offset + len(records)) >= length:
+            break
+    return seqs
 
 
 async def with_pauses(
@@ -157,13 +176,20 @@ class LogCache:
         self.cached_bytes = 0
 
     async def load(self, info: SessionInfo, stop: int, last: bytes | None = None) -> Journal:
-        """The log up to at least `stop`, reading only what the cache lacks. `last` is its last record."""
+        """The log up to at least `stop`, reading only what the cache lacks. `last` is its last record.
+
+        An erasure is logged in every session that it changes, so a cached log is read on to the end.
+        """
         journal = self.take(info.token)
         if journal is not None and not journal.is_stale and journal.header == info.header:
             if last is not None and journal.fold.length == stop and journal.record_before(stop) == last:
                 return journal
-            with suppress(HistoryLostError):
-                return await self._extend(journal, info, stop)
+            erased_at, end = journal.fold.latest.get(ERASURE.name), max(stop, info.next_offset)
+            # What lies past `stop` is no bar, however bad it is.
+            with suppress(HistoryLostError, *(EventError, CorruptSessionError) * (end > stop)):
+                await self._extend(journal, info, end)
+                if journal.fold.latest.get(ERASURE.name) == erased_at:
+                    return journal
         return await self._extend(Journal(info.header, self._context.catalog), info, stop)
 
     async def _extend(self, journal: Journal, info: SessionInfo, stop: int) -> Journal:

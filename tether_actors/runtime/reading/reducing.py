@@ -17,7 +17,7 @@ from tether_actors.log.values.event import unseal
 from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.json_values import MAX_EVENT_BYTES, Budget, is_count
 from tether_actors.runtime.common.context import Context
-from tether_actors.runtime.reading.loading import read_pages
+from tether_actors.runtime.reading.loading import erased_since, is_erasure, read_pages
 from tether_actors.stores.protocol import Listing, SessionInfo
 
 S = TypeVar("S")
@@ -69,23 +69,37 @@ async def _resume(context: Context, info: SessionInfo, reducer: Reducer[S]) -> t
             for last in (await context.ask(context.store.read, info.token, saved.offset - 1, 1)).records:
                 if digest(last) == saved.digest:
                     return saved.offset, last, saved.state
+    return _beginning(reducer, info)
+
+
+def _beginning(reducer: Reducer[S], info: SessionInfo) -> tuple[int, None, S]:
     start, state = reducer._start(info.header)
     return start, None, state
 
 
 async def reduce_stored(context: Context, info: SessionInfo, reducer: Reducer[S]) -> S:
     await trio.lowlevel.checkpoint()
-    offset, last, state = await _resume(context, info, reducer)
+    return await _reduce_from(context, info, reducer, *await _resume(context, info, reducer))
+
+
+async def _reduce_from(
+    context: Context, info: SessionInfo, reducer: Reducer[S], offset: int, last: bytes | None, state: S
+) -> S:
+    resumed = last is not None
     if offset >= info.next_offset:  # Another reader may have got further since `info` was read.
         return state
     async with contextlib.aclosing(read_pages(context, info, offset, info.next_offset, last)) as pages:
         async for records in pages:
+            if resumed and any(map(is_erasure, records)):  # It was saved too late to be dropped.
+                return await _reduce_from(context, info, reducer, *_beginning(reducer, info))
             events = [unseal(record, seq, info.id)[0] for seq, record in enumerate(records, offset)]
             state = advance(reducer, state, events)
             offset += len(records)
     if (checkpoint := _checkpoint(reducer, info, _Progress(offset, digest(records[-1]), state))) is not None:
         with contextlib.suppress(TetherError):
             await context.ask(context.store.save_checkpoint, info.token, reducer.key, checkpoint)
+            if await erased_since(context, info, offset):
+                await context.ask(context.store.save_checkpoint, info.token, reducer.key, b"")
     return state
 
 

@@ -5,14 +5,16 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from tether_actors.errors import (
+    ArgumentError,
     SeedError,
     SessionBusyError,
     SessionExistsError,
     SessionNotFoundError,
 )
 from tether_actors.log.values.checksum import pack
+from tether_actors.log.values.gist import time_of
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import Labels
+from tether_actors.log.values.identity import LabelChanges, merged_labels
 from tether_actors.stores.protocol import (
     ABANDONED,
     Claim,
@@ -20,8 +22,10 @@ from tether_actors.stores.protocol import (
     busy,
     outgrown,
 )
-from tether_actors.stores.sql import scheduling
+from tether_actors.stores.sql import captions
+from tether_actors.stores.sql import records as logs
 from tether_actors.stores.sql.database import Database, Write
+from tether_actors.stores.sql.index import cwd_digest
 
 T = TypeVar("T")
 
@@ -32,7 +36,7 @@ class Creation(NamedTuple):
     header: Header
     records: Sequence[bytes]
     parent: Parent | None
-    labels: Labels
+    labels: LabelChanges
 
 
 class Release(NamedTuple):
@@ -49,7 +53,13 @@ def _claim_each(
     for index in sorted(range(len(items)), key=lambda index: lock_order(items[index])):
         try:
             outcomes[index] = claim(db, items[index])
-        except (SessionBusyError, SessionExistsError, SessionNotFoundError, SeedError) as error:
+        except (
+            ArgumentError,
+            SessionBusyError,
+            SessionExistsError,
+            SessionNotFoundError,
+            SeedError,
+        ) as error:
             outcomes[index] = error  # Raised before anything was changed, so the others go on.
     db.note_claims(each.token for each in outcomes.values() if isinstance(each, Claim))
     return [outcomes[index] for index in range(len(items))]
@@ -66,32 +76,43 @@ def _create_all(db: Database, creations: list[Creation]) -> Sequence[Claim | Exc
 
 
 def _create(db: Database, creation: Creation) -> Claim:
-    header, records, parent, labels = creation
+    header, records, parent, changes = creation
     base, shared = parent or (None, 0)
     if base is not None and db.locked(base, "next_offset")[0] < shared:
         raise outgrown()
+    row: dict[str, object] = {
+        "id": str(header.id),
+        "name": header.name,
+        "created_at": header.created_at,
+        "parent_id": header.parent_id and str(header.parent_id),
+        "origin": header.origin,
+        "base": base,
+        "shared": shared,
+        "next_offset": shared + len(records),
+        "epoch": 1,
+        "owner": db.host_id,
+        "header": pack(header.to_json()),
+    }
+    if db.version > 1:
+        labels = merged_labels(captions.labels_of(db, base), changes)
+        last = records[-1:] or (logs.read(db, base, shared - 1, 1).records if base and shared else ())
+        time = next((time for time in map(time_of, last) if time is not None), header.created_at)
+        row |= {"updated_at": time, "rested_at": time, "cwd_digest": cwd_digest(header.cwd)}
     rows = db.query(
-        "INSERT INTO sessions$ (id, name, created_at, parent_id, origin, base, shared, next_offset,"
-        " epoch, owner, header) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)"
+        f"INSERT INTO sessions$ ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
         " ON CONFLICT DO NOTHING RETURNING token",
-        str(header.id),
-        header.name,
-        header.created_at,
-        header.parent_id and str(header.parent_id),
-        header.origin,
-        base,
-        shared,
-        shared + len(records),
-        db.host_id,
-        pack(header.to_json()),
+        *row.values(),
     )
     if not rows:
         taken = header.id if db.query("SELECT 1 FROM sessions$ WHERE id = ?", str(header.id)) else header.name
         raise SessionExistsError(f"there is already a session {str(taken)!r}")
     token = rows[0][0]
-    scheduling.label(db, token, base, labels)
     if records:
         db.insert([Write(token, 1, shared, records)])
+    if db.version > 1:
+        captions.label(db, token, labels)
+        captions.inherit(db, token, base, shared)
+        captions.note(db, [Write(token, 1, shared, records)])
     return Claim(token, 1, shared + len(records))
 
 
@@ -110,7 +131,7 @@ def _claim(db: Database, wanted: tuple[int, bool]) -> Claim:
     if not takeover and owner != db.host_id and db.is_held(owner):
         raise busy(id)
     ((posted, last),) = db.query(
-        "UPDATE sessions$ SET epoch = ?, owner = ? WHERE token = ?"
+        f"UPDATE sessions$ SET epoch = ?, owner = ?{', is_behind = 1' * (db.version > 1)} WHERE token = ?"
         " RETURNING EXISTS (SELECT 1 FROM posts$ WHERE session = token),"
         " (SELECT record FROM events$ WHERE session = token AND seq = next_offset - 1"
         " AND length(record) < ?)",
@@ -133,7 +154,8 @@ def _release(db: Database, releases: list[Release]) -> list[None]:
         db.announce(tokens)
     for id, epoch, clean in releases:
         db.query(
-            "UPDATE sessions$ SET owner = ? WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",
+            f"UPDATE sessions$ SET owner = ?{', rested_at = updated_at' * (db.version > 1)}"
+            " WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",
             None if clean else ABANDONED,
             id,
             db.host_id,

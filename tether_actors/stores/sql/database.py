@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from tether_actors.errors import (
     SessionLostError,
 )
+from tether_actors.log.values.gist import time_of
 from tether_actors.stores.abilities import Mark
 from tether_actors.stores.protocol import (
     ABANDONED,
@@ -19,11 +21,18 @@ from tether_actors.stores.protocol import (
 T = TypeVar("T")
 R = TypeVar("R")
 
+_ROWS_A_STATEMENT = 256
+
 
 @functools.lru_cache(maxsize=512)
 def in_format(sql: str, version: int) -> str:
     """Each format has tables of its own, so that a host of an earlier one fails and cannot misread."""
     return sql.replace("$", "" if version == 1 else f"_{version}")
+
+
+def listed(numbers: Iterable[int]) -> str:
+    """Written out, since they are our own integers and there may be more than a statement can bind."""
+    return ",".join([str(int(number)) for number in numbers]) or "NULL"
 
 
 class Write(NamedTuple):
@@ -32,6 +41,10 @@ class Write(NamedTuple):
     start: int
     records: Sequence[bytes]
     mark: Mark | None = None
+
+    @property
+    def time(self) -> int | None:
+        return time_of(self.records[-1]) if self.records else None
 
 
 class RowsRefusedError(NotStoredError):
@@ -43,10 +56,15 @@ class Database(abc.ABC):
 
     for_update = ""
     types: Mapping[str, str]
+    # The aggregate of names and values into the text of a JSON object.
+    as_object: str
+    is_read_only: bool
 
     def __init__(self, host_id: int) -> None:
         self.host_id = host_id
         self.version = 1
+        # Sessions that are known to have a preview, so that their appends need not ask.
+        self.previewed: set[int] = set()
 
     def as_bytes(self, column: str) -> str:
         return column
@@ -61,10 +79,38 @@ class Database(abc.ABC):
 
     @abc.abstractmethod
     def advance(self, writes: list[Write]) -> int:
-        """Move each offset past its write, where owner, epoch and offset match. Gives how many did."""
+        """Move each offset and time past its write, where owner, epoch and offset match. Gives how many."""
 
     @abc.abstractmethod
     def insert(self, writes: list[Write]) -> None: ...
+
+    def insert_rows(self, table: str, rows: Sequence[Sequence[object]], conflict: str = "") -> None:
+        for at in range(0, len(rows), _ROWS_A_STATEMENT):
+            part = rows[at : at + _ROWS_A_STATEMENT]
+            values = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+            self.query(
+                f"INSERT INTO {table} VALUES {values} {conflict}", *itertools.chain.from_iterable(part)
+            )
+
+    @abc.abstractmethod
+    def add_words(self, rows: Sequence[tuple[int, str]]) -> None:
+        """Put rows, each a number and its terms, in the search index, unless they are there."""
+
+    @abc.abstractmethod
+    def find_words(self, terms: Sequence[str], one_of: Sequence[str], below: int, limit: int) -> list[Any]:
+        """The index's rows that have all the terms, and one of `one_of` if it has any; greatest first."""
+
+    @abc.abstractmethod
+    def drop_words(self, start: int, stop: int) -> None: ...
+
+    def erase_captions(self, condition: str, *parameters: object) -> None:
+        self.query(f"DELETE FROM captions$ WHERE {condition}", *parameters)
+
+    def erase_page(self, token: int, first: int) -> None:
+        self.query("DELETE FROM pages$ WHERE session = ? AND first = ?", token, first)
+
+    def note_rewrite(self) -> None:  # noqa: B027
+        """Called in a transaction that has put new text in place of old, which must leave no trace."""
 
     @abc.abstractmethod
     def is_live(self, host_id: int) -> bool: ...

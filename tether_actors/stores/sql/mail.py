@@ -38,6 +38,11 @@ def posts(db: Database) -> list[Post]:
     return [Post(*row) for row in db.query(f"{sql} AND owner = ? ORDER BY p.id", db.host_id)]
 
 
+def posts_for(db: Database, token: int) -> list[Post]:
+    sql = "SELECT id, session, record FROM posts$ WHERE session = ? ORDER BY id"
+    return [Post(*row) for row in db.query(sql, token)]
+
+
 def drop_post(db: Database, ids: list[int]) -> list[None]:
     # If this is lost, the post's key makes a second delivery harmless.
     with db.transaction(durable=False):

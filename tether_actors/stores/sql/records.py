@@ -1,17 +1,19 @@
 """Writing a log, reading it, and packing its rows into pages."""
 
+import contextlib
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
+from tether_actors.errors import CorruptSessionError, SessionNotFoundError
 from tether_actors.log.values.pages import PAGE_BYTES, PAGE_RECORDS, Packed, Rows
 from tether_actors.stores.protocol import (
     Page,
     gone,
     lost,
 )
-from tether_actors.stores.sql import scheduling
+from tether_actors.stores.sql import captions, scheduling
 from tether_actors.stores.sql.database import Database, Write
 
 _CHAIN = """
@@ -34,7 +36,9 @@ def _write(db: Database, writes: list[Write]) -> list[None]:
     if db.advance(writes) != len(writes):
         raise lost()
     db.insert(writes)
-    scheduling.keep_marks(db, writes)
+    if db.version > 1:
+        scheduling.keep_marks(db, writes)
+        captions.note(db, writes)
     db.announce([write.token for write in writes])
     return [None] * len(writes)
 
@@ -64,7 +68,7 @@ def _pages(db: Database, holder: int, start: int, stop: int) -> list[Packed]:
     return [Packed(first, min(end, stop), data) for first, end, data in found]
 
 
-def _held_by(
+def held_by(
     db: Database, holder: int, packed: int, start: int, stop: int, most_rows: int
 ) -> list[Packed | Rows]:
     """One session's own records from `start`. They may stop short, but leave nothing out."""
@@ -79,13 +83,24 @@ def _held_by(
         rows = _rows(db, holder, start, start + wanted)
         # Tells a packing or a deletion meanwhile from damage.
         if (len(rows) < wanted or not all(rows)) and (now := _extent(db, holder)[1]) > packed:
-            return runs + _held_by(db, holder, now, start, stop, most_rows)
+            return runs + held_by(db, holder, now, start, stop, most_rows)
         runs += [Rows(start, rows)] if rows else []
     return runs
 
 
 def read_runs(
     db: Database, token: int, start: int, stop: int, most_rows: int = 4 * PAGE_RECORDS
+) -> tuple[list[Packed | Rows], int]:
+    # An ancestor may be deleted meanwhile, leaving its events to a fork. A second look finds them there.
+    with contextlib.suppress(SessionNotFoundError):
+        runs, next_offset = _read_runs(db, token, start, stop, most_rows)
+        if start >= min(stop, next_offset) or (runs and all(r.data for r in runs if isinstance(r, Packed))):
+            return runs, next_offset
+    return _read_runs(db, token, start, stop, most_rows)
+
+
+def _read_runs(
+    db: Database, token: int, start: int, stop: int, most_rows: int
 ) -> tuple[list[Packed | Rows], int]:
     shared, packed, next_offset = _extent(db, token)
     stop = min(stop, next_offset)
@@ -101,7 +116,7 @@ def read_runs(
                 end = first
     runs: list[Packed | Rows] = []
     for holder, packed, end in reversed(holders):
-        runs += _held_by(db, holder, packed, runs[-1].stop if runs else start, end, most_rows)
+        runs += held_by(db, holder, packed, runs[-1].stop if runs else start, end, most_rows)
         if not runs or runs[-1].stop < end:
             break
     if start < stop and (not runs or not all(run.data for run in runs if isinstance(run, Packed))):
@@ -125,8 +140,15 @@ def read(db: Database, token: int, start: int, limit: int) -> Page:
             return Page(records, next_offset)
 
 
-def make_pages(db: Database, token: int, *, even_short: bool = False) -> list[Packed]:
+class Packing(NamedTuple):
+    pages: list[Packed]
+    # How often the session's records had been rewritten when they were read.
+    rewrites: int
+
+
+def make_pages(db: Database, token: int, *, even_short: bool = False) -> Packing:
     """Pages of the session's oldest rows. It stores nothing, so that the writer need not wait for it."""
+    found = db.query("SELECT rewrites FROM sessions$ WHERE token = ?", token)
     shared, packed, next_offset = _extent(db, token)
     start, pages = max(shared, packed), list[Packed]()
     while start < next_offset and len(pages) < _PAGES_A_PACKING:
@@ -143,13 +165,15 @@ def make_pages(db: Database, token: int, *, even_short: bool = False) -> list[Pa
             break
         pages.append(page)
         start = page.stop
-    return pages
+    return Packing(pages, found[0][0] if found else -1)
 
 
-def store_pages(db: Database, token: int, pages: list[Packed]) -> bool:
+def store_pages(db: Database, token: int, packing: Packing) -> bool:
     """Put pages in place of their rows, unless the rows have changed since. Call it in a transaction."""
+    pages, rewrites = packing
     first, stop = pages[0].first, pages[-1].stop
-    found = db.query(f"SELECT shared, packed FROM sessions$ WHERE token = ?{db.for_update}", token)
+    unchanged = f"SELECT shared, packed FROM sessions$ WHERE token = ? AND rewrites = ?{db.for_update}"
+    found = db.query(unchanged, token, rewrites)
     if (
         not found
         or max(found[0]) != first
@@ -158,11 +182,23 @@ def store_pages(db: Database, token: int, pages: list[Packed]) -> bool:
         return False
     db.drop_rows("session = ? AND seq < ?", token, stop)
     for page in pages:
-        db.query("INSERT INTO pages$ VALUES (?, ?, ?, ?)", token, page.first, page.stop, page.data)
+        add_page(db, token, page)
     db.query("UPDATE sessions$ SET packed = ? WHERE token = ?", stop, token)
     return True
 
 
-def pack(db: Database, token: int, pages: list[Packed]) -> list[Packed]:
+def add_page(db: Database, token: int, page: Packed) -> None:
+    db.query("INSERT INTO pages$ VALUES (?, ?, ?, ?)", token, page.first, page.stop, page.data)
+
+
+def add_as_pages(db: Database, token: int, id: str, first: int, records: Sequence[bytes]) -> None:
+    while records:
+        if (page := Packed.pack(first, records)) is None:
+            raise CorruptSessionError(id, first, "the record does not match its checksum")
+        add_page(db, token, page)
+        first, records = page.stop, records[page.stop - first :]
+
+
+def pack(db: Database, token: int, packing: Packing) -> list[Packed]:
     with db.transaction(durable=False):
-        return pages if store_pages(db, token, pages) else []
+        return packing.pages if store_pages(db, token, packing) else []

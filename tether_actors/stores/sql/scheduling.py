@@ -28,14 +28,6 @@ def keep_marks(db: Database, writes: list[Write]) -> None:
         )
 
 
-def label(db: Database, token: int, parent: int | None, labels: Labels) -> None:
-    for name, value in labels.items():
-        db.query("INSERT INTO labels$ VALUES (?, ?, ?)", token, name, value)
-    if parent is not None and db.version > 1:
-        inherited = "SELECT ?, name, value FROM labels$ WHERE session = ?"
-        db.query(f"INSERT INTO labels$ {inherited} ON CONFLICT DO NOTHING", token, parent)
-
-
 def list_due(db: Database, labels: Labels, limit: int) -> list[SessionInfo]:
     if not (owners := db.query(f"SELECT DISTINCT owner FROM ({_WANTED}) w")):
         return []

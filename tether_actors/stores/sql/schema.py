@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tether_actors.errors import SessionBusyError, UnsupportedFormatError
 from tether_actors.stores.sql.database import Database
+from tether_actors.stores.sql.filling import fill_in
 
 _FORMAT_1 = """
 CREATE TABLE sessions (
@@ -27,7 +28,8 @@ CREATE TABLE checkpoints (
 )
 """
 
-
+# An append changes no indexed column. So `rested_at` is `updated_at` as of the last release, and `is_behind`
+# is set by each claim: it says that the search index may lack some of the session's events.
 _FORMAT_2 = """
 ALTER TABLE sessions RENAME TO sessions_2;
 ALTER TABLE events RENAME TO events_2;
@@ -46,7 +48,23 @@ ALTER TABLE posts_2 ADD COLUMN inputs BIGINT;
 ALTER TABLE posts_2 ADD COLUMN posted_at BIGINT;
 CREATE TABLE labels_2 (
     session BIGINT NOT NULL, name {text} NOT NULL, value {text} NOT NULL, PRIMARY KEY (session, name)
-)
+);
+CREATE INDEX labels_by_value ON labels_2 (name, value, session);
+CREATE TABLE captions_2 (
+    id {serial}, session BIGINT, kind TEXT NOT NULL, seq BIGINT NOT NULL, text TEXT NOT NULL
+);
+CREATE INDEX captions_by_session ON captions_2 (session, kind, seq);
+ALTER TABLE sessions_2 ADD COLUMN updated_at BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE sessions_2 ADD COLUMN rested_at BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE sessions_2 ADD COLUMN cwd_digest {text};
+ALTER TABLE sessions_2 ADD COLUMN indexed BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE sessions_2 ADD COLUMN is_behind INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE sessions_2 ADD COLUMN rewrites BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX sessions_by_rest ON sessions_2 (rested_at, id);
+CREATE INDEX sessions_by_cwd ON sessions_2 (cwd_digest) WHERE cwd_digest IS NOT NULL;
+CREATE INDEX sessions_by_origin ON sessions_2 (origin) WHERE origin IS NOT NULL;
+CREATE INDEX sessions_at_roots ON sessions_2 (token) WHERE parent_id IS NULL;
+CREATE INDEX sessions_behind ON sessions_2 (token) WHERE is_behind = 1
 """
 
 
@@ -62,6 +80,7 @@ def create(db: Database) -> None:
 
 def _to_format_2(db: Database) -> None:
     _run(db, _FORMAT_2)
+    fill_in(db)
 
 
 _MIGRATIONS: dict[int, Callable[[Database], None]] = {2: _to_format_2}

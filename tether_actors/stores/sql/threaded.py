@@ -4,16 +4,27 @@ import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
+from tether_actors.errors import StoreError
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import Labels, SessionId
+from tether_actors.log.values.identity import LabelChanges, Labels, SessionId
 from tether_actors.log.values.pages import Packed, Rows
-from tether_actors.stores.abilities import Mark
-from tether_actors.stores.protocol import Claim, Listing, Notify, Page, Parent, Post, SessionInfo
-from tether_actors.stores.sql import claims, deletion, index, mail, scheduling
+from tether_actors.log.values.words import Hit, Query
+from tether_actors.stores.abilities import Mark, Rewrite, Selection
+from tether_actors.stores.protocol import (
+    Claim,
+    Listing,
+    Notify,
+    NotStoredError,
+    Page,
+    Parent,
+    Post,
+    SessionInfo,
+)
+from tether_actors.stores.sql import captions, claims, deletion, index, mail, rewriting, scheduling, searching
 from tether_actors.stores.sql import records as logs
 from tether_actors.stores.sql.claims import Creation, Release
 from tether_actors.stores.sql.database import Database, Write
@@ -21,6 +32,9 @@ from tether_actors.stores.sql.worker import Worker
 
 _WIPE_SECONDS = 0.02
 _ALONE_AFTER = 4
+_STEP_SECONDS = 60
+
+T = TypeVar("T")
 
 
 def from_any_thread(notify: Notify) -> Notify:
@@ -69,7 +83,7 @@ class Format1Connection:
         return await self._reads.call(index.find, id, name)
 
     async def list_sessions(self, listing: Listing) -> list[SessionInfo]:
-        return await self._reads.call(index.list_sessions, listing)
+        return await self._reads.call(index.select, Selection.of(listing))
 
     async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
         return await self._writes.call_in_group(claims.create, Creation(header, records, parent, {}))
@@ -97,7 +111,10 @@ class Format1Connection:
         return await self._reads.call(logs.read, token, start, limit)
 
     async def delete(self, token: int, cascade: bool) -> list[int]:
-        tokens = await self._writes.call(deletion.delete, token, cascade)
+        return await self._delete(token, cascade, False, None)
+
+    async def _delete(self, *arguments: object) -> list[int]:
+        tokens = await self._writes.call(deletion.delete, *arguments)
         await self._wipe()
         return tokens
 
@@ -128,8 +145,8 @@ class Format1Connection:
 
 class Format2Connection(Format1Connection):
     async def pack(self, token: int) -> list[Packed]:
-        pages = await self._reads.call(logs.make_pages, token)
-        return pages and await self._writes.call(logs.pack, token, pages)
+        packing = await self._reads.call(logs.make_pages, token)
+        return packing.pages and await self._writes.call(logs.pack, token, packing)
 
     async def read_runs(self, token: int, start: int, stop: int) -> tuple[list[Packed | Rows], int]:
         return await self._reads.call(logs.read_runs, token, start, stop)
@@ -141,9 +158,51 @@ class Format2Connection(Format1Connection):
         await self._writes.call_in_group(mail.post, mail.Letter(token, record, inputs))
 
     async def create_labelled(
-        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: Labels
+        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: LabelChanges
     ) -> Claim:
         return await self._writes.call_in_group(claims.create, Creation(header, records, parent, labels))
 
     async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
         return await self._reads.call(scheduling.list_due, labels, limit)
+
+    async def update(self, token: int, title: str | None, labels: LabelChanges) -> None:
+        await self._writes.call(captions.update, token, title, labels)
+
+    async def select(self, selection: Selection) -> list[SessionInfo]:
+        return await self._reads.call(index.select, selection)
+
+    async def search(self, text: str, labels: Labels, within: int | None, limit: int) -> list[Hit]:
+        search, can_store = (
+            searching.Search(Query(text), labels, within, limit),
+            not self._writes.db.is_read_only,
+        )
+
+        async def ask(worker: Worker, function: Callable[..., T], *arguments: object) -> T:
+            with trio.move_on_after(_STEP_SECONDS):
+                return await worker.call(function, *arguments)
+            raise StoreError(f"the store did not answer within {_STEP_SECONDS} s")
+
+        await ask(self._reads, search.begin)
+        while search.is_behind:
+            step = await ask(self._reads, search.next_step)
+            try:
+                if can_store:
+                    await ask(self._writes, searching.store, step)
+            except NotStoredError:  # As on a standby, or a full disk.
+                can_store = False
+            if not can_store:
+                search.scan(step)
+        return await ask(self._reads, search.hits)
+
+    async def delete_some(
+        self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
+    ) -> list[int]:
+        return await self._delete(token, cascade, keep_forks, updated_before)
+
+    async def posts_for(self, token: int) -> list[Post]:
+        return await self._reads.call(mail.posts_for, token)
+
+    async def rewrite(self, rewrites: Sequence[Rewrite]) -> bool:
+        is_done = await self._writes.call(rewriting.rewrite, rewrites)
+        await self._wipe()
+        return is_done

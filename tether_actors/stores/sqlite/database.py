@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -14,6 +14,14 @@ from tether_actors.stores.sqlite import erasing
 from tether_actors.stores.sqlite.locks import HostLocks, Presence, WriteLock
 
 _ROWS_A_STATEMENT = 256
+_ADVANCE = (
+    "UPDATE sessions$ SET {}next_offset = ? WHERE token = ? AND epoch = ? AND next_offset = ? AND +owner = ?"
+)
+_ADVANCE_WITH_TIME = _ADVANCE.format("updated_at = coalesce(?, updated_at), ")
+# Made by the first search, so that a SQLite without FTS5 can do everything else.
+_WORDS = (
+    "CREATE VIRTUAL TABLE IF NOT EXISTS words$ USING fts5(terms, tokenize=ascii, detail=none, columnsize=0)"
+)
 
 # After these, SQLite has rolled back for certain.
 _REFUSALS: dict[int, tuple[type[StoreError], str]] = {
@@ -33,6 +41,7 @@ _REFUSALS: dict[int, tuple[type[StoreError], str]] = {
 
 class SqliteDatabase(Database):
     types = MappingProxyType({"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "text": "TEXT", "bytes": "BLOB"})
+    as_object = "json_group_object({})"
 
     def __init__(self, path: Path, read_only: bool, lock_timeout: float, host_id: int) -> None:
         super().__init__(host_id)
@@ -43,6 +52,8 @@ class SqliteDatabase(Database):
         self._write_lock: WriteLock | None = None
         self._wal_holds_erased = self._may_reclaim = False
         self.bytes_written = 0
+        self.is_read_only = read_only
+        self._index_holds_erased = False
 
     def as_bytes(self, column: str) -> str:
         # Damage can change a value's type, and the checksum should be the one to say so.
@@ -144,18 +155,20 @@ class SqliteDatabase(Database):
 
     def advance(self, writes: list[Write]) -> int:
         if len(writes) == 1:  # The join below would build a table for it.
-            token, epoch, start, records, _ = writes[0]
-            matching = "token = ? AND epoch = ? AND next_offset = ? AND +owner = ?"
-            sql = f"UPDATE sessions$ SET next_offset = ? WHERE {matching}"
-            return self._execute(sql, (start + len(records), token, epoch, start, self.host_id)).rowcount
+            token, epoch, start, records, _ = write = writes[0]
+            rest = start + len(records), token, epoch, start, self.host_id
+            if self.version == 1:
+                return self._execute(_ADVANCE.format(""), rest).rowcount
+            return self._execute(_ADVANCE_WITH_TIME, (write.time, *rest)).rowcount
         values: list[object] = []
-        for token, epoch, start, records, _ in writes:
-            values += token, epoch, start, len(records)
+        for write in writes:
+            values += write.token, write.epoch, write.start, len(write.records), write.time
         return self._with_values(
-            "UPDATE sessions$ SET next_offset = column3 + column4 FROM (VALUES {})"
-            f" WHERE token = column1 AND epoch = column2 AND next_offset = column3"
+            "UPDATE sessions$ SET next_offset = column3 + column4"
+            + ", updated_at = coalesce(column5, updated_at)" * (self.version > 1)
+            + " FROM (VALUES {}) WHERE token = column1 AND epoch = column2 AND next_offset = column3"
             f" AND +owner = {self.host_id}",
-            4,
+            5,
             values,
         )
 
@@ -166,6 +179,33 @@ class SqliteDatabase(Database):
                 values += token, seq, record
                 self.bytes_written += len(record)
         self._with_values("INSERT INTO events$ VALUES {}", 3, values)
+
+    def add_words(self, rows: Sequence[tuple[int, str]]) -> None:
+        self.query(_WORDS)
+        self.insert_rows("words$ (rowid, terms)", rows)
+
+    @property
+    def has_words(self) -> bool:
+        return self.version > 1 and bool(self.query("SELECT 1 FROM sqlite_master WHERE name = 'words$'"))
+
+    def find_words(self, terms: Sequence[str], one_of: Sequence[str], below: int, limit: int) -> list[Any]:
+        wanted = " AND ".join([*terms, *[f"({' OR '.join(one_of)})"] * bool(one_of)])
+        sql = "SELECT rowid, terms FROM words$ WHERE words$ MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
+        return self.query(sql, wanted, below, limit) if self.has_words else []
+
+    def drop_words(self, start: int, stop: int) -> None:
+        self.query("DELETE FROM words$ WHERE rowid >= ? AND rowid < ?", start, stop)
+
+    def erase_captions(self, condition: str, *parameters: object) -> None:
+        self.query(f"UPDATE captions$ SET session = NULL, text = '' WHERE {condition}", *parameters)
+
+    def erase_page(self, token: int, first: int) -> None:
+        erasing.empty_page(self, token, first)
+
+    def note_rewrite(self) -> None:
+        erasing.write_all_anew(self)
+        self._index_holds_erased = self.has_words
+        self._may_reclaim = self._wal_holds_erased = True
 
     def is_live(self, host_id: int) -> bool:
         return self._locks.is_live(host_id)
@@ -186,11 +226,15 @@ class SqliteDatabase(Database):
         self._wal_holds_erased = True
 
     def wipe(self, waited: float) -> bool:
+        if self._index_holds_erased:
+            with self.transaction(durable=False):
+                self._index_holds_erased = erasing.merge_words(self)
+            return False
         if self._may_reclaim:
             self._may_reclaim = False
             # Locked, or short of space: the next delete tries again.
             with contextlib.suppress(NotStoredError), self.writing():
-                erasing.reclaim(self)
+                erasing.reclaim(self, self.has_words)
         if self._wal_holds_erased:
             self.query("PRAGMA busy_timeout=0")
             try:

@@ -1,9 +1,9 @@
 """Leaving none of a deleted session's text in the file.
 
 When a row is deleted, SQLite moves its neighbours between pages, and even with secure_delete it leaves stray
-copies of them, which would outlive their own deletion. So a deleted session's rows and pages are emptied in
-place. Packing and delivering posts do delete rows, so those tables are kept small, and an erasure writes
-them anew.
+copies of them, which would outlive their own deletion. So a deleted session's rows, pages and captions are
+emptied in place. Packing and delivering posts do delete rows, so those tables are kept small, and an erasure
+writes them anew.
 """
 
 import time
@@ -18,6 +18,9 @@ _NEVER_REBUILT_BYTES = 256 * 2**20
 _ROWS_KEPT = 32_768
 _BYTES_KEPT = 16 * 2**20
 _SWEEP_SECONDS = 0.01
+_PAGES_A_MERGE = 200
+_POSTS = "id, session, record, inputs, posted_at"
+_EVENTS = "rowid, session, seq, record"
 
 
 def empty_events(db: Database, token: int) -> None:
@@ -26,9 +29,31 @@ def empty_events(db: Database, token: int) -> None:
         db.query(f"UPDATE reclaimable SET bytes = bytes + ({size})", token)
         db.query(f"UPDATE {table}$ SET {column} = x'' WHERE session = ?", token)
     if db.version > 1:
-        _write_anew(db, "posts", "id, session, record, inputs, posted_at", f"session != {int(token)}")
+        _write_anew(db, "posts", _POSTS, f"session != {int(token)}")
         if db.query("UPDATE reclaimable SET strays = 0 WHERE strays RETURNING 1"):
-            _write_anew(db, "events", "rowid, session, seq, record", "record != x''")
+            _write_anew(db, "events", _EVENTS, "record != x''")
+
+
+def empty_page(db: Database, token: int, first: int) -> None:
+    page = "session = ? AND first = ?"
+    db.query(
+        f"UPDATE reclaimable SET bytes = bytes + (SELECT length(data) FROM pages$ WHERE {page})", token, first
+    )
+    db.query(f"UPDATE pages$ SET data = x'', session = -rowid WHERE {page}", token, first)
+
+
+def write_all_anew(db: Database) -> None:
+    """For the tables whose rows a rewrite changes where they stand."""
+    _write_anew(db, "posts", _POSTS, "TRUE")
+    _write_anew(db, "events", _EVENTS, "record != x''")
+    _write_anew(db, "checkpoints", "session, reducer, state", "TRUE")
+
+
+def merge_words(db: Database) -> bool:
+    """FTS5 only marks a row as deleted, until it merges all its segments. Gives whether that needs more."""
+    ((before,),) = db.query("SELECT total_changes()")
+    db.query("INSERT INTO words$ (words$, rank) VALUES ('merge', ?)", -_PAGES_A_MERGE)
+    return bool(db.query("SELECT total_changes()")[0][0] - before > 1)
 
 
 def _write_anew(db: Database, table: str, columns: str, kept: str) -> None:
@@ -38,7 +63,7 @@ def _write_anew(db: Database, table: str, columns: str, kept: str) -> None:
     db.query("DROP TABLE kept")
 
 
-def reclaim(db: Database) -> None:
+def reclaim(db: Database, has_words: bool) -> None:
     """Rebuild the file when that is cheap, or has been paid for by what was deleted."""
     ((dead, size),) = db.query(
         "SELECT bytes, page_count * page_size FROM reclaimable, pragma_page_count, pragma_page_size"
@@ -46,6 +71,10 @@ def reclaim(db: Database) -> None:
     if size - dead <= min(max(dead, _ALWAYS_REBUILT_BYTES), _NEVER_REBUILT_BYTES):
         for table, column in db.tables_of_events.items():
             db.query(f"DELETE FROM {table}$ WHERE {column} = x''")
+        if db.version > 1:
+            db.query("DELETE FROM captions$ WHERE session IS NULL")
+        if has_words:
+            db.query("INSERT INTO words$ (words$) VALUES ('optimize')")
         db.query("VACUUM")
         db.query("UPDATE reclaimable SET bytes = 0")
 
@@ -80,9 +109,9 @@ class Sweeper:
                 return
             ((place, token),) = found
             try:
-                pages = records.make_pages(db, token, even_short=True)
+                packing = records.make_pages(db, token, even_short=True)
             except SessionNotFoundError:
                 db.drop_rows("session = ?", token)
             else:
-                if not (pages and records.store_pages(db, token, pages)):
+                if not (packing.pages and records.store_pages(db, token, packing)):
                     self._done = place  # It is damaged, and stays as it is.

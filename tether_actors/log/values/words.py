@@ -1,0 +1,232 @@
+"""Searching: what a record said, its words as index terms, and how well it answers a query.
+
+A term is a word's CRC-32, so an index holds no text, and no text reaches a database's query language.
+Stored indexes hold these terms: the recipe is part of the format.
+"""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import attrs
+import orjson
+
+from tether_actors.errors import ArgumentError
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.messages import Role
+
+MAX_QUERY = 1024
+MAX_HITS = 1000
+# So many matches, from the newest sessions, are ranked.
+CANDIDATES = 2000
+
+_MAX_WORDS = 64
+_MOST_PARTS_JOINED = 4
+_LONGEST_IDENTIFIER = 100
+_MOST_TERMS_IN_ORDER = 2000
+_SNIPPET = 160
+_MESSAGES = tuple(
+    b'["%b",' % name
+    for name in (
+        b"user/message",
+        b"assistant/message",
+        b"tool/result",
+        b"system/message",
+        b"developer/message",
+    )
+)
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not set a word apart.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\U00020000-\U0003ffff"
+)
+_NOT_SAID = re.compile("type|id|.*_id|status|data|signature|encrypted_.*|media_type")
+
+
+@attrs.frozen
+class Hit:
+    """A message that a search found, and a line of it around the words."""
+
+    session_id: SessionId
+    seq: int
+    role: Role
+    snippet: str
+
+
+class Said(NamedTuple):
+    role: Role
+    text: str
+
+
+def _strings(value: Any, *, all_fields: bool) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if type(value) is dict:
+            pending += [v for k, v in reversed(value.items()) if all_fields or not _NOT_SAID.fullmatch(k)]
+        elif type(value) is list:
+            pending += reversed(value)
+        elif type(value) in (str, int, float):
+            yield str(value)
+
+
+def _texts(content: list[Any]) -> Iterator[str]:
+    for block in content:
+        if type(block) is str:
+            yield block
+        elif (kind := block["type"]) == "text":
+            yield block["text"]
+        elif kind == "tool_result":
+            yield from map(_unescaped, _texts(block.get("content", ())))
+        elif kind == "tool_call":
+            yield f"{block['name']} {_unescaped(block['arguments'])}"
+        elif kind == "opaque":
+            yield from _strings(block.get("data"), all_fields=False)
+        elif kind == "media":
+            yield block.get("name", "")
+
+
+def _unescaped(text: str) -> str:
+    """In JSON, an escape hides a word or sticks to it."""
+    if "\\" not in text:
+        return text
+
+    def decoded(escapes: re.Match[str]) -> str:
+        try:
+            return str(orjson.loads(f'"{escapes[0]}"'))
+        except orjson.JSONDecodeError:
+            return escapes[0]
+
+    is_json = text.lstrip()[:1] in ("{", "[", '"')
+    return re.sub(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+', decoded, text) if is_json else text
+
+
+def said_in(record: bytes) -> Said | None:
+    """A message as the transcript has it. A summary or an edit was not said, and neither was reasoning."""
+    if not record.startswith(_MESSAGES, 4):
+        return None
+    try:
+        _, _, data, *options = orjson.loads(record[4:])
+        message = data if "role" in data else data["message"]
+        if options and "replace" in options[0]:
+            return None
+        return Said(message["role"], "\n".join(_texts(message.get("content", ()))))
+    except (ValueError, LookupError, TypeError):  # Damage, which opening the session reports.
+        return None
+
+
+@functools.cache
+def _runs() -> re.Pattern[str]:
+    return re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
+
+
+def _normal(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[at : at + 2] for at in range(len(run) - 1)]
+
+
+def _parts(word: str) -> list[str]:
+    """The word, and each few of its parts in a row: `parseHTTPReply2` has four parts."""
+    if len(word) > _LONGEST_IDENTIFIER or not word.isascii():
+        return [word]
+    parts = re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+", word)
+    sizes = range(1, min(len(parts) - 1, _MOST_PARTS_JOINED) + 1)
+    return [word, *["".join(parts[at : at + size]) for size in sizes for at in range(len(parts) - size + 1)]]
+
+
+def _as_terms(words: Iterable[str]) -> str:
+    return "".join([f"{crc32(word.casefold().encode()):08x} " for word in words])
+
+
+class Terms(dict[str, str]):
+    """Remembers the terms of each stretch between spaces, since most come again."""
+
+    def __missing__(self, stretch: str) -> str:
+        words: list[str] = []
+        for unspaced, word in _runs().findall(_normal(stretch)):
+            words += _parts(word) if word else [*_pairs(unspaced), *unspaced]
+        terms = _as_terms(words)
+        if len(stretch) <= _LONGEST_IDENTIFIER:
+            if len(self) > 200_000:
+                self.clear()
+            self[stretch] = terms
+        return terms
+
+    def of(self, record: bytes) -> str:
+        """Each term with a space after it."""
+        if (said := said_in(record)) is None:
+            return ""
+        terms = "".join(map(self.__getitem__, said.text.split()))
+        if len(terms) > 9 * _MOST_TERMS_IN_ORDER:
+            return " ".join(dict.fromkeys(terms.split())) + " "
+        return terms
+
+
+class Query:
+    """Words that a message must all have."""
+
+    def __init__(self, text: str) -> None:
+        if type(text) is not str or len(text) > MAX_QUERY:
+            raise ArgumentError(f"a search takes a str of at most {MAX_QUERY} characters")
+        runs = _runs().findall(_normal(text))
+        if len(runs) > _MAX_WORDS:
+            raise ArgumentError(f"a search takes at most {_MAX_WORDS} words, and got {len(runs)}")
+        self._words = [(unspaced or word).casefold() for unspaced, word in runs]
+        self._phrase = _as_terms(w for run, word in runs for w in _pairs(run) or [run or word])
+        self.terms = list(dict.fromkeys(self._phrase.split()))
+
+    def matches(self, terms: str) -> bool:
+        return all(term in terms for term in self.terms)
+
+    def score(self, terms: str) -> float:
+        """The words in a row beat the words apart. Then more of them, in a shorter message, are better."""
+        damping = 0.3 + len(terms) / 400
+        often = sum([(count := terms.count(term)) / (count + damping) for term in self.terms])
+        return (self._phrase in terms) + often / len(self.terms)
+
+    def hit(self, session_id: SessionId, seq: int, record: bytes) -> Hit | None:
+        """None if the record only has other words with the same terms."""
+        if (said := said_in(record)) is None:
+            return None
+        text = _normal(said.text)
+        folded = text.casefold()
+        if not all(word in folded for word in self._words):
+            return None
+        if len(text) == len(said.text):
+            text = said.text
+        longest = re.escape(max(self._words, key=len))
+        patterns = r"\W+".join(map(re.escape, self._words)), rf"\b{longest}\b", longest
+        found = next(filter(None, (re.search(each, text, re.IGNORECASE) for each in patterns)), None)
+        start = max(0, min((found.start() if found else 0) - _SNIPPET // 4, len(text) - _SNIPPET))
+        line = " ".join(text[start : start + _SNIPPET].split())
+        return Hit(
+            session_id, seq, said.role, "…" * bool(start) + line + "…" * (start + _SNIPPET < len(text))
+        )
+
+
+class Hits:
+    """Hits in the order that they are added. A session's copy of an inherited message is no second hit."""
+
+    def __init__(self, query: Query) -> None:
+        self.found: list[Hit] = []
+        self._query = query
+        # For each message, its place, and whether the session there had inherited it.
+        self._seen: dict[tuple[int, bytes], tuple[int, bool]] = {}
+
+    def add(self, header: Header, seq: int, record: bytes) -> None:
+        if (hit := self._query.hit(header.id, seq, record)) is None:
+            return
+        is_inherited = seq < header.inherited_event_count
+        place, was_inherited = self._seen.get((seq, record), (None, False))
+        if place is None or not (is_inherited or was_inherited):
+            self._seen[seq, record] = len(self.found), is_inherited
+            self.found.append(hit)
+        elif not is_inherited:
+            self._seen[seq, record], self.found[place] = (place, False), hit

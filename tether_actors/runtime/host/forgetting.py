@@ -1,0 +1,160 @@
+"""Deleting sessions, and erasing a text from them."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+
+import trio
+
+from tether_actors.errors import EventError, SessionBusyError, SessionNotFoundError, StoreError
+from tether_actors.log.fold.journal import Journal
+from tether_actors.log.plans.erasure import Eraser, unbound
+from tether_actors.log.values import vocabulary
+from tether_actors.log.values.event import Event, Prepared, data_of, record_of, seal, unseal
+from tether_actors.log.values.event_type import decode_payload
+from tether_actors.log.values.gist import MAX_TITLE
+from tether_actors.log.values.identity import now_ms
+from tether_actors.log.values.json_values import MAX_SAFE_INTEGER
+from tether_actors.runtime.host.supervisor import Supervisor
+from tether_actors.runtime.reading.finding import children_of, with_descendants
+from tether_actors.runtime.reading.loading import load_events, read_pages, with_pauses
+from tether_actors.stores.abilities import Rewrite
+from tether_actors.stores.protocol import SessionInfo, busy
+
+_ATTEMPTS = 5
+
+
+@contextlib.contextmanager
+def _changing(supervisor: Supervisor) -> Iterator[list[int]]:
+    """Gives a list for the tokens of the sessions that this host must no longer remember."""
+    tokens: list[int] = []
+    try:
+        yield tokens
+    except (StoreError, KeyboardInterrupt):  # It may have happened all the same.
+        supervisor.cache.clear()
+        supervisor.context.changes.notify(None)
+        raise
+    for token in tokens:
+        supervisor.cache.take(token)
+        supervisor.context.changes.notify(token)
+
+
+async def delete(
+    supervisor: Supervisor, info: SessionInfo, cascade: bool, keep_forks: bool, updated_before: int | None
+) -> None:
+    context = supervisor.context
+    call: Callable[..., Awaitable[list[int]]] = context.store.delete
+    more: tuple[object, ...] = ()
+    if keep_forks or updated_before is not None:
+        what = "delete(keep_forks=True)" if keep_forks else "delete(updated_before=)"
+        call, more = context.need_forgetting(what).delete_some, (keep_forks, updated_before)
+    async with supervisor.locks[info.id]:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with _changing(supervisor) as tokens:
+            tokens += await context.ask(call, info.token, cascade, *more, shield=True)
+
+
+async def erase_text(supervisor: Supervisor, root: SessionInfo, eraser: Eraser) -> int:
+    """It reads with no lock, so it begins again if the store finds that a session has changed meanwhile."""
+    context = supervisor.context
+    store = context.need_forgetting("erase_text")
+    for _ in range(_ATTEMPTS):
+        erasure = _Erasure(supervisor, eraser)
+        try:
+            rewrites = await erasure.plan(root)
+        except SessionNotFoundError:
+            rewrites = []
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with _changing(supervisor) as tokens:
+            if bool(rewrites) and await context.ask(store.rewrite, rewrites, shield=True):
+                tokens += [each.info.token for each in rewrites]
+                return erasure.count
+        root = await supervisor.find(root.id)
+    raise SessionBusyError(f"nothing was erased: the family of session {root.id} keeps changing")
+
+
+class _Erasure:
+    def __init__(self, supervisor: Supervisor, eraser: Eraser) -> None:
+        self._supervisor, self._context, self._eraser = supervisor, supervisor.context, eraser
+        # By its old self, each event that changes. Whoever has that very event holds it, shared or copied.
+        self._changes: dict[Event, Event] = {}
+        self._replies: set[Event] = set()
+        self._posts = 0
+
+    @property
+    def count(self) -> int:
+        return len(self._changes.keys() | self._replies) + self._posts
+
+    async def plan(self, root: SessionInfo) -> list[Rewrite]:
+        tree = await with_descendants(self._context, root)
+        for info in tree:
+            if info.token in self._supervisor.owners:
+                raise busy(info.id)
+            events = await self._read(info)
+            # A descendant may hold only the start of a text that an ancestor's chunks complete.
+            mended = [self._changes.get(event, event) for event in events]
+            changed = await with_pauses(self._eraser.log(mended))
+            self._changes |= {events[seq]: event for seq, event in changed.items()}
+        targets = {info.token for info in tree}
+        family = tree + [info for info in await self._relatives(root) if info.token not in targets]
+        return [await self._rewrite(info, is_target=info.token in targets) for info in family]
+
+    async def _relatives(self, root: SessionInfo) -> list[SessionInfo]:
+        """Those outside the root's tree that may hold a changed event."""
+        first = min((event.seq for event in self._changes), default=MAX_SAFE_INTEGER)
+        top, seen = root, {root.id}
+        with contextlib.suppress(SessionNotFoundError):
+            while top.header.inherited_event_count > first and top.header.parent_id not in (None, *seen):
+                top = await self._supervisor.find(top.header.parent_id or top.id)
+                seen.add(top.id)
+        found = [top]
+        for info in found:
+            children = await children_of(self._context, info)
+            found += [c for c in children if c.header.inherited_event_count > first and c.id != top.id]
+        return found
+
+    async def _read(self, info: SessionInfo) -> list[Event]:
+        events: list[Event] = []
+        async with contextlib.aclosing(read_pages(self._context, info, 0, info.next_offset)) as pages:
+            async for records in pages:
+                events += [unseal(record, seq, info.id)[0] for seq, record in enumerate(records, len(events))]
+        return events
+
+    async def _rewrite(self, info: SessionInfo, *, is_target: bool) -> Rewrite:
+        children = frozenset(child.token for child in await children_of(self._context, info))
+        events = await self._read(info) if self._changes else []
+        changed = {event.seq: self._changes[event] for event in events if event in self._changes}
+        replies = await with_pauses(unbound(events, changed))
+        self._replies.update(events[seq] for seq in replies)
+        changed |= replies
+        if changed:
+            try:
+                mended = (changed.get(event.seq, event) for event in events)
+                await load_events(Journal(info.header, self._context.catalog), mended)
+            except EventError as error:
+                error.add_note(f"nothing was erased, as session {info.id} could not be read afterwards")
+                raise
+        is_holder = is_target or bool(changed)
+        return Rewrite(
+            info=info,
+            children=children,
+            must_be_closed=is_holder,
+            records={seq: record_of(event) for seq, event in changed.items()},
+            appended=[_notice(info.next_offset, sorted(changed))] if changed else [],
+            posts=await self._mended_posts(info) if is_target else {},
+            title=info.title and self._eraser.text(info.title)[:MAX_TITLE],
+        )
+
+    async def _mended_posts(self, info: SessionInfo) -> dict[int, bytes]:
+        context, mended = self._context, {}
+        for post in await context.ask(context.need_forgetting("erase_text").posts_for, info.token):
+            if (event := self._eraser.event(unseal(post.record, 0, info.id)[0])) is not None:
+                if (type := context.catalog._definitions.types.get(event.type_name)) is not None:
+                    decode_payload(type, data_of(event), None)
+                mended[post.id] = record_of(event)
+        self._posts += len(mended)
+        return mended
+
+
+def _notice(seq: int, seqs: list[int]) -> bytes:
+    new = Prepared(vocabulary.ERASURE, vocabulary.Erasure(tuple(seqs)))
+    return record_of(seal(Event.__new__(Event), new.type.name, seq, now_ms(), new.text, new.options))

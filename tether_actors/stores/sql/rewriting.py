@@ -1,0 +1,73 @@
+"""Putting new records in place of old ones, for `erase_text`."""
+
+from collections.abc import Sequence
+
+from tether_actors.log.values.gist import captions_in
+from tether_actors.log.values.pages import Packed
+from tether_actors.stores.abilities import Rewrite
+from tether_actors.stores.protocol import busy
+from tether_actors.stores.sql import captions, index, records, searching
+from tether_actors.stores.sql.database import Database, Write
+
+
+def rewrite(db: Database, rewrites: Sequence[Rewrite]) -> bool:
+    with db.transaction():
+        db.lock_in_order("token", [each.info.token for each in rewrites])
+        if not all(_is_as_read(db, each) for each in rewrites):
+            return False
+        changing = [each for each in rewrites if each.must_be_closed]
+        for each in changing:
+            _rewrite(db, each)
+        db.note_rewrite()  # Even with nothing to change: an earlier run may have been killed while it wiped.
+        db.announce([each.info.token for each in changing])
+    return True
+
+
+def _is_as_read(db: Database, rewrite: Rewrite) -> bool:
+    then, now = rewrite.info, index.find(db, rewrite.info.id, None)
+    children = {
+        token for (token,) in db.query("SELECT token FROM sessions$ WHERE parent_id = ?", str(then.id))
+    }
+    if now is None or now.token != then.token or children != rewrite.children:
+        return False
+    if not rewrite.must_be_closed:
+        return True
+    if db.is_held(now.owner):
+        raise busy(now.id)
+    return (now.header, now.next_offset, now.title) == (then.header, then.next_offset, then.title)
+
+
+def _rewrite(db: Database, rewrite: Rewrite) -> None:
+    info, token, new = rewrite.info, rewrite.info.token, rewrite.records
+    shared, packed = db.locked(token, "shared, packed")
+    if new:
+        searching.forget(db, token)
+    done = shared
+    for seq in sorted(new):
+        if seq >= max(shared, packed):
+            db.query("UPDATE events$ SET record = ? WHERE session = ? AND seq = ?", new[seq], token, seq)
+        elif seq >= done:
+            holding = (
+                f"SELECT first, stop, {db.as_bytes('data')} FROM pages$ WHERE session = ? AND first <= ?"
+            )
+            page = Packed(*db.query(f"{holding} ORDER BY first DESC LIMIT 1", token, seq)[0])
+            page.check(info.id)
+            db.erase_page(token, page.first)
+            mended = [new.get(at, old) for at, old in enumerate(page.records(page.first), page.first)]
+            records.add_as_pages(db, token, str(info.id), page.first, mended)
+            done = page.stop
+    db.insert([appended := Write(token, info.epoch, info.next_offset, rewrite.appended)])
+    time = info.updated_at if appended.time is None else appended.time
+    db.query(
+        "UPDATE sessions$ SET next_offset = ?, updated_at = ?, rested_at = ? WHERE token = ?",
+        *(info.next_offset + len(rewrite.appended), time, time, token),
+    )
+    for id, kind, seq in db.query("SELECT id, kind, seq FROM captions$ WHERE session = ?", token):
+        if kind == "given":
+            captions.give_title(db, token, rewrite.title or "")
+        elif seq in new:
+            db.erase_captions("id = ?", id)
+            captions.add(db, [(token, each) for each in captions_in([(seq, new[seq])], has_preview=False)])
+    for id, record in rewrite.posts.items():
+        db.query("UPDATE posts$ SET record = ? WHERE id = ?", record, id)
+    db.query("DELETE FROM checkpoints$ WHERE session = ?", token)
