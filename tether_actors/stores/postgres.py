@@ -294,7 +294,7 @@ class _PostgresDatabase(Database):
             # Every search reads the pending list through, and every flush of it holds up a step.
             self.query(
                 f"CREATE INDEX words_by_term ON words_2 USING gin ({_TERMS})"
-                " WITH (gin_pending_list_limit = 512)"
+                " WITH (gin_pending_list_limit = 256)"
             )
         self.query("UPDATE tether_format SET version = ?", self.version)
 

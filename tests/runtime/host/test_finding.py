@@ -10,7 +10,7 @@ from tests.support import users
 from tests.support.small import shrink
 from tether_actors import Message
 from tether_actors.stores import Selection, SqliteStore
-from tether_actors.stores.sql import index, searching
+from tether_actors.stores.sql import index, searching, words
 
 WORDS = ["pear", "plum", "figTree", "退款", "x"]
 
@@ -48,7 +48,7 @@ async def test_the_indexes_agree_with_reading_everything(store, few, monkeypatch
     shrink(monkeypatch)
     monkeypatch.setattr(index, "_FEW", few)
     monkeypatch.setattr(searching, "_MOST_SESSION_TERMS", few)
-    monkeypatch.setattr(searching, "_STEP_BYTES", 500)
+    monkeypatch.setattr(words, "_STEP_BYTES", 500)
     async with ta.open_host(store) as host:
         held = await fill(host, rng := random.Random(few))
         await host.enqueue("due", create=True)

@@ -83,7 +83,9 @@ def place(request, tmp_path):
     return request.getfixturevalue("postgres_url") if request.param == "postgres" else str(tmp_path / "a.db")
 
 
-@pytest.mark.parametrize("ballast", [0, 6_000_000])
+@pytest.mark.parametrize(
+    ("place", "ballast"), [("sqlite", 0), ("sqlite", 5_000_000), ("postgres", 0)], indirect=["place"]
+)
 async def test_no_copy_is_left(place, monkeypatch, ballast, tmp_path):
     """With the ballast, a SQLite file is too large to be rebuilt."""
     shrink(monkeypatch)
@@ -243,7 +245,7 @@ async def test_pages_made_before_an_erasure_are_not_stored_after_it(place, monke
 
 
 DYING = """
-import itertools, os, sys, trio, tether_actors as ta
+import itertools, os, sys, trio, zstandard, tether_actors as ta, tether_actors.stores.postgres
 
 async def main(place, steps, action, secret):
     async with ta.open_host(place) as host:
@@ -268,36 +270,29 @@ for steps in itertools.count():
 @pytest.mark.parametrize("action", ["erase", "keep_forks"])
 async def test_a_kill_at_any_step_leaves_all_or_nothing(place, action):
     async def state():
-        async with ta.open_host(place) as host:
-            return {
-                info.name: (
-                    info.preview,
-                    info.header.parent_id is None,
-                    texts((await host.read(info.id)).messages()),
-                )
-                for info in await host.list_sessions()
-            }
+        found = {info.name: (info, await host.read(info.id)) for info in await host.list_sessions()}
+        return {
+            n: (i.preview, i.header.parent_id is None, texts(s.messages())) for n, (i, s) in found.items()
+        }
 
-    async with ta.open_host(place) as host:
+    async with ta.open_host(place, cache_bytes=0) as host:
         await (await host.create(name="s", seed=seed_of(SECRET, "shared", "own"))).aclose()
-        for name in "ab":
-            await (await host.fork("s", 2, name=name)).aclose()
+        await (await host.fork("s", 2, name="fork")).aclose()
         await host.search("shared")
-    before, kills = await state(), 0
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", DYING, place, action, SECRET], **pipes) as process:
-        while process.stdout.readline() == "9\n" and await state() == before:
-            kills += 1
-            print(file=process.stdin, flush=True)
-    assert kills > 20
-    first = MARKER if action == "erase" else SECRET
-    forks = dict.fromkeys("ab", (first, action != "erase", [first, "shared"]))
-    assert await state() == forks | (
-        {"s": (first, True, [first, "shared", "own"])} if action == "erase" else {}
-    )
-    async with ta.open_host(place) as host:  # A second run finishes the wiping.
-        await host.erase_text("a", SECRET)
-    assert not any(piece in stored_bytes(place) for piece in PIECES) or action != "erase"
+        before, kills = await state(), 0
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-c", DYING, place, action, SECRET], **pipes) as process:
+            while process.stdout.readline() == "9\n" and await state() == before:
+                kills += 1
+                print(file=process.stdin, flush=True)
+        assert kills > 15
+        if action == "keep_forks":
+            assert await state() == {"fork": (SECRET, True, [SECRET, "shared"])}
+        else:
+            forked = MARKER, False, [MARKER, "shared"]
+            assert await state() == {"s": (MARKER, True, [MARKER, "shared", "own"]), "fork": forked}
+            assert await host.erase_text("s", SECRET) == 0  # Which finishes the wiping.
+            assert not any(piece in stored_bytes(place) for piece in PIECES)
 
 
 async def test_a_store_without_the_abilities_takes_the_slow_way_or_says_what_it_lacks():

@@ -9,7 +9,7 @@ from tether_actors.log.values.checksum import pack, unpack
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.pages import PAGE_RECORDS
 from tether_actors.stores.protocol import busy, gone, too_new
-from tether_actors.stores.sql import records, searching
+from tether_actors.stores.sql import records, words
 from tether_actors.stores.sql.database import Database, listed
 
 # A fork that is kept is in it, but nothing below that is.
@@ -51,7 +51,7 @@ def delete(
                 _set_free(db, member, name)
         for member in doomed:
             if db.version > 1:
-                searching.forget(db, member)
+                words.forget(db, member)
                 db.erase_captions("session = ?", member)
                 db.query("DELETE FROM labels$ WHERE session = ?", member)
             db.erase_events(member)
@@ -75,7 +75,7 @@ def _set_free(db: Database, token: int, id: str) -> None:
             raise CorruptSessionError(id, start, "the record is missing")
         records.add_as_pages(db, token, id, start, found)
         start += len(found)
-    searching.forget(db, token)
+    words.forget(db, token)
     db.query(
         "UPDATE sessions$ SET parent_id = NULL, base = NULL, shared = 0, packed = ?, header = ?"
         " WHERE token = ?",

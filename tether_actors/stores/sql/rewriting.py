@@ -6,7 +6,7 @@ from tether_actors.log.values.gist import captions_in
 from tether_actors.log.values.pages import Packed
 from tether_actors.stores.abilities import Rewrite
 from tether_actors.stores.protocol import busy
-from tether_actors.stores.sql import captions, index, records, searching
+from tether_actors.stores.sql import captions, index, records, words
 from tether_actors.stores.sql.database import Database, Write
 
 
@@ -41,7 +41,7 @@ def _rewrite(db: Database, rewrite: Rewrite) -> None:
     info, token, new = rewrite.info, rewrite.info.token, rewrite.records
     shared, packed = db.locked(token, "shared, packed")
     if new:
-        searching.forget(db, token)
+        words.forget(db, token)
     done = shared
     for seq in sorted(new):
         if seq >= max(shared, packed):

@@ -18,13 +18,22 @@ from tether_actors.stores.protocol import (
     Claim,
     Listing,
     Notify,
-    NotStoredError,
     Page,
     Parent,
     Post,
     SessionInfo,
 )
-from tether_actors.stores.sql import captions, claims, deletion, index, mail, rewriting, scheduling, searching
+from tether_actors.stores.sql import (
+    captions,
+    claims,
+    deletion,
+    index,
+    mail,
+    rewriting,
+    scheduling,
+    searching,
+    words,
+)
 from tether_actors.stores.sql import records as logs
 from tether_actors.stores.sql.claims import Creation, Release
 from tether_actors.stores.sql.database import Database, Write
@@ -69,6 +78,12 @@ async def connected(
         finally:
             writes.close()
         await writes.wait_closed()
+
+
+async def _in_time(worker: Worker, function: Callable[..., T], *arguments: object) -> T:
+    with trio.move_on_after(_STEP_SECONDS):
+        return await worker.call(function, *arguments)
+    raise StoreError(f"the store did not answer within {_STEP_SECONDS} s")
 
 
 class Format1Connection:
@@ -177,22 +192,27 @@ class Format2Connection(Format1Connection):
             not self._writes.db.is_read_only,
         )
 
-        async def ask(worker: Worker, function: Callable[..., T], *arguments: object) -> T:
-            with trio.move_on_after(_STEP_SECONDS):
-                return await worker.call(function, *arguments)
-            raise StoreError(f"the store did not answer within {_STEP_SECONDS} s")
-
-        await ask(self._reads, search.begin)
-        while search.is_behind:
-            step = await ask(self._reads, search.next_step)
+        async def keep(step: words.Step) -> None:
+            nonlocal can_store
             try:
                 if can_store:
-                    await ask(self._writes, searching.store, step)
-            except NotStoredError:  # As on a standby, or a full disk.
+                    return await _in_time(self._writes, words.store, step)
+            except StoreError:  # As on a standby, or a full disk.
                 can_store = False
-            if not can_store:
-                search.scan(step)
-        return await ask(self._reads, search.hits)
+            return search.scan(step)
+
+        backlog, step, failure = await _in_time(self._reads, search.begin), None, None
+        while backlog.left or step is not None:
+            async with trio.open_nursery() as nursery:  # One step is stored while the next is read.
+                if step is not None:
+                    nursery.start_soon(keep, step)
+                try:
+                    step = await _in_time(self._reads, backlog.next_step) if backlog.left else None
+                except StoreError as error:
+                    failure = error
+            if failure is not None:
+                raise failure
+        return await _in_time(self._reads, search.hits)
 
     async def delete_some(
         self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
