@@ -62,8 +62,9 @@ def test_ls_lists_newest_first(db):
         ("root", 19, None),
     ]
     _, row = cli("ls", db, "-n", 1).stdout.splitlines()
-    id, _, _, *rest = row.split()
-    assert [id, *rest] == [listed[0]["id"][-12:], "19", "idle", "fork", listed[2]["id"][-12:], "what-if"]
+    id, _, _, _, _, *rest = row.split()
+    fork = [listed[0]["id"][-12:], "19", "idle", "fork", listed[2]["id"][-12:], "what-if"]
+    assert [id, *rest] == [*fork, "first", "question"]
     assert cli_json("ls", db, "--unattended") == []
 
 

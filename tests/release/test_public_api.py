@@ -17,6 +17,7 @@ MODULES = [
     ".events",
     ".formats.anthropic",
     ".formats.dsh",
+    ".formats.gemini",
     ".formats.jsonl",
     ".formats.openai_chat",
     ".formats.openai_responses",

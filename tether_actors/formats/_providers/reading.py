@@ -1,10 +1,14 @@
 """What the providers' parsers share: dicts and SDK objects as checked JSON."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import attrs
+import orjson
 
 from tether_actors.errors import FormatError, PayloadError
-from tether_actors.formats._providers.history import REPLY_ID, Json
+from tether_actors.formats._providers.writing import REPLY_ID, UNREADABLE, WITHHELD, Json
 from tether_actors.log.values.json_values import (
     MAX_DEPTH,
     MAX_EVENT_BYTES,
@@ -15,11 +19,13 @@ from tether_actors.log.values.json_values import (
     is_count,
     mismatch,
 )
-from tether_actors.log.values.messages import Media, Usage
+from tether_actors.log.values.messages import Block, Media, Message, Opaque, ToolCall, Usage
 from tether_actors.log.values.sanitize import sanitize
 from tether_actors.log.values.vocabulary import Chunk
 
 T = TypeVar("T")
+# Why a reply ended before the model had finished it.
+Stop: TypeAlias = Literal["length", "refused", "failed", "paused"]
 
 _MAX_VALUES = MAX_EVENT_BYTES // 16
 
@@ -90,6 +96,41 @@ def reply_mark(response: object) -> JsonObject:
     return {REPLY_ID: sanitize(reply_id)} if isinstance(reply_id, str) else {}
 
 
+def finished(reply: Message, stop: Stop | None, **marks: Any) -> Message:
+    """The reply with its marks. If it was cut short, its calls are no longer calls."""
+    content = reply.content if stop in (None, "paused") else list(map(withheld, reply.content))
+    return attrs.evolve(
+        reply, content=content, extra={**reply.extra, **marks, **({"stop": stop} if stop else {})}
+    )
+
+
+def withheld(block: Block) -> Block:
+    if type(block) is not ToolCall:
+        return block
+    return Opaque(WITHHELD, {"id": block.id, "name": block.name, "arguments": block.arguments})
+
+
+def forgiving(read: Callable[[Json], Block]) -> Callable[[Any], Block]:
+    """For the parts of a finished reply: one that makes no sense is kept as it came."""
+
+    def read_or_keep(part: Any) -> Block:
+        try:
+            return read(as_object(copy.deepcopy(part)))
+        except Invalid:
+            return Opaque(UNREADABLE, {"part": part})
+
+    return read_or_keep
+
+
+def listed(value: Any) -> list[Any]:
+    return value if type(value) is list else [] if value is None else [value]
+
+
+def as_text(value: Any) -> str:
+    """Some servers send a number, or the arguments' object, where text belongs."""
+    return value if type(value) is str else "" if value is None else orjson.dumps(value).decode()
+
+
 def as_object(value: object) -> Json:
     if type(value) is not dict:
         raise mismatch("an object", value)
@@ -144,20 +185,41 @@ def count(usage: object, *path: str) -> int:
 
 
 def openai_usage(response: object, prompt: str, completion: str) -> Usage | None:
-    """Both OpenAI APIs count cached tokens among the input tokens, under different names."""
+    """Both OpenAI APIs count cached tokens among the input tokens, under different names.
+
+    Servers that copy them differ, so the total decides.
+    """
     usage = field(response, "usage")
     if usage is None:
         return None
-    read = count(usage, f"{prompt}_details", "cached_tokens")
+    asked, answered, total = count(usage, prompt), count(usage, completion), count(usage, "total_tokens")
+    read = (
+        count(usage, f"{prompt}_details", "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens")
+        or count(usage, "cached_tokens")
+    )
     written = count(usage, f"{prompt}_details", "cache_write_tokens")
-    fresh = max(count(usage, prompt) - read - written, 0)
     reasoning = count(usage, f"{completion}_details", "reasoning_tokens")
-    return Usage(fresh, count(usage, completion), read, written, reasoning)
+    # What the total has beyond the two figures is cached input, or else reasoning, that they leave out.
+    beyond = max(total - asked - answered, 0)
+    if read + written <= beyond and beyond != reasoning:
+        return Usage(asked, answered + beyond - read - written, read, written, reasoning)
+    if total and read + written > asked:
+        read = min(read, asked)
+        written = asked - read
+    return Usage(max(asked - read - written, 0), answered + beyond, read, written, reasoning)
 
 
 def chunk_of(
-    kind: Literal["text", "reasoning", "tool_call"], text: object, call_id: object = None, name: object = None
+    kind: Literal["text", "reasoning", "tool_call"],
+    text: object,
+    call_id: object = None,
+    name: object = None,
+    index: object = 0,
 ) -> list[Chunk]:
     """One chunk, or none if the delta holds nothing."""
     piece, called, named = (sanitize(v) if isinstance(v, str) and v else None for v in (text, call_id, name))
-    return [Chunk(piece or "", kind, call_id=called, name=named)] if piece or called or named else []
+    if not (piece or called or named):
+        return []
+    place = index if type(index) is int and is_count(index) else 0
+    return [Chunk(piece or "", kind, call_id=called, name=named, index=place)]

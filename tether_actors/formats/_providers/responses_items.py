@@ -7,8 +7,8 @@ if it is one of a list of parts. So one message can hold several items.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tether_actors.formats._providers import history, reading
-from tether_actors.formats._providers.history import Json, mutable, plain_text
+from tether_actors.formats._providers import reading, writing
+from tether_actors.formats._providers.writing import Json, mutable, plain_text
 from tether_actors.log.values.messages import (
     Block,
     Media,
@@ -32,6 +32,14 @@ ANSWERS = {
     "local_shell_call_output": "local_shell_call",
     "apply_patch_call_output": "apply_patch_call",
     "mcp_approval_response": "mcp_approval_request",
+}
+# Pairs whose second half may be the server's. They stand in an assistant message, whoever wrote them.
+HOSTED_ANSWERS = {
+    "program_output": "program",
+    "tool_search_output": "tool_search_call",
+    "clock_call_output": "clock_call",
+    "video_metadata_call_output": "video_metadata_call",
+    "video_read_call_output": "video_read_call",
 }
 _ROLES = ("system", "developer", "user", "assistant")
 _TEXT_FIELDS = {"input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -114,10 +122,10 @@ def _block_of(part: Json, head: Json) -> Block:
         case {"type": "input_image", "image_url": str(url)} if url:
             return reading.media_at(url, "image/*", None, extra("image_url"))
         case {"type": "input_file", "file_data": str(url)} if url.startswith("data:"):
-            if (media := reading.media_at(url, history.PDF, name, extra("file_data"))).data:
+            if (media := reading.media_at(url, writing.PDF, name, extra("file_data"))).data:
                 return media
         case {"type": "input_file", "file_url": str(url)} if url:
-            return Media(history.PDF, url=url, name=name, extra=extra("file_url"))
+            return Media(writing.PDF, url=url, name=name, extra=extra("file_url"))
         case {"type": "input_image" | "input_file" as kind, "file_id": str(ref)} if ref:
             media_type = "image/*" if kind == "input_image" else "application/octet-stream"
             return Media(media_type, ref=ref, name=name, extra=extra("file_id"))
@@ -168,25 +176,25 @@ def part_of(block: Block) -> Json | None:
     if fields is None:
         if not block.data and not block.url:
             return None
-        if block.media_type in history.IMAGE_TYPES:
+        if block.media_type in writing.IMAGE_TYPES:
             fields = {"type": "input_image", "detail": "auto"}
-        elif block.media_type == history.PDF:
+        elif block.media_type == writing.PDF:
             fields = {"type": "input_file", **({"filename": block.name or "file.pdf"} if block.data else {})}
         else:
             return None
     if block.ref and not block.data and not block.url:
         return {**fields, "file_id": block.ref}
     source = "image_url" if fields.get("type") == "input_image" else "file_data" if block.data else "file_url"
-    return {**fields, source: history.media_url(block)}
+    return {**fields, source: writing.media_url(block)}
 
 
 def _content(blocks: Sequence[Block], role: str) -> str | list[Json]:
     if len(blocks) == 1 and type(blocks[0]) is Text and not _has(blocks[0], "part"):
         return blocks[0].text
     if role == "assistant" and not all(_has(block, "part") for block in blocks):
-        return history.spoken(blocks)
+        return writing.spoken(blocks)
     return [
-        {"type": "input_text", "text": history.note(block)} if (part := part_of(block)) is None else part
+        {"type": "input_text", "text": writing.note(block)} if (part := part_of(block)) is None else part
         for block in blocks
     ]
 

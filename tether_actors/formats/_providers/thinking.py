@@ -6,6 +6,7 @@ edit has a higher seq than the messages that stood after it.
 
 from itertools import accumulate
 
+from tether_actors.formats._providers.history import put_replies_first
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.values.vocabulary import STEP_START
 
@@ -13,7 +14,8 @@ from tether_actors.log.values.vocabulary import STEP_START
 class Prefixes:
     def __init__(self, snapshot: Snapshot) -> None:
         self._state = state_of(snapshot)
-        nodes = self._state.nodes.between(0, self._state.nodes.size)[0]
+        nodes, messages = self._state.nodes.between(0, self._state.nodes.size)
+        put_replies_first(self._state, nodes, messages)
         self._projected_at = projected_at = snapshot.surface.projected_at
         written = [projected_at.get(seq, seq) for seq in nodes] if projected_at else nodes
         self._newest_before = dict(zip(nodes, accumulate(written, max, initial=-1), strict=False))

@@ -1,6 +1,8 @@
 """Pairing tool calls with their results."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Literal, TypeAlias
 
 import attrs
@@ -50,6 +52,43 @@ def first_unstarted(calls: Sequence[PendingCall]) -> PendingCall:
 def place_if_shared(pending: Iterable[PendingCall], call: PendingCall) -> CallPlace | None:
     """What a mark or a result must say, besides the id, to mean this call and no other."""
     return call.place if sum(other.call.id == call.call.id for other in pending) > 1 else None
+
+
+def is_async(call: ToolCall) -> bool:
+    """Whether OpenAI lets the conversation go on before this call has a result."""
+    match call.extra:
+        case {"openai_responses": {"item": {"async": True}}}:
+            return True
+    return False
+
+
+def is_interim(result: ToolResult) -> bool:
+    """Whether Anthropic takes further results after this one."""
+    match result.extra:
+        case {"anthropic": {"status": "running"}}:
+            return True
+    return False
+
+
+def runs_on(newest_first: Iterable[Message], call_id: str) -> bool:
+    """Whether the latest result under an id leaves room for another."""
+    results = (message.tool_result for message in newest_first)
+    return next((is_interim(result) for result in results if result and result.call_id == call_id), False)
+
+
+def has_further_result(
+    pending: Iterable[PendingCall], newest_first: Callable[[], Iterable[Message]], added: Sequence[Message]
+) -> bool:
+    """Whether one of the added messages is a result that follows an interim one."""
+    awaited = Counter(call.id for call in pending)
+    for index, message in enumerate(added):
+        awaited.update(call.id for call in message.tool_calls)
+        if (result := message.tool_result) is None:
+            continue
+        if not awaited[result.call_id]:
+            return runs_on(chain(reversed(added[:index]), newest_first()), result.call_id)
+        awaited[result.call_id] -= 1
+    return False
 
 
 def pair_calls(

@@ -167,6 +167,10 @@ class Nodes(Mapping[int, Message]):
         start = bisect_right(range(self.size), place, key=lambda index: self.place(self.seq_at(index)))
         return self.between(start, self.size)[1]
 
+    def newest_first(self) -> Iterator[Message]:
+        for number in range(len(self._pieces), -1, -1):
+            yield from filter(None, reversed(self._part(number)[1]))
+
     def shown(self) -> list[Message]:
         pieces, joined = self._joined
         if pieces is not self._pieces:

@@ -106,7 +106,7 @@ class SavedState:
             definitions, self.offset, position=Position(*data["position"]), tools=Tools(*data["tools"])
         )
         fold.latest = {name: seq for name, (seq, _) in data["types"].items()}
-        fold.replies = {seq: ReplyPlace(request, boundary) for seq, request, boundary in data["replies"]}
+        fold.replies = {seq: ReplyPlace(*place) for seq, *place in data["replies"]}
         fold.projections = {at: dict.fromkeys(seqs) for at, seqs in data["projections"]}
         fold.work, fold.counted = decoder_for(Work)(data["work"], Work), Counted(*data["counted"])
         fold.revision, fold.replace_generation, fold.content_generation = data["counters"]

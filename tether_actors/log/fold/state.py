@@ -31,6 +31,8 @@ class ReplyPlace(NamedTuple):
     request: int
     # For a message that a step wrote, the last start or end of a step before it.
     boundary: int | None
+    # It is sent ahead of the messages that were added after that boundary.
+    overtaken: bool = False
 
 
 @attrs.frozen

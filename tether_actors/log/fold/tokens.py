@@ -4,7 +4,11 @@ from collections.abc import Iterable
 
 import attrs
 
-from tether_actors.log.values.messages import Block, Media, Message, Opaque, ToolCall, ToolResult
+from tether_actors.log.values.json_values import is_count
+from tether_actors.log.values.messages import Block, Media, Message, Opaque, ToolCall, ToolResult, Usage
+
+# In the `extra` of a reply whose usage adds up several passes of a model, and so is no size of a request.
+CONTEXT_TOKENS = "context_tokens"
 
 _BYTES_A_TOKEN = 4
 _TOKENS_AROUND_A_MESSAGE = 4
@@ -17,6 +21,11 @@ class Counted:
 
     seq: int = -1
     tokens: int = 0
+
+
+def context_size(reply: Message, usage: Usage) -> int:
+    stated = reply.extra.get(CONTEXT_TOKENS)
+    return stated if type(stated) is int and is_count(stated) else usage.total_tokens
 
 
 def _tokens(block: Block) -> float:

@@ -26,13 +26,14 @@ from tether_actors.log.fold.calls import (
     meant_by,
     pair_calls,
     placement_problem,
+    runs_on,
 )
 from tether_actors.log.fold.media import OFFLOAD_PROJECTION
 from tether_actors.log.fold.nodes import Nodes
 from tether_actors.log.fold.recalling import as_projected
 from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.state import Fold, Position, ReplyPlace, Tools
-from tether_actors.log.fold.tokens import Counted, estimate
+from tether_actors.log.fold.tokens import Counted, context_size, estimate
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.checksum import digest
 from tether_actors.log.values.event import PLAIN, Event, Replace
@@ -89,11 +90,11 @@ def _join_surface(fold: Fold, event: Event, type: EventType[Any], payload: Any, 
             if options.replace is None:
                 _track_calls(fold, event, message)
         if message.role == "assistant":
-            _note_reply(fold, event._seq, type is vocabulary.ASSISTANT_MESSAGE and payload.step is not None)
+            _note_reply(fold, event._seq, payload if type is vocabulary.ASSISTANT_MESSAGE else None)
     if options.replace is None:
         fold.nodes.append(event._seq, message)
         if type is vocabulary.ASSISTANT_MESSAGE and payload.usage is not None and payload.usage.total_tokens:
-            fold.counted = Counted(event._seq, payload.usage.total_tokens)
+            fold.counted = Counted(event._seq, context_size(payload.message, payload.usage))
     else:
         start, stop = _span(fold, event, options.replace)
         if type.allows_replacement is not None:
@@ -102,12 +103,14 @@ def _join_surface(fold: Fold, event: Event, type: EventType[Any], payload: Any, 
         _edit(fold, event, [(start, stop, event._seq, message)])
 
 
-def _note_reply(fold: Fold, seq: int, is_a_steps: bool) -> None:
+def _note_reply(fold: Fold, seq: int, reply: vocabulary.AssistantMessage | None) -> None:
     latest = fold.latest.get
     request = max(latest(_REQUESTS[0], -1), latest(_REQUESTS[1], -1))
-    if is_a_steps or request >= 0:
-        boundary = max(latest(_BOUNDARIES[0], -1), latest(_BOUNDARIES[1], -1)) if is_a_steps else None
-        fold.replies[seq] = ReplyPlace(request, boundary)
+    if reply is not None and reply.step is not None:
+        boundary = max(latest(_BOUNDARIES[0], -1), latest(_BOUNDARIES[1], -1))
+        fold.replies[seq] = ReplyPlace(request, boundary, reply.overtaken)
+    elif request >= 0:
+        fold.replies[seq] = ReplyPlace(request, None)
 
 
 def _track_calls(fold: Fold, event: Event, message: Message) -> None:
@@ -116,7 +119,7 @@ def _track_calls(fold: Fold, event: Event, message: Message) -> None:
     elif meant := meant_by(fold.pending, result.call_id, result.call_place):
         fold.pending = tuple([call for call in fold.pending if call is not meant[0]])
         fold.work = fold.work.after_result(meant[0], fold.pending)
-    else:
+    elif not runs_on(fold.nodes.newest_first(), result.call_id):
         raise ToolCallError(event.type_name, event.seq, f"the call {result.call_id!r} is not pending")
 
 

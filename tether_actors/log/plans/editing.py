@@ -1,5 +1,7 @@
 """Plans for changing what a model sees. Each is a pure function of a snapshot."""
 
+import itertools
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,12 +29,29 @@ def compactable(snapshot: Snapshot, keep: int) -> list[Entry]:
         start += 1
     place = {entry.seq: index for index, entry in enumerate(entries)}
     answered, unanswered = pair_calls(entries)
-    stop = min([len(entries) - keep, *(place[call.seq] for call in unanswered)])
+    stop = len(entries) - keep
     # From the last result back, since moving the cut can part an earlier pair.
     for result_seq, call in reversed(answered.items()):
         if place[result_seq] >= stop:
             stop = min(stop, place[call.seq])
-    return entries[start : max(start, stop)]
+    pairs = [(place[call.seq], place[result_seq]) for result_seq, call in answered.items()]
+    walls = _walls({place[call.seq] for call in unanswered}, pairs)
+    edges = [start - 1, *(wall for wall in walls if start <= wall < stop), max(start, stop)]
+    before, after = max(reversed(list(itertools.pairwise(edges))), key=lambda run: run[1] - run[0])
+    span = entries[before + 1 : after]
+    is_a_summary = (
+        len(span) == 1 and span[0].message.role == "user" and span[0].seq in state_of(snapshot).nodes.origins
+    )
+    return [] if is_a_summary else span
+
+
+def _walls(pending: set[int], pairs: list[tuple[int, int]]) -> list[int]:
+    """The places that must stay: pending calls, and each call and result that one of these would part."""
+    walls = sorted(pending)
+    while parted := [pair for pair in pairs if bisect_left(walls, pair[0]) != bisect_right(walls, pair[1])]:
+        walls = sorted({*walls, *itertools.chain(*parted)})
+        pairs = list(set(pairs).difference(parted))
+    return walls
 
 
 def plan_compaction(snapshot: Snapshot, span: list[Entry], summary: object) -> list[Draft[Any]]:

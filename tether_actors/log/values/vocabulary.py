@@ -46,12 +46,16 @@ class StepBoundary(Sparse):
 
 @attrs.frozen
 class Chunk(Sparse):
-    """A streamed piece of a reply. For a tool call, `text` is a piece of its arguments."""
+    """A streamed piece of a reply. For a tool call, `text` is a piece of its arguments.
+
+    A piece with no `call_id` continues the latest call that has its `index`.
+    """
 
     text: str
     kind: Literal["text", "reasoning", "tool_call", "other"] = "text"
     call_id: str | None = attrs.field(default=None, kw_only=True)
     name: str | None = attrs.field(default=None, kw_only=True)
+    index: int = attrs.field(default=0, kw_only=True)
     turn: int | None = attrs.field(default=None, kw_only=True)
     step: int | None = attrs.field(default=None, kw_only=True)
 
@@ -63,7 +67,10 @@ class Chunk(Sparse):
 
 @attrs.frozen
 class AssistantMessage(Sparse):
-    """`first_token_time`, in Unix milliseconds, is for hosts that log no chunks."""
+    """`first_token_time`, in Unix milliseconds, is for hosts that log no chunks.
+
+    A reply was `overtaken` if messages that it never saw were added during its step.
+    """
 
     message: Message
     turn: int | None = attrs.field(default=None, kw_only=True)
@@ -72,6 +79,7 @@ class AssistantMessage(Sparse):
     usage: Usage | None = attrs.field(default=None, kw_only=True)
     first_token_time: int | None = attrs.field(default=None, kw_only=True)
     interrupted: bool = attrs.field(default=False, kw_only=True)
+    overtaken: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen

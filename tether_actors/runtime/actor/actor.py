@@ -240,7 +240,7 @@ class Actor:
             request.result = first
             return first[0].seq >= self.offset
         if self.context.is_format_1:
-            self.context.check_types([new.type.name for new in batch])
+            self.context.check_for_format_1(batch, journal)
         events: list[Event] = journal.stage(batch) if batch else []
         if type(request) is Plan and request.on_staged is not None:
             request.on_staged(journal)

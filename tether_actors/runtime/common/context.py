@@ -2,7 +2,7 @@
 
 import enum
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -10,9 +10,13 @@ import attrs
 import trio
 
 from tether_actors.errors import ArgumentError, StoreError, TetherError, UnsupportedError
+from tether_actors.log.fold.calls import has_further_result
 from tether_actors.log.fold.catalog import Catalog
+from tether_actors.log.fold.journal import Journal
+from tether_actors.log.fold.snapshot import state_of
+from tether_actors.log.values.event import Prepared
 from tether_actors.log.values.identity import SessionId
-from tether_actors.log.values.vocabulary import NEW_IN_FORMAT_2
+from tether_actors.log.values.vocabulary import NEW_IN_FORMAT_2, TOOL_RESULT, AssistantMessage, ToolMessage
 from tether_actors.runtime.common.changes import Changes, Signal
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.nesting import Nesting, detached_context
@@ -118,6 +122,18 @@ class Context:
         """Hosts of an earlier release may share a store of format 1, and would refuse these."""
         for name in _NEW_TYPES.intersection(names):
             self.need_format_2(f"the event type {name!r}")
+
+    def check_for_format_1(self, batch: Sequence[Prepared], journal: Journal) -> None:
+        self.check_types([new.type.name for new in batch])
+        if any(new.type is TOOL_RESULT for new in batch):
+            state = state_of(journal.staged_snapshot())
+            added = [
+                new.value.message
+                for new in batch
+                if isinstance(new.value, AssistantMessage | ToolMessage) and new.options.replace is None
+            ]
+            if has_further_result(state.pending, state.nodes.newest_first, added):
+                self.need_format_2("a second result for a call")
 
     def need_scheduling(self, what: str) -> Scheduling:
         return self._need(self.scheduling, "Scheduling", what)

@@ -12,7 +12,7 @@ from tether_actors.errors import (
     KeyConflictError,
     TurnError,
 )
-from tether_actors.log.fold.calls import PendingCall
+from tether_actors.log.fold.calls import PendingCall, is_async
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.fold.work import UNFINISHED
@@ -109,6 +109,7 @@ class Turn(Scope):
             if call.seq > since
             and call.state != "parked"
             and not call.resumable
+            and not (is_async(call.call) and (error is None or call.place in self._actor.running_calls))
             and not (call.state == "started" and call.place in self._parked)
         ]
         if step is not None:
@@ -250,13 +251,20 @@ class Step(Scope):
             nonlocal problem
             problem = self._why_unwanted(snapshot)
             hide = [] if problem is None else [editing.hiding(snapshot.next_offset, problem)]
-            return [Draft(vocabulary.ASSISTANT_MESSAGE, reply), *hide]
+            return [self._placed(reply, snapshot), *hide]
 
         event = (await self._commit_finished(plan))[0]
         self._streamed.clear()
         if problem is not None:
             raise TurnError(event.type_name, event.seq, f"{problem}, so the reply is stored but hidden")
         return event
+
+    def _placed(self, reply: AssistantMessage, snapshot: Snapshot) -> Draft[Any]:
+        landed = state_of(snapshot).nodes.after(self._seq)
+        # Hosts of format 1 would send another order, and void the thinking that is bound to this one.
+        if any(m and m.role != "assistant" for m in landed) and not self._actor.context.is_format_1:
+            reply = attrs.evolve(reply, overtaken=True)
+        return Draft(vocabulary.ASSISTANT_MESSAGE, reply)
 
     def _why_unwanted(self, snapshot: Snapshot) -> str | None:
         if not self._is_current(snapshot):
@@ -296,7 +304,7 @@ class Step(Scope):
             cut_short = AssistantMessage(
                 Message.assistant(text), turn=self._turn.number, step=self.number, interrupted=True
             )
-            drafts.insert(-1, Draft(vocabulary.ASSISTANT_MESSAGE, cut_short))
+            drafts.insert(-1, self._placed(cut_short, snapshot))
             if (problem := self._why_unwanted(snapshot)) is not None:
                 drafts.insert(-1, editing.hiding(snapshot.next_offset + len(drafts) - 2, problem))
         return drafts
