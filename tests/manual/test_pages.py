@@ -9,6 +9,7 @@ import types
 import pytest
 import trio
 
+from tests.support.model_server import ModelServer, Reply
 from tests.support.outside import ROOT
 
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -17,8 +18,20 @@ PAGES = [
 ]
 
 
+@pytest.fixture
+def scripted_providers(monkeypatch):
+    with ModelServer(*[Reply("Hello")] * 9) as server:
+        for name, url in [("OPENAI", server.openai_url), ("ANTHROPIC", server.anthropic_url)]:
+            monkeypatch.setenv(f"{name}_BASE_URL", url)
+            monkeypatch.setenv(f"{name}_API_KEY", "none")
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.gemini_url)
+        monkeypatch.setenv("GOOGLE_API_KEY", "none")
+        monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "false")
+        yield
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-async def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+async def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, scripted_providers):
     module = types.ModuleType("manual")
     monkeypatch.setitem(sys.modules, "manual", module)
     monkeypatch.chdir(tmp_path)

@@ -1,4 +1,4 @@
-"""A scripted stand-in for OpenAI's and Anthropic's servers, which rejects what they reject.
+"""A scripted stand-in for OpenAI's, Anthropic's and Google's servers, which rejects what they reject.
 
     with ModelServer(Reply("Hello")) as server:
         client = AsyncOpenAI(base_url=server.openai_url, api_key="none")
@@ -6,10 +6,12 @@
 It runs in threads of its own, so it serves trio, asyncio, blocking clients and other processes alike.
 """
 
+import base64
 import collections
 import dataclasses
 import itertools
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -44,7 +46,7 @@ def halves(text):
 
 
 def chat_answer(reply, body, new_id):
-    """The whole response, and the events of its stream. So for the other two."""
+    """The whole response, and the events of its stream. So for the others."""
     calls = [
         {
             "id": c.id or new_id("call"),
@@ -175,7 +177,40 @@ def anthropic_answer(reply, body, new_id):
     return head | stop | {"content": content, "usage": usage | spent}, events
 
 
+def gemini_answer(reply, body, new_id):
+    calls = [
+        {"functionCall": {"name": c.name, "args": {} if reply.cut_off else json.loads(c.arguments)}}
+        for c in reply.calls
+    ]
+    if calls:
+        calls[0]["thoughtSignature"] = base64.b64encode(b"\xfb\xff" + new_id("sig").encode()).decode()
+    head = {"responseId": new_id("resp")}
+    usage = {"promptTokenCount": FRESH + CACHED, "cachedContentTokenCount": CACHED}
+    usage |= {"candidatesTokenCount": OUTPUT - REASONING, "thoughtsTokenCount": REASONING}
+    usage |= {"totalTokenCount": FRESH + CACHED + OUTPUT}
+
+    def response(parts, is_last=False):
+        end = {"finishReason": "MAX_TOKENS" if reply.cut_off else "STOP"} if is_last else {}
+        candidates = [{"content": {"role": "model", "parts": parts}, **end}]
+        return head | {"candidates": candidates} | ({"usageMetadata": usage} if is_last else {})
+
+    events = [response([{"text": half, "thought": True}]) for half in halves(reply.reasoning)]
+    events += [*[response([{"text": half}]) for half in halves(reply.text)], STALL]
+    parts = [{"text": reply.reasoning, "thought": True}] if reply.reasoning else []
+    parts += [{"text": reply.text}] if reply.text else []
+    return response(parts + calls, True), [*events, response(calls or [{"text": ""}], True)]
+
+
+def in_sdk_spelling(value):
+    if isinstance(value, dict):
+        names = {name: re.sub("[A-Z]", r"_\g<0>", name).lower() for name in value}
+        return {names[n]: v if n in ("args", "response") else in_sdk_spelling(v) for n, v in value.items()}
+    return list(map(in_sdk_spelling, value)) if isinstance(value, list) else value
+
+
+GEMINI = "/v1/models/m:generateContent"
 ANSWERS = {
+    GEMINI: gemini_answer,
     "/v1/chat/completions": chat_answer,
     "/v1/responses": responses_answer,
     "/v1/responses/compact": compaction_answer,
@@ -219,6 +254,8 @@ class Script:
             rules.check_chat(body)
         elif path == "/v1/messages":
             rules.check_anthropic(body)
+        elif path == GEMINI:
+            rules.check_gemini(in_sdk_spelling(body))
         elif "input" in body:
             rules.check_responses(body, self.issued)
         rules.demand(self.replies, "the script has no reply left")
@@ -230,7 +267,7 @@ class ModelServer(Script):
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._http.daemon_threads = False
         self._http.model = self
-        self.anthropic_url = f"http://127.0.0.1:{self._http.server_port}"
+        self.anthropic_url = self.gemini_url = f"http://127.0.0.1:{self._http.server_port}"
         self.openai_url = f"{self.anthropic_url}/v1"
         self._thread = threading.Thread(target=self._http.serve_forever, args=[0.01])
         self._thread.start()
@@ -249,14 +286,17 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.server.model
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        path, streams = re.subn(
+            ":streamGenerate", ":generate", self.path.partition("?")[0].replace("beta/", "/")
+        )
         try:
-            response, events = model.answer(self.path.partition("?")[0], body)
+            response, events = model.answer(path, body)
         except rules.Rejected as error:
             self.send_json(
                 400, {"type": "error", "error": {"type": "invalid_request_error", "message": str(error)}}
             )
             return
-        if not body.get("stream"):
+        if not (streams or body.get("stream")):
             self.send_json(200, response)
             return
         self.send_response(200)

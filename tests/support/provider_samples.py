@@ -2,17 +2,19 @@
 
 from tests.support import provider_rules as rules
 from tether_actors import Log, Media, Reasoning
-from tether_actors.formats import anthropic, openai_chat, openai_responses
+from tether_actors.formats import anthropic, gemini, openai_chat, openai_responses
 
 PNG = Media("image/png", data="aGk=")
 
 
 def checked(snapshot, issued=None):
-    """The three requests, once each has passed its provider's rules."""
+    """OpenAI's two requests and Anthropic's, once every provider's has passed its rules."""
     requests = [api.render(snapshot) for api in (openai_chat, openai_responses, anthropic)]
     rules.check_chat(requests[0])
     rules.check_responses(requests[1] | {"store": False}, issued)
     rules.check_anthropic(requests[2])
+    rules.check_gemini(gemini.render(snapshot))
+    rules.check_chat(openai_chat.render(snapshot, dialect="mistral"))
     return requests
 
 
@@ -137,6 +139,6 @@ ANTHROPIC = [
     },
     {
         "role": "user",
-        "content": [{"type": "tool_result", "tool_use_id": "c1", "content": [PICTURE], "is_error": True}],
+        "content": [{"type": "tool_result", "tool_use_id": "c1", "content": [PICTURE]}],
     },
 ]

@@ -149,7 +149,7 @@ def _block(part: Json) -> Block:
 
 
 def usage(response: object) -> Usage | None:
-    """What a message cost, over all the passes that the server made for it. None if the server did not say."""
+    """What a message cost, over all the server's passes. None if the server did not say."""
     tokens = field(response, "usage")
     if tokens is None:
         return None

@@ -11,7 +11,7 @@ from tether_actors.errors import FormatError
 from tether_actors.formats._providers import history, reading
 from tether_actors.formats._providers.gemini_request import KEY, MODELS_OWN, SIGNATURE, request_of
 from tether_actors.formats._providers.reading import kept, take
-from tether_actors.formats._providers.writing import REPLY_ID, Json
+from tether_actors.formats._providers.writing import REPLY_ID, UNREADABLE, Json
 from tether_actors.log.fold.calls import placement_problem
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.fold.tokens import CONTEXT_TOKENS
@@ -76,7 +76,7 @@ def _plain(value: Any, depth: int = 10) -> Any:
 
 
 def parse(items: Iterable[object]) -> list[Message]:
-    """The API's contents, given as dicts or SDK objects. Each function response becomes a message of its own."""
+    """The API's contents, given as dicts or SDK objects. Each function response becomes a message."""
     if (
         isinstance(items, Iterable)
         and not isinstance(items, str | Mapping)
@@ -122,7 +122,15 @@ def _block(part: Json) -> Block:
         case {"text": _}:
             text = take(part, "text", str)
             return (Reasoning if part.pop("thought", False) else Text)(text, extra=kept(KEY, part))
-    return Opaque(next((kind for kind in MODELS_OWN if kind in part), "unknown"), part, extra={KEY: {}})
+        case {"audio_transcription": {"text": str(text)}}:
+            return Text(text)
+    if kind := next((kind for kind in MODELS_OWN if kind in part), None):
+        return Opaque(kind, part, extra={KEY: {}})
+    return (
+        Opaque(UNREADABLE, {"part": part})
+        if part.keys() - {SIGNATURE, "thought"}
+        else Text("", extra=kept(KEY, part))
+    )
 
 
 def _name(source: Mapping[Any, Any]) -> str | None:
@@ -184,7 +192,7 @@ def parse_reply(response: object) -> Message:
 
 
 def _joined(blocks: list[Block]) -> list[Block]:
-    """Each run of streamed text as one block. A signature ends a run, and may come with no text of its own."""
+    """Each run of streamed text as one block. A signature ends a run, and may come with no text."""
     runs: list[list[Block]] = []
     for block in blocks:
         last = runs[-1][-1] if runs else None

@@ -4,12 +4,13 @@ import anthropic as anthropic_sdk
 import openai
 import pytest
 import trio
+from google import genai
 
 import tether_actors as ta
 from tests.support import model_server
 from tests.support.model_server import Call, ModelServer, Reply
 from tether_actors import Message, Usage, events
-from tether_actors.formats import anthropic, openai_chat, openai_responses
+from tether_actors.formats import anthropic, gemini, openai_chat, openai_responses
 
 SPENT = Usage(model_server.FRESH, model_server.OUTPUT, model_server.CACHED, 0, model_server.REASONING)
 
@@ -22,7 +23,24 @@ def anthropic_client(server):
     return anthropic_sdk.AsyncAnthropic(base_url=server.anthropic_url, api_key="none", max_retries=0)
 
 
+def gemini_client(server):
+    return genai.Client(api_key="none", vertexai=False, http_options={"base_url": server.gemini_url})
+
+
 async def ask_chat(server, step):
+    request, received = openai_chat.render(step.snapshot), []
+    options = {"model": "m", "stream": True, "stream_options": {"include_usage": True}}
+    async with (
+        openai_client(server) as client,
+        await client.chat.completions.create(**options, **request) as stream,
+    ):
+        async for event in stream:
+            received.append(event)
+            await step.stream(*openai_chat.chunks(event))
+    return openai_chat, received
+
+
+async def ask_chat_by_helper(server, step):
     request = openai_chat.render(step.snapshot)
     async with (
         openai_client(server) as client,
@@ -34,6 +52,17 @@ async def ask_chat(server, step):
             for chunk in openai_chat.chunks(event):
                 await step.stream(chunk)
         return openai_chat, stream.current_completion_snapshot
+
+
+async def ask_gemini(server, step):
+    """The client's async half needs asyncio, so the blocking half runs in a thread."""
+    received = []
+    with gemini_client(server) as client:
+        stream = client.models.generate_content_stream(model="m", **gemini.render(step.snapshot))
+        while event := await trio.to_thread.run_sync(next, stream, None, abandon_on_cancel=True):
+            received.append(event)
+            await step.stream(*gemini.chunks(event))
+    return gemini, received
 
 
 async def ask_responses(server, step):
@@ -62,7 +91,7 @@ async def ask_anthropic(server, step):
         return anthropic, await stream.get_final_message()
 
 
-ASKS = [ask_chat, ask_responses, ask_anthropic]
+ASKS = [ask_chat, ask_chat_by_helper, ask_responses, ask_anthropic, ask_gemini]
 
 
 async def run_turn(session, server, ask, text):
@@ -84,7 +113,7 @@ def payloads(snapshot, type):
 
 
 def history_in(body):
-    return body.get("messages") or body["input"]
+    return body.get("messages") or body.get("contents") or body["input"]
 
 
 @pytest.mark.parametrize("ask", ASKS)
@@ -112,7 +141,8 @@ async def test_a_streamed_tool_round_is_recorded_and_replayed(ask, tmp_path):
     assert [(c.call_id, c.name) for c in chunks if c.name] == [(call.id, call.name) for call in calls]
     one, two, three = map(history_in, server.requests)
     assert two[: len(one)] == one and three[: len(two)] == two
-    assert all(text in str(three) for text in ("I should look", "That is all", "result of b"))
+    thoughts = ["thoughtSignature': '-_"] if ask is ask_gemini else ["I should look", "That is all"]
+    assert all(text in str(three) for text in (*thoughts, "result of b"))
 
 
 @pytest.mark.parametrize("ask", ASKS)
@@ -133,28 +163,32 @@ async def test_a_cancel_in_mid_stream_keeps_the_text_and_the_next_turn_works(ask
             await run_turn(session, server, ask, "again")
             cut, _ = payloads(await session.snapshot(), events.ASSISTANT_MESSAGE)
     assert (cut.message, cut.interrupted) == (Message.assistant("Half way"), True)
-    assert [item["content"] for item in history_in(server.requests[1])] == ["go", "Half way", "again"]
+    sent = [item.get("content") or item["parts"][0]["text"] for item in history_in(server.requests[1])]
+    assert sent == ["go", "Half way", "again"]
 
 
 @pytest.mark.parametrize("ask", ASKS)
-async def test_a_call_cut_off_by_the_token_limit_does_not_wedge_the_session(ask):
+async def test_a_call_cut_off_by_the_token_limit_is_not_run_and_the_next_turn_works(ask):
     with ModelServer(Reply(calls=[Call("a", '{"a": "x')], cut_off=True), Reply("Sorry")) as server:
         async with ta.open_host() as host, await host.create() as session:
             await run_turn(session, server, ask, "go")
-            assert [m.role for m in await session.messages()] == ["user", "assistant", "tool", "assistant"]
+            _, cut = await session.messages()
+            assert (cut.tool_calls, cut.extra["stop"]) == ((), "length")
+            await run_turn(session, server, ask, "again")
+    assert "its call of a was not run" in str(server.requests[1])
 
 
 async def test_one_conversation_moves_between_providers():
-    script = [Reply("Looking", [Call("a", id="same")], reasoning="hm"), Reply("Done", reasoning="so")] * 6
+    script = [Reply("Looking", [Call("a", id="same")], reasoning="hm"), Reply("Done", reasoning="so")] * 10
     with ModelServer(*script) as server:
         async with ta.open_host() as host, await host.create() as session:
             for ask in ASKS * 2:
                 await run_turn(session, server, ask, "go")
-    assert [str(body).count("result of a") for body in server.requests[1::2]] == [1, 2, 3, 4, 5, 6]
+    assert [str(body).count("result of a") for body in server.requests[1::2]] == [*range(1, 11)]
 
 
 async def test_replies_that_are_not_streamed():
-    with ModelServer(*[Reply("Hi", [Call("a")], reasoning="hm")] * 3) as server:
+    with ModelServer(*[Reply("Hi", [Call("a")], reasoning="hm")] * 4) as server:
         said = [{"role": "user", "content": "go"}]
         async with openai_client(server) as client, anthropic_client(server) as claude:
             responses = {
@@ -162,6 +196,8 @@ async def test_replies_that_are_not_streamed():
                 openai_responses: await client.responses.create(model="m", input=said),
                 anthropic: await claude.messages.create(model="m", max_tokens=9, messages=said),
             }
+        with gemini_client(server) as client:
+            responses[gemini] = client.models.generate_content(model="m", contents="go")
     for api, response in responses.items():
         message = api.parse_reply(response)
         assert [type(block) for block in message.content] == [ta.Reasoning, ta.Text, ta.ToolCall]

@@ -136,7 +136,7 @@ def test_sdk_objects_are_read_at_any_depth():
     [
         (openai_chat, GO, "expected a list of items, got dict"),
         (openai_chat, [GO, {"role": "tool", "content": "x"}], r"\$\[1\].tool_call_id: a required field"),
-        (openai_chat, [{"role": "function"}], "'function' is not supported"),
+        (openai_chat, [{"role": "robot"}], "'robot' is not supported"),
         (
             anthropic,
             [{"role": "user", "content": [{"type": "text", "text": 1}]}],

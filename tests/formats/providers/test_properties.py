@@ -9,13 +9,14 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.support.model_server import Call, Reply, Script
+from tests.support.model_server import GEMINI, Call, Reply, Script
 from tests.support.provider_samples import ANTHROPIC, CHAT, ITEMS, PNG, checked, thinking
 from tether_actors import Log, Media, Message, Opaque, Reasoning, Replace, ToolCall, events
-from tether_actors.formats import anthropic, openai_chat, openai_responses
+from tether_actors.formats import anthropic, gemini, openai_chat, openai_responses
 
 TEXTS = ["", " ", "\u200b", "plain", "trailing ", "nul\x00", "日本語"]
 IDS = ["c1", "c1", "c2", "", "a b", "functions.f:0", "x" * 50, "y" * 80, "call_1_1"]
+NAMES = ["f", "f", "", "depot.count crates", "9lives", "工具", "n" * 300]
 ARGUMENTS = ["{}", '{"a": 1}', "", '{"a": "x', "null", '{"a": 1e999}']
 MEDIA = [
     PNG,
@@ -41,7 +42,10 @@ def random_message(rng, snapshot):
         content = rng.choice([content, *[m.tool_result.content for m in PARSED if m.role == "tool"][:2]])
         return Message.tool(rng.choice(snapshot.pending_calls).id, *content, is_error=rng.random() < 0.3)
     if role == "assistant":
-        content += [ToolCall(rng.choice(IDS), "f", rng.choice(ARGUMENTS)) for _ in range(rng.randrange(3))]
+        content += [
+            ToolCall(rng.choice(IDS), rng.choice(NAMES), rng.choice(ARGUMENTS))
+            for _ in range(rng.randrange(3))
+        ]
         rng.shuffle(content)
     return Message(role, content)
 
@@ -83,6 +87,7 @@ APIS = {
     openai_chat: ("/v1/chat/completions", {}),
     openai_responses: ("/v1/responses", {"store": False, "include": ["reasoning.encrypted_content"]}),
     anthropic: ("/v1/messages", {}),
+    gemini: (GEMINI, {}),
 }
 
 
@@ -96,9 +101,9 @@ class Run:
 
     def next_reply(self, api):
         rng = self.rng
-        arguments = ARGUMENTS[:2] if api is anthropic else ARGUMENTS
+        arguments = ARGUMENTS[:2] if api in (anthropic, gemini) else ARGUMENTS
         calls = [
-            Call("f", rng.choice(arguments), rng.choice([None, None, *IDS[:6]]))
+            Call(rng.choice(NAMES), rng.choice(arguments), rng.choice([None, None, *IDS[:6]]))
             for _ in range(rng.randrange(3))
         ]
         return Reply(rng.choice(TEXTS), calls, reasoning=rng.choice(["", "hm", "hm"]))

@@ -32,6 +32,7 @@ def test_the_core_vocabulary_is_pinned():
         ("history/retract", True, True),
         ("media/offload", False, True),
         ("tether/late-result", False, False),
+        ("tether/erasure", False, False),
         ("tether/enqueue", False, True),
         ("tether/dequeue", False, True),
         ("tether/attempt", False, True),

@@ -6,7 +6,7 @@ from tether_actors.formats._providers import anthropic_rules as rules
 from tether_actors.formats._providers import history, writing
 from tether_actors.formats._providers.anthropic_rules import THINKING
 from tether_actors.formats._providers.history import NO_RESULT, Answer, Late, Reply
-from tether_actors.formats._providers.reading import field
+from tether_actors.formats._providers.reading import field, listed
 from tether_actors.formats._providers.thinking import Prefixes
 from tether_actors.formats._providers.writing import Json, own_fields, plain_text, present
 from tether_actors.log.fold.calls import is_interim
@@ -102,7 +102,7 @@ class Writer:
         self._end_prompt()
 
     def _end_prompt(self) -> None:
-        """The same words end a request and come before the reply to it, so that the next request extends it."""
+        """The same words end a request and come before the reply to it, so the next request extends it."""
         if not self.messages:
             self.messages.append({"role": "user", "content": writing.OPENING})
         elif self.messages[-1]["role"] == "assistant" and (self._held or not self._is_paused):
@@ -225,11 +225,18 @@ def _signed(block: Reasoning) -> Json | None:
 def _text_part(block: Block) -> Json | None:
     if type(block) is not Text:
         return None
-    fields = present(own_fields(block, KEY))
-    for citation in fields["citations"] if type(fields.get("citations")) is list else ():
+    return _without_cited_files({"type": "text", "text": block.text, **present(own_fields(block, KEY))})
+
+
+def _without_cited_files(part: Json) -> Json:
+    """Only in a reply does a citation have a `file_id`."""
+    for citation in listed(part.get("citations")):
         if type(citation) is dict:
-            citation.pop("file_id", None)  # Only replies have it.
-    return {"type": "text", "text": block.text, **fields}
+            citation.pop("file_id", None)
+    for inner in listed(part.get("content")):
+        if type(inner) is dict:
+            _without_cited_files(inner)
+    return part
 
 
 def _part(block: Block, place: str) -> Json | None:
@@ -237,7 +244,7 @@ def _part(block: Block, place: str) -> Json | None:
     if type(block) is Opaque and fields is not None:
         part = dict(writing.mutable(block.data))
         places = ("assistant",) if rules.is_server_half(part) else _PLACES.get(block.kind, (place,))
-        return part if place in places else None
+        return _without_cited_files(part) if place in places else None
     if type(block) is not Media or block.offloaded or place == "system":
         return _text_part(block)
     media_type = block.media_type if block.media_type == "image/*" else writing.media_type_of(block)

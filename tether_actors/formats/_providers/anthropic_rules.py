@@ -37,7 +37,8 @@ def _turns(messages: list[Json]) -> Iterator[list[Json]]:
 
 def pair_server_tools(messages: list[Json]) -> list[Json]:
     """Without the calls of server tools that lack their result, and the results that lack their call."""
-    turns, seen = list(_turns(messages)), set[str]()
+    turns = list(_turns(messages))
+    seen = {part["id"] for message in messages for part in _parts(message) if part.get("type") == "tool_use"}
     for turn in turns:
         if lone := _lone_halves(turn, seen, may_go_on=turn is turns[-1]):
             _drop(turn, lone)
@@ -87,11 +88,11 @@ def forget_lost_callers(messages: list[Json]) -> None:
     """A call made from code names the server's call that ran the code, which must then be there."""
     sent = set()
     for part in (part for message in messages for part in _parts(message)):
+        caller = part.get("caller", {})
+        if not isinstance(caller, dict) or ("tool_id" in caller and str(caller["tool_id"]) not in sent):
+            del part["caller"]
         if part.get("type") in _SERVER_CALL_IDS:
             sent.add(part["id"])
-        caller = part.get("caller")
-        if isinstance(caller, dict) and "tool_id" in caller and str(caller["tool_id"]) not in sent:
-            del part["caller"]
 
 
 def limit_cache_marks(system: list[Json], messages: list[Json]) -> None:

@@ -64,7 +64,7 @@ def _text_part(block: Block) -> Json | None:
 def _user_part(block: Block) -> Json | None:
     fields, block = own_fields(block, KEY), writing.relabelled(block)
     if type(block) is Opaque and fields is not None:
-        return dict(writing.mutable(block.data))
+        return None if block.data.get(block.kind) == {} else dict(writing.mutable(block.data))
     if type(block) is not Media or block.offloaded:
         return _text_part(block)
     source: Json

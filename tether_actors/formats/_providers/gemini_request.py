@@ -80,7 +80,7 @@ def _own_part(block: Block) -> Json | None:
         is_signed = fields.get(SIGNATURE) and writing.has_text(block.text)
         return {**fields, "text": block.text, "thought": True} if is_signed else None
     if type(block) is Opaque:
-        return None if block.kind == "unknown" else dict(writing.mutable(block.data))
+        return dict(writing.mutable(block.data))
     return _part(block)
 
 

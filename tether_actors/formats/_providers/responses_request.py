@@ -28,6 +28,12 @@ _ID_IS_OPTIONAL = ("function_call", "custom_tool_call", "shell_call", "apply_pat
 _LINKED = frozenset({*HOSTED_ANSWERS, *HOSTED_ANSWERS.values(), "compaction_trigger"})
 # An opaque item of a kind that we model is malformed, or is an output with no call.
 _NEVER_OPAQUE = (*_ID_PREFIXES, "function_call_output", "custom_tool_call_output", "unknown")
+# These are required even when they are null.
+_NULLABLE = {
+    "image_generation_call": ("result",),
+    "code_interpreter_call": ("code", "outputs"),
+}
+_SOURCES = ("image_url", "file_id", "file_data", "file_url")
 # The Agents SDK adds the first, for other providers. The second is only in outputs.
 _NOT_FOR_OPENAI = "provider_data", "created_by"
 
@@ -167,6 +173,10 @@ class Writer:
         """Add the item, unless it repeats an id or answers a call that was not sent."""
         kind, item_id = item.get("type"), item.get("id")
         is_repeat = type(item_id) is str and (item_id in self._item_ids or len(item_id) > _MAX_ID)
+        for name in _NULLABLE.get(str(kind), ()):
+            item.setdefault(name, None)
+        if kind == "additional_tools":  # An output may have any role, and an input only this one.
+            item["role"] = "developer"
         self._has_links |= kind in _LINKED or "caller" in item
         for piece in item["output"] if type(item.get("output")) is list else ():
             if type(piece) is dict:
@@ -177,7 +187,7 @@ class Writer:
             self._calls_are_open[link] = False
             if caller := self._callers.get(link):
                 item["caller"] = writing.mutable(caller)
-            if is_repeat:
+            if is_repeat and kind != "local_shell_call_output":  # That goes by its call's id.
                 del item["id"]
         elif is_repeat:
             return
@@ -205,9 +215,11 @@ def _paired(items: list[Json]) -> list[Json]:
             if not lone.isdisjoint(range(start, stop)):
                 lone.update(index for index in range(start, stop) if not _untie(items[index]))
         items = [item for index, item in enumerate(items) if index not in lone]
-    programs = {str(item.get("call_id")) for item in items if item.get("type") == "program"}
+    programs = set()
     for item in items:
-        if (
+        if item.get("type") == "program":
+            programs.add(str(item.get("call_id")))
+        elif (
             field(item, "caller", "type") == "program"
             and str(item["caller"].get("caller_id")) not in programs
         ):
@@ -229,7 +241,10 @@ def _lone_halves(items: list[Json]) -> set[int]:
                 lone.add(index)
         elif kind == "compaction_trigger" and index < len(items) - 1:
             lone.add(index)
-        busy.add(str(field(item, "caller", "caller_id")))
+        if str(kind).startswith("video_") and item.get("status", "completed") != "completed":
+            lone.add(index)
+        if ("program", caller := str(field(item, "caller", "caller_id"))) in awaited:
+            busy.add(caller)
     # A program goes on once the calls that it has made are answered.
     return lone | {
         index for (kind, call_id), index in awaited.items() if kind != "program" or call_id not in busy
@@ -291,6 +306,12 @@ def _input_part(block: Block) -> Json | None:
             part = _items.part_of(attrs.evolve(block, extra={})) if "image_url" in part else part
     if part is not None and part.get("type") in ("output_text", "refusal"):
         return {"type": "input_text", "text": part.get("text") or part.get("refusal")}
+    if (
+        part is not None
+        and part.get("type") in ("input_image", "input_file")
+        and not any(map(part.get, _SOURCES))
+    ):
+        return None
     return part and present(part)
 
 

@@ -148,9 +148,10 @@ class Eraser:
         # Only a call's first chunk need name it, and a kind of chunk may be interleaved with another.
         by_call: dict[object, list[Any]] = {}
         by_kind: dict[object, list[Any]] = {}
-        call = None
+        calls: dict[int, object] = {}
         for data in new:
-            call, kind = data.get("call_id", call), data.get("kind", "text")
+            index, kind = data.get("index", 0), data.get("kind", "text")
+            call = calls[index] = data.get("call_id", calls.get(index, index))
             by_call.setdefault(call if kind == "tool_call" else None, []).append(data)
             by_kind.setdefault(kind, []).append(data)
         for stream in (*by_kind.values(), *by_call.values()):
