@@ -233,7 +233,9 @@ async def test_deletion_leaves_none_of_the_text_in_the_files(path, monkeypatch, 
             assert marker.encode() in b"".join(files(path).values())
             await host.delete(sessions[marker].id, cascade=True)
             assert marker.encode() not in b"".join(files(path).values())
-    assert (path.stat().st_size < 100_000) == rebuilt
+    async with ta.open_host(empty := path.with_name("empty.db")):
+        pass
+    assert (path.stat().st_size < 1.5 * empty.stat().st_size) == rebuilt
 
 
 async def test_bytes_follow_the_text_and_neither_a_fork_nor_a_reopen_copies_any(path):
