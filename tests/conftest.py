@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -6,6 +7,15 @@ import tether_actors as ta
 from tether_actors.stores import MemoryStore, SqliteStore
 
 pytest_plugins = ["tests.support.postgres"]
+
+# No framework may report on itself. Child processes inherit this.
+os.environ.update(
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,7 @@
 """AI agents' conversations as append-only logs, each served by a trio actor."""
 
 from tether_actors import _moved, events
+from tether_actors.crossing.background import BackgroundHost
 from tether_actors.errors import (
     ArgumentError,
     CatalogError,
@@ -70,6 +71,7 @@ _moved.keep_old_names()
 
 __all__ = [
     "ArgumentError",
+    "BackgroundHost",
     "Block",
     "Catalog",
     "CatalogError",

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 
 import agents
@@ -255,3 +256,46 @@ async def test_another_thread_may_close_it():
         await session.add_items([said("one")])
         await asyncio.to_thread(session.close)
         await TetherSession(other, "s", hold=0).add_items([said("two")])
+
+
+def test_with_a_path_it_works_under_run_sync_from_any_thread(tmp_path):
+    def ask(question):
+        model = OpenAIResponsesModel("m", AsyncOpenAI(base_url=server.openai_url, api_key="none"))
+        return Runner.run_sync(Agent("a", model=model), question, session=session).final_output
+
+    session = TetherSession(tmp_path / "agents.db", "chat")
+    with ModelServer(Reply("one"), Reply("two")) as server:
+        for question, answer in [("a", "one"), ("b", "two")]:
+            with ThreadPoolExecutor(1) as pool:
+                assert pool.submit(ask, question).result() == answer
+    assert len(asyncio.run(TetherSession(str(tmp_path / "agents.db"), "chat").get_items())) == 4
+
+
+@on_asyncio
+async def test_settings_as_a_dict_and_values_that_json_lacks_are_as_with_the_sdks_own():
+    items = [said("a"), said("half \ud83d"), {"role": "user", "content": "c", "score": float("nan")}]
+    with (
+        ta.BackgroundHost() as background,
+        closing(SQLiteSession("s", session_settings={"limit": 2})) as theirs,
+    ):
+        ours = TetherSession(background, "s", session_settings={"limit": 2})
+        for session in (ours, theirs):
+            await session.add_items(items)
+        assert ours.session_settings == theirs.session_settings
+        assert ascii(await ours.get_items()) == ascii(await theirs.get_items()) == ascii(items[1:])
+        assert ascii(await ours.pop_item()) == ascii(items[2])
+
+
+@on_asyncio
+async def test_a_limit_under_the_compaction_wrapper_sends_no_output_without_its_call():
+    async with served(
+        Reply(calls=[Call("weather", '{"city": "Oslo"}')]), Reply("Sun."), Reply("Yes.")
+    ) as found:
+        _, client, host = found
+        limited = TetherSession(host, "s", session_settings={"limit": 2})
+        session = OpenAIResponsesCompactionSession(
+            "s", limited, client=client, should_trigger_compaction=lambda _: False
+        )
+        agent = Agent("a", model=OpenAIResponsesModel("m", client), tools=[weather])
+        await Runner.run(agent, "Oslo?", session=session)
+        assert (await Runner.run(agent, "Sure?", session=session)).final_output == "Yes."

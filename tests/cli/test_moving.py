@@ -182,12 +182,12 @@ def test_a_child_that_came_before_its_parent_is_pointed_out(tmp_path):
     assert "without its parent" in cli("import", "agents.db", "dsh").stderr
 
 
-def test_a_log_that_has_changed_since_its_import_is_reported(tmp_path):
+def test_a_log_that_has_grown_is_extended_and_one_that_has_changed_is_reported(tmp_path):
     cli("import", "agents.db", dsh_log(tmp_path, "main", "one", "two"))
-    before = everything("agents.db")
     assert statuses("agents.db", dsh_log(tmp_path, "main", "one")) == ["present"]
-    grown = dsh_log(tmp_path, "main", "one", "two", "three")
-    assert "only its first 2 events" in refusal("import", "agents.db", grown, code=1)
+    assert statuses("agents.db", grown := dsh_log(tmp_path, "main", "one", "two", "three")) == ["extended"]
+    cli("import", "at-once.db", grown)
+    assert (before := everything("agents.db")) == everything("at-once.db")
     assert "differs from seq 1" in refusal(
         "import", "agents.db", dsh_log(tmp_path, "main", "one", "2"), code=1
     )

@@ -12,10 +12,15 @@ from tests.support.outside import ROOT
 
 MODULES = [
     "",
+    ".adapters.claude_agent_sdk",
+    ".adapters.langgraph",
+    ".adapters.pydantic_ai",
     ".aio",
     ".aio.openai_agents",
     ".events",
     ".formats.anthropic",
+    ".formats.claude_code",
+    ".formats.codex",
     ".formats.dsh",
     ".formats.gemini",
     ".formats.jsonl",
@@ -60,7 +65,9 @@ def describe(name, thing):
     elif issubclass(thing, BaseException):
         yield f"{name} < {', '.join(base.__name__ for base in thing.__bases__)}"
     else:
-        built_by_users = attrs.has(thing) or re.search(r"\.(Catalog|Event|\w+Store|TetherSession)$", name)
+        built_by_users = attrs.has(thing) or re.search(
+            r"\.(Catalog|Event|\w+Store|Tether\w+|BackgroundHost)$", name
+        )
         yield f"{name}{parameters_of(thing) if built_by_users else ''}"
         ours = [cls for cls in thing.__mro__ if is_ours(cls)]
         members = {member for cls in ours for member in (*vars(cls), *inspect.get_annotations(cls))}

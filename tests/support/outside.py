@@ -22,3 +22,10 @@ def dsh_folders():
 
 def dsh_log(folder):
     return next(folder.glob("session*.jsonl*"))
+
+
+def transcript(name):
+    """A public sample of Claude Code's or Codex's files."""
+    if not (path := ROOT.parent / "shared" / "transcripts" / name).exists():
+        missing("the folder of transcripts is not beside this clone")
+    return path

@@ -11,70 +11,11 @@ from typing import Any, ParamSpec, TypeVar
 import trio
 
 from tether_actors.aio._guest import guest
+from tether_actors.crossing.asyncio_calls import Call
+from tether_actors.crossing.errand import Errand
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# For each task whose cancellation came too late for a call: its `cancelling()` before that, and the message.
-_owed: dict[asyncio.Task[Any], tuple[int, Any]] = {}
-
-
-def _cancel_again(task: asyncio.Task[Any]) -> None:
-    if task in _owed:
-        earlier, message = _owed.pop(task)
-        if task.cancelling() > earlier:
-            task.uncancel()
-            task.cancel(message)
-
-
-class _Call(asyncio.Future[None]):
-    """Cancelling the task that waits for it cancels the trio side, which alone decides how the call ends."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, function: Callable[[], Awaitable[Any]]) -> None:
-        super().__init__(loop=loop)
-        self.scope = trio.CancelScope()
-        self._function = function
-        self._value: Any = None
-        self._error: BaseException | None = None
-        self._cancelled_with: tuple[Any] | None = None
-        self._earlier = 0
-        guest.start(loop, self._run)
-
-    def cancel(self, msg: Any = None) -> bool:
-        self._cancelled_with = (msg,)
-        self._earlier = min(self._earlier, self._waiter.cancelling() - 1)
-        # Not at once: `asyncio.run` calls this from its signal handler, which may interrupt trio anywhere.
-        self.get_loop().call_soon(self.scope.cancel)
-        return True
-
-    async def _run(self) -> Callable[[], None]:
-        if self._cancelled_with is not None:
-            self.scope.cancel()
-        try:
-            with self.scope:
-                self._value = await self._function()
-        except BaseException as error:
-            self._error = error
-        return partial(self.set_result, None)
-
-    async def outcome(self, *, withdrawable: bool = True) -> Any:
-        task = asyncio.current_task()
-        assert task is not None
-        self._waiter, self._earlier = task, task.cancelling()
-        if task in _owed and not self.done():
-            self._earlier = min(self._earlier, _owed[task][0])
-            _cancel_again(task)
-        await self
-        if self._cancelled_with is not None:
-            (message,) = self._cancelled_with
-            if withdrawable and self.scope.cancelled_caught and self._error is None:
-                raise asyncio.CancelledError() if message is None else asyncio.CancelledError(message)
-            # Not at once: an `asyncio.timeout` that ends before the task next waits takes its request back.
-            _owed[task] = self._earlier, message
-            self.get_loop().call_soon(_cancel_again, task)
-        if self._error is not None:
-            raise self._error
-        return self._value
 
 
 class Bridge:
@@ -87,9 +28,19 @@ class Bridge:
         if asyncio._get_running_loop() is not self._loop:
             raise RuntimeError("a host can be used only from the event loop that opened it")
 
+    def _start(self, errand: Errand) -> Call:
+        async def run() -> Callable[[], None]:
+            await errand.run()
+            return call.finish
+
+        # Not at once: `asyncio.run` cancels from its signal handler, which may interrupt trio anywhere.
+        call = Call(self._loop, errand, self._loop.call_soon)
+        guest.start(self._loop, run)
+        return call
+
     async def call(self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         self.check_loop()
-        value: T = await _Call(self._loop, partial(function, *args, **kwargs)).outcome()
+        value: T = await self._start(Errand(partial(function, *args, **kwargs))).outcome()
         return value
 
     @contextlib.asynccontextmanager
@@ -115,7 +66,7 @@ class Bridge:
             nonlocal interrupted
             interrupted = in_block and task.cancel()
 
-        holding = _Call(self._loop, hold)
+        holding = self._start(errand := Errand(hold))
         try:
             await self.call(ready.wait)
             if entered:
@@ -128,7 +79,7 @@ class Bridge:
                     if interrupted:
                         task.uncancel()
         except BaseException:
-            holding.scope.cancel()
+            errand.scope.cancel()
             try:
                 await holding.outcome(withdrawable=False)
             except Exception:

@@ -83,9 +83,16 @@ class Host:
         )
 
     async def restore(
-        self, header: ta.Header, events: Iterable[ta.Event], *, labels: LabelChanges | None = None
+        self,
+        header: ta.Header,
+        events: Iterable[ta.Event],
+        *,
+        labels: LabelChanges | None = None,
+        extend: bool = False,
     ) -> Session:
-        return await self._session(self._inner.restore, header, list(events), labels=checked_changes(labels))
+        return await self._session(
+            self._inner.restore, header, list(events), labels=checked_changes(labels), extend=extend
+        )
 
     async def open(
         self,

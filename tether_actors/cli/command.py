@@ -51,8 +51,14 @@ class Place:
     def is_url(self) -> bool:
         return "://" in self.store
 
-    def open(self, *, write: bool = False) -> AbstractAsyncContextManager[ta.Host, None]:
-        return ta.open_host(store_at(self.store, read_only=not write), catalog=self.load_catalog())
+    def open(
+        self, *, write: bool = False, passing: bool = False
+    ) -> AbstractAsyncContextManager[ta.Host, None]:
+        """A command that is `passing` through many sessions comes back to few, and keeps few in memory."""
+        settings: dict[str, Any] = {"cache_bytes": 32 * 2**20} if passing else {}
+        return ta.open_host(
+            store_at(self.store, read_only=not write), catalog=self.load_catalog(), **settings
+        )
 
     def load_catalog(self) -> ta.Catalog | None:
         return None if self.catalog is None else _load_catalog(self.catalog)

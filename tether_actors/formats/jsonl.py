@@ -61,8 +61,11 @@ def write(
         raise ArgumentError(f"the ancestors of session {looped[0]} form a loop")
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(open(target, "wb")) if isinstance(target, str | os.PathLike) else target
-        for row in _rows({id: logs[id] for id in order}, notes or {}):
-            file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
+        file.write(first_line(len(logs)))
+        for header, events in map(logs.__getitem__, order):
+            parents_events = logs[header.parent_id][1] if header.parent_id in logs else ()
+            for line in session_lines(header, events, parents_events, (notes or {}).get(header.id)):
+                file.write(line)
 
 
 def _whole_log(header: Header, events: Iterable[Event]) -> Sequence[Event]:
@@ -81,22 +84,27 @@ def _check_inheritance(header: Header, length: int) -> None:
         )
 
 
-def _rows(
-    logs: dict[SessionId, tuple[Header, Sequence[Event]]], notes: Mapping[SessionId, JsonObject]
-) -> Iterator[dict[str, Any]]:
-    yield {"format": _FORMAT, "version": _VERSION, "sessions": len(logs)}
-    for header, events in logs.values():
-        parents_events = logs[header.parent_id][1] if header.parent_id in logs else ()
-        # Compared, not assumed: an imported child may hold other events than its parent does today.
-        shared, most = 0, min(header.inherited_event_count, len(parents_events))
-        while shared < most and events[shared] == parents_events[shared]:
-            shared += 1
-        # Within the header, whose unknown fields every release ignores.
-        noted = {"notes": thaw(notes[header.id])} if notes.get(header.id) else {}
-        yield {"session": header.to_json() | noted, "events": len(events), "from_parent": shared}
-        for event in events[shared:]:
-            row = {"seq": event.seq, "type": event.type_name, "time": event.time, "data": data_of(event)}
-            yield row | options_of(event).to_json()
+def _line(row: dict[str, Any]) -> bytes:
+    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def first_line(sessions: int) -> bytes:
+    return _line({"format": _FORMAT, "version": _VERSION, "sessions": sessions})
+
+
+def session_lines(
+    header: Header, events: Sequence[Event], parents_events: Sequence[Event], notes: JsonObject | None
+) -> Iterator[bytes]:
+    # Compared, not assumed: an imported child may hold other events than its parent does today.
+    shared, most = 0, min(header.inherited_event_count, len(parents_events))
+    while shared < most and events[shared] == parents_events[shared]:
+        shared += 1
+    # Within the header, whose unknown fields every release ignores.
+    noted = {"notes": thaw(notes)} if notes else {}
+    yield _line({"session": header.to_json() | noted, "events": len(events), "from_parent": shared})
+    for event in events[shared:]:
+        row = {"seq": event.seq, "type": event.type_name, "time": event.time, "data": data_of(event)}
+        yield _line(row | options_of(event).to_json())
 
 
 def is_export(path: FilePath) -> bool:

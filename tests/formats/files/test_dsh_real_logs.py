@@ -108,3 +108,15 @@ def test_real_children_are_linked_and_a_fork_holds_its_parents_events(tmp_path):
     assert (fork.header.parent_id, fork.header.origin) == (source.header.id, "fork")
     assert (worker.header.parent_id, worker.header.origin) == (coordinator.header.id, "spawn")
     assert list(fork.events[:15]) == list(source.events[:15])
+
+
+def test_a_child_is_not_linked_to_another_recordings_parent_with_the_same_id():
+    dsh_folders()
+    sessions = {each.header.id: each for each in dsh.read_folder(DSH_LOGS, on_error=lambda error: None)}
+    children = [each for each in sessions.values() if "parentSession" in each.header.metadata["dsh"]]
+    linked = [(each, sessions[each.header.parent_id]) for each in children if each.header.parent_id]
+    assert (len(children), [child.header.origin for child, _ in linked]) == (6, ["fork", "spawn"])
+    for child, parent in linked:
+        count = child.header.inherited_event_count
+        assert list(child.events[:count]) == list(parent.events[:count])
+        assert parent.header.metadata["dsh"]["version"] == child.header.metadata["dsh"]["version"]

@@ -223,5 +223,5 @@ def test_lines_are_given_as_they_are_read_and_held_to_the_limit(save):
     assert next(objects) == (1, {"a": 1234})
     with pytest.raises(ta.FormatError, match="line 2: longer than the limit of 10 bytes"):
         next(objects)
-    with pytest.raises(ta.FormatError, match="line 4: the array is larger than the limit of 10 bytes"):
+    with pytest.raises(ta.FormatError, match="line 4: the JSON is larger than the limit of 10 bytes"):
         list(jsonl.read_objects(save(b"[\n" + b"{},\n" * 9), max_line_bytes=10))

@@ -33,6 +33,7 @@ def test_the_core_vocabulary_is_pinned():
         ("media/offload", False, True),
         ("tether/late-result", False, False),
         ("tether/erasure", False, False),
+        ("tether/source", False, False),
         ("tether/enqueue", False, True),
         ("tether/dequeue", False, True),
         ("tether/attempt", False, True),

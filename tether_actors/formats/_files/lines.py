@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +18,14 @@ from tether_actors.log.values.json_values import MAX_EVENT_BYTES, Invalid, misma
 FilePath: TypeAlias = str | os.PathLike[str]
 
 MAX_LINE_BYTES = 2 * MAX_EVENT_BYTES
+
+
+class DataLossWarning(UserWarning):
+    """A small part of a log could not be kept: a torn tail, or half of a character."""
+
+
+def warn_of_loss(where: str, what: str) -> None:
+    warnings.warn(f"{where}: {what}", DataLossWarning, stacklevel=2)
 
 
 def place(path: FilePath, line: int) -> str:

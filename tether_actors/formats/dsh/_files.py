@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from tether_actors.formats._files.lines import (
     parse_object,
     place,
     split_lines,
+    warn_of_loss,
 )
 
 MAX_LOG_BYTES = 2**30
@@ -26,14 +26,6 @@ _COMPRESSED_READ = 512
 _ESCAPE = re.compile(
     r"\\\\ | \\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2} | (\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE | re.VERBOSE
 )
-
-
-class DataLossWarning(UserWarning):
-    """A small part of a log could not be kept: a torn tail, or half of a character."""
-
-
-def _warn(where: str, what: str) -> None:
-    warnings.warn(f"{where}: {what}", DataLossWarning, stacklevel=2)
 
 
 class LogFile:
@@ -55,17 +47,19 @@ class LogFile:
         for index, line in enumerate(split_lines(self.path, self._chunks(), self.max_line_bytes)):
             # dsh puts whole lines in a frame, so a partial line in a finished frame is damage.
             if index > 0 and (self._in_frame or not self._compressed) and line.is_torn():
-                _warn(line.place, "the last line is torn, and was dropped")
+                warn_of_loss(line.place, "the last line is torn, and was dropped")
                 return
             with located(line.place):
                 text = line.text()
                 mended = _ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
                 row = parse_object(mended)
             if mended != text:
-                _warn(line.place, "a lone surrogate was replaced by U+FFFD")
+                warn_of_loss(line.place, "a lone surrogate was replaced by U+FFFD")
             yield line.number, row
         if self._in_frame:
-            _warn(place(self.path, self._line), "the last frame is torn; what it held from here was dropped")
+            warn_of_loss(
+                place(self.path, self._line), "the last frame is torn; what it held from here was dropped"
+            )
 
     def _chunks(self) -> Iterator[bytes]:
         self._line, size = 1, 0

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeAlias
 
@@ -13,6 +13,7 @@ from tether_actors.formats._files.lines import MAX_LINE_BYTES, FilePath
 from tether_actors.formats.dsh._files import MAX_LOG_BYTES, LogFile
 from tether_actors.formats.dsh._session import Check, read_header, read_session
 from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.values.event import Event
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId
 
@@ -30,6 +31,34 @@ class _Found(NamedTuple):
         return int(self.header.metadata["dsh"]["version"])
 
 
+class _Span(NamedTuple):
+    """When a session was made, its first event's time, and its last one's unless it may have run on."""
+
+    created: int
+    began: int | None
+    ended: int | None
+
+    @classmethod
+    def of(cls, log: Snapshot) -> "_Span":
+        events, is_done = log.events, log.open_turn is None and log.stats.turns
+        return cls(
+            log.header.created_at, events[0].time if events else None, events[-1].time if is_done else None
+        )
+
+    def had(self, child: Header, events: Sequence[Event]) -> bool:
+        if child.inherited_event_count:
+            return events[0].time == self.began
+        if events and self.created > max(child.created_at, events[-1].time):
+            return False
+        return child.metadata["dsh"].get("origin") != "subagent" or child.created_at <= (
+            self.ended or child.created_at
+        )
+
+
+def is_log_name(name: str) -> bool:
+    return _LOG_NAME.fullmatch(name) is not None
+
+
 def _raise(error: TetherError) -> NoReturn:
     raise error
 
@@ -45,7 +74,7 @@ def read_folder(
     """Each session under a folder, in its highest version, one at a time and parents first.
 
     A session that cannot be read raises, or is left out after `on_error` has been given the error.
-    `parent_id` and `origin` are set only if the parent has been yielded.
+    `parent_id` and `origin` are set only if the parent has been yielded, and its times fit the child's.
     """
     report = on_error or _raise
     copies: dict[SessionId, list[_Found]] = defaultdict(list)
@@ -57,19 +86,24 @@ def read_folder(
         else:
             copies[header.id].append(_Found(log, header))
     sessions = {found.header.id: found for found in _one_of_each(copies, report)}
-    parents = _parents(sessions)
-    order, looped = parents_first(parents)
+    candidates = _candidates(sessions)
+    order, looped = parents_first({id: next(iter(ids), None) for id, ids in candidates.items()})
     for id in looped:
         report(FormatError(f"{sessions[id].path}: the session's ancestors form a loop"))
-    yielded: set[SessionId] = set()
+    yielded: dict[SessionId, _Span] = {}
+
+    def parent_of(child: Header, events: Sequence[Event]) -> SessionId | None:
+        return next(
+            (id for id in candidates[child.id] if id in yielded and yielded[id].had(child, events)), None
+        )
+
     for id in order:
-        file = LogFile(sessions[id].path, max_line_bytes, max_bytes)
         try:
-            snapshot = read_session(file, parents[id] if parents[id] in yielded else None, check)
+            snapshot = read_session(LogFile(sessions[id].path, max_line_bytes, max_bytes), parent_of, check)
         except TetherError as error:
             report(error)
         else:
-            yielded.add(id)
+            yielded[id] = _Span.of(snapshot)
             yield snapshot
 
 
@@ -100,18 +134,15 @@ def _one_of_each(copies: dict[SessionId, list[_Found]], report: _Report) -> list
     return sorted(chosen, key=lambda found: found.header.created_at)
 
 
-def _parents(sessions: dict[SessionId, _Found]) -> dict[SessionId, SessionId | None]:
+def _candidates(sessions: dict[SessionId, _Found]) -> dict[SessionId, list[SessionId]]:
+    """For each session, those that may be its parent, likeliest first. Several can bear one dsh id."""
     namesakes: dict[str, list[Header]] = defaultdict(list)
     for found in sessions.values():
         namesakes[found.header.metadata["dsh"]["id"]].append(found.header)
 
-    def parent_of(child: Header) -> SessionId | None:
-        # A caller may choose a dsh id, so several sessions can bear one.
-        def likelihood(parent: Header) -> tuple[bool, bool, int]:
-            age = child.created_at - parent.created_at
-            return parent.cwd == child.cwd, age >= 0, -abs(age)
+    def of(child: Header) -> list[SessionId]:
+        named = namesakes.get(child.metadata["dsh"].get("parentSession"), [])
+        ages = [(each.cwd != child.cwd, child.created_at - each.created_at, each.id) for each in named]
+        return [id for _, _, id in sorted(ages, key=lambda each: (each[0], each[1] < 0, abs(each[1])))]
 
-        candidates = namesakes.get(child.metadata["dsh"].get("parentSession"), [])
-        return max(candidates, key=likelihood).id if candidates else None
-
-    return {id: parent_of(found.header) for id, found in sessions.items()}
+    return {id: of(found.header) for id, found in sessions.items()}

@@ -35,10 +35,12 @@ def read(
     The header has no `parent_id`, which takes the parent's own file: `read_folder` links them.
     `check` is given the events, and an `EventError` from it gains the event's line.
     """
-    return read_session(LogFile(path, max_line_bytes, max_bytes), None, check)
+    return read_session(LogFile(path, max_line_bytes, max_bytes), lambda header, events: None, check)
 
 
-def read_session(file: LogFile, parent_id: SessionId | None, check: Check | None) -> Snapshot:
+def read_session(
+    file: LogFile, parent_of: Callable[[Header, Sequence[Event]], SessionId | None], check: Check | None
+) -> Snapshot:
     file.check_whole()
     rows = file.rows()
     header_line, header = read_header(file.path, rows)
@@ -54,7 +56,7 @@ def read_session(file: LogFile, parent_id: SessionId | None, check: Check | None
                 lines.append(line)
     with located(place(file.path, header_line)):
         header = attrs.evolve(header, inherited_event_count=_inherited_count(header, events))
-    if parent_id is not None:
+    if (parent_id := parent_of(header, events)) is not None:
         origin: Origin = "spawn" if original.get("origin") == "subagent" else "fork"
         header = attrs.evolve(header, parent_id=parent_id, origin=origin)
     try:

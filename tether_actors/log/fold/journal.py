@@ -20,7 +20,7 @@ from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.fold.transition import apply
-from tether_actors.log.values.event import PLAIN, Event, Prepared, data_of, opened, seal, unseal
+from tether_actors.log.values.event import PLAIN, Copied, Event, Prepared, data_of, opened, seal, unseal
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.json_values import Budget, is_count
@@ -94,11 +94,12 @@ class Journal:
         try:
             for new in batch:
                 name = new.type.name
-                if fold.definitions.types.get(name) is not new.type:
+                if fold.definitions.types.get(name) is not new.type and new.type.cls is not Copied:
                     raise UnknownEventTypeError(
                         name, fold.length, "this type is not in the catalog; register it"
                     )
-                event = seal(Event.__new__(Event), name, fold.length, new.time or time, new.text, new.options)
+                when = time if new.time is None else new.time
+                event = seal(Event.__new__(Event), name, fold.length, when, new.text, new.options)
                 self._admit(fold, event, new.data, new.value)
                 self.events.append(event)
                 staged.append(event)

@@ -140,12 +140,14 @@ def is_behind_an_edit(snapshot: Snapshot, seq: object) -> bool:
     return kind is not None and kind.surface_eligible and event.replace is None
 
 
-def plan_checkout(now: Snapshot, then: Snapshot) -> list[Draft[Any]]:
-    present, wanted = (state_of(each).nodes.between(0, state_of(each).nodes.size)[0] for each in (now, then))
+def checkout(present: Sequence[int], wanted: Sequence[int], offset: int) -> vocabulary.Checkout:
     pairs = enumerate(zip(present, wanted, strict=False))
     kept = next((index for index, (one, other) in pairs if one != other), min(len(present), len(wanted)))
     back = set(wanted[kept:])
     hidden = tuple([seq for seq in present[kept:] if seq not in back])
-    return [
-        Draft(vocabulary.CHECKOUT, vocabulary.Checkout(then.next_offset, kept, tuple(wanted[kept:]), hidden))
-    ]
+    return vocabulary.Checkout(offset, kept, tuple(wanted[kept:]), hidden)
+
+
+def plan_checkout(now: Snapshot, then: Snapshot) -> list[Draft[Any]]:
+    present, wanted = (state_of(each).nodes.between(0, state_of(each).nodes.size)[0] for each in (now, then))
+    return [Draft(vocabulary.CHECKOUT, checkout(present, wanted, then.next_offset))]

@@ -17,7 +17,7 @@ MAX_TEXT = 16_384
 _SLICE = 512
 _OURS = frozenset(type.name for type in vocabulary.ALL)
 # In our own payloads: fields that hold one of our words, and fields that hold a user's JSON.
-_STRUCTURE = frozenset({"role", "type", "kind", "when", "code", "media_type"})
+_STRUCTURE = frozenset({"role", "type", "kind", "when", "code", "media_type", "format"})
 _FREE = frozenset({"meta", "config", "tools"})
 _ALL_STRUCTURE = frozenset({vocabulary.REST.name, vocabulary.ERASURE.name})
 # What providers keep with reasoning. It is bound to all that came before, and may hold that, encrypted.

@@ -1,5 +1,6 @@
 """The envelope: an event, its stored record, and what comes before it has a seq."""
 
+import functools
 from collections.abc import Iterable
 from sys import intern
 from typing import Any, Generic, TypeVar
@@ -86,6 +87,11 @@ def checked_options(
     return PLAIN if options == PLAIN else options
 
 
+@attrs.frozen
+class Copied:
+    """Stands for the payload class of a copied event, which is checked by the type that has its name."""
+
+
 class Prepared:
     """A draft's checked copy: everything but the seq. With no `time`, it gets that of its admission."""
 
@@ -111,6 +117,14 @@ class Prepared:
         else:
             self.options = checked_options(type.name, replace, sources, not type.required_on_read, key)
 
+    @classmethod
+    def copy_of(cls, event: "Event") -> "Prepared":
+        """To append an event of another log as it is, time and all, whether or not its type is known."""
+        new = cls.__new__(cls)
+        new.type, new.data, new.value = _stand_in(event._type_name), data_of(event), None
+        new.text, new.options, new.time = orjson.dumps(new.data), event._options, event._time
+        return new
+
     def matches(self, event: "Event") -> bool:
         """Whether the event has this content, whatever the order of its keys and the defaults spelled out."""
         if (self.type.name, self.options) != (event._type_name, event._options):
@@ -126,6 +140,11 @@ class Prepared:
             return _sorted(self.type._encode(value, 0, Budget(MAX_SAFE_INTEGER)))
         except Exception:  # What the type cannot read equals nothing.
             return object()
+
+
+@functools.lru_cache(maxsize=64)
+def _stand_in(name: str) -> EventType[Any]:
+    return EventType(name, Copied)
 
 
 def _sorted(data: Any) -> bytes:

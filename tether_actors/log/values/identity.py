@@ -61,6 +61,16 @@ def check_label(what: str, label: object) -> None:
         raise ArgumentError(f"the {what} {label!r:.80} must have no NUL and at most {MAX_LABEL_BYTES} bytes")
 
 
+def name_of_parts(*parts: str) -> str:
+    """A name, or a label's value, that no other parts have. Stores hold these, so it can never change."""
+    name = "/".join([part.replace("%", "%25").replace("/", "%2F") for part in parts])
+    try:
+        check_label("name", name)
+    except ArgumentError:
+        return "%#" + hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+    return name
+
+
 def checked_changes(labels: LabelChanges | None) -> dict[str, str | None]:
     if not isinstance(labels, Mapping | None) or len(labels or ()) > 2 * MAX_LABELS:
         raise ArgumentError(f"labels must be a mapping of at most {MAX_LABELS} strings to strings")

@@ -240,6 +240,15 @@ class Erasure(Sparse):
     seqs: tuple[int, ...] = attrs.field(converter=_indexes)
 
 
+@attrs.frozen
+class Source(Sparse):
+    """A record of another program's, as JSON text, with holes for what the messages at `seqs` hold."""
+
+    format: str
+    text: str
+    seqs: tuple[int, ...] = attrs.field(default=(), converter=_indexes)
+
+
 def _check_input(payload: Enqueue) -> None:
     for index, message in enumerate(payload.messages):
         if message.role == "tool" or any(
@@ -327,6 +336,7 @@ ATTEMPT = EventType("tether/attempt", Attempt)
 REST = EventType("tether/rest", Rest)
 CHECKOUT = EventType("tether/checkout", Checkout)
 ERASURE = EventType("tether/erasure", Erasure, required_on_read=False)
+SOURCE = EventType("tether/source", Source, required_on_read=False)
 
 # A host of format 1 would refuse a log with any of these.
 NEW_IN_FORMAT_2 = (ENQUEUE, DEQUEUE, ATTEMPT, REST, CHECKOUT)
@@ -352,6 +362,7 @@ ALL: tuple[EventType[Any], ...] = (
     MEDIA_OFFLOAD,
     LATE_RESULT,
     ERASURE,
+    SOURCE,
     *NEW_IN_FORMAT_2,
 )
 

@@ -16,7 +16,7 @@ from tether_actors.log.fold.reducer import Reducer
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans.erasure import Eraser
 from tether_actors.log.plans.repair import disown_work
-from tether_actors.log.values.event import Event, record_of
+from tether_actors.log.values.event import Event, Prepared, record_of
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.gist import check_title
 from tether_actors.log.values.header import Header, Origin, child_header
@@ -34,6 +34,7 @@ from tether_actors.log.values.messages import Message
 from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
 from tether_actors.log.values.words import MAX_HITS, Hit
 from tether_actors.runtime.actor.posts import post_record
+from tether_actors.runtime.actor.requests import Plan, Run
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
 from tether_actors.runtime.host import control, forgetting
@@ -123,20 +124,50 @@ class Host:
 
     @trio.lowlevel.enable_ki_protection
     async def restore(
-        self, header: Header, events: Iterable[Event], *, labels: LabelChanges | None = None
+        self,
+        header: Header,
+        events: Iterable[Event],
+        *,
+        labels: LabelChanges | None = None,
+        extend: bool = False,
     ) -> Session:
-        """A new session with exactly this header and these events, as from an export."""
-        return await self._create(header, events, checked_changes(labels))
+        """A new session with exactly this header and these events, as from an export.
 
-    async def _create(self, header: Header, events: Iterable[Event], labels: LabelChanges) -> Session:
+        With `extend`, a stored session with this id gains the rest of the events, if its log is their start.
+        """
+        return await self._create(header, events, checked_changes(labels), extend=extend)
+
+    async def _create(
+        self, header: Header, events: Iterable[Event], labels: LabelChanges, *, extend: bool = False
+    ) -> Session:
         context = self._context
         with context.operation():
             journal = Journal(header, context.catalog)
             await load_events(journal, list(events), context.settings.max_event_bytes)
             journal.check_inheritance()
             disown_work(journal)
+            if extend:
+                with suppress(SessionNotFoundError):
+                    return await self._extend(journal.snapshot())
             parent = await self._shared_prefix(journal.snapshot())
             return Session(self._supervisor, *await self._supervisor.create(journal, parent, labels))
+
+    async def _extend(self, whole: Snapshot) -> Session:
+        def rest(journal: Journal) -> list[Prepared]:
+            for stored, given in zip(journal.snapshot().events, whole.events, strict=False):
+                if stored != given:
+                    raise SessionExistsError(
+                        f"the stored session {whole.header.id} differs from seq {given.seq}"
+                    )
+            return list(map(Prepared.copy_of, whole.events_between(journal.fold.length)))
+
+        actor, hold = await self._supervisor.open(whole.header.id, None, False, "raise")
+        try:
+            await actor.mailbox.call(Plan(Run(), rest))
+        except BaseException:
+            await self._supervisor.wait_closed(self._supervisor.let_go(actor, hold))
+            raise
+        return Session(self._supervisor, actor, hold)
 
     async def _shared_prefix(self, child: Snapshot) -> Parent | None:
         """The child's parent, if the store has it and it holds the very events that the child inherits."""

@@ -1,0 +1,78 @@
+"""`TetherSessionStore` under the SDK's own suite, and with real transcripts."""
+
+import asyncio
+import contextlib
+import json
+
+import pytest
+import trio
+from claude_agent_sdk.testing import run_session_store_conformance
+
+import tether_actors as ta
+from tests.support import texts
+from tests.support.frameworks import claude_entries
+from tests.support.outside import transcript
+from tests.support.provider_samples import checked
+from tether_actors.adapters.claude_agent_sdk import TetherSessionStore
+from tether_actors.formats import claude_code
+
+KEY = {"project_key": "p", "session_id": "s"}
+
+
+@pytest.mark.parametrize("run", [trio.run, lambda main: asyncio.run(main())], ids=["trio", "asyncio"])
+def test_the_conformance_suite(run):
+    with contextlib.ExitStack() as hosts:
+
+        async def main():
+            await run_session_store_conformance(
+                lambda: TetherSessionStore(hosts.enter_context(ta.BackgroundHost()))
+            )
+
+        run(main)
+
+
+@pytest.mark.parametrize("batch", [1, 3, 1000])
+@pytest.mark.parametrize(
+    "name", ["split-messages", "demo", "rewind-compact", "record-kinds", "old-sidechain"]
+)
+async def test_samples_come_back_equal_and_mean_what_their_files_mean(name, batch, tmp_path):
+    path = transcript(f"claude-code/{name}.jsonl")
+    entries = list(map(json.loads, path.read_text().splitlines()))
+    for start in range(0, len(entries), batch * 5):  # A new host must pick up the tree from the log.
+        with ta.BackgroundHost(tmp_path / "agents.db") as background:
+            for at in range(start, min(start + batch * 5, len(entries)), batch):
+                await TetherSessionStore(background).append(KEY, entries[at : at + batch])
+    with ta.BackgroundHost(tmp_path / "agents.db") as background:
+        loaded = await TetherSessionStore(background).load(KEY)
+        snapshot = await background.acall(ta.Host.read, "claude/p/s")
+    assert loaded == [e for at, e in enumerate(entries) if "uuid" not in e or e not in entries[:at]]
+    imported = next(claude_code.read(path))
+    assert snapshot.stats.usage == imported.stats.usage
+    assert "".join(texts(snapshot.messages())) == "".join(texts(imported.messages()))
+    checked(snapshot)
+
+
+async def test_a_batch_sent_again_is_stored_once_and_nothing_is_refused(background):
+    store, turn = TetherSessionStore(background), claude_entries("half a pair: \ud83d", None)
+    odd = [
+        {"type": "user", "message": {"content": [3]}},
+        {"type": "x", "n": 10**30},
+        {"type": "tag"},
+        {"type": "tag"},
+    ]
+    for batch in (turn[:2], turn, odd):
+        await store.append(KEY, batch)
+    assert await store.load(KEY) == turn + odd
+
+
+async def test_a_sub_agent_is_a_child_and_goes_with_its_parent(background):
+    store, child = TetherSessionStore(background), KEY | {"subpath": "subagents/agent-1"}
+    await store.append(child, entries := claude_entries("Look", None))
+    assert (await store.load(KEY), await store.list_sessions("p")) == (None, [])
+    await store.append(KEY, claude_entries("Delegate", None))
+    parent, spawned = [
+        await background.acall(ta.Host.info, f"claude/p/s{n}") for n in ("", "/subagents/agent-1")
+    ]
+    assert (spawned.header.parent_id, await store.load(child)) == (parent.id, entries)
+    await store.delete(KEY)
+    assert await background.acall(ta.Host.list_sessions) == []

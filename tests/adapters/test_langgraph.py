@@ -1,0 +1,213 @@
+"""`TetherSaver` under LangGraph's own suite, and beside `InMemorySaver` under real graphs."""
+
+import asyncio
+import dataclasses
+import datetime
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.conformance import checkpointer_test, validate
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, _messages_delta_reducer
+from langgraph.types import Command, Send, interrupt
+
+import tether_actors as ta
+from tests.support import texts
+from tests.support.frameworks import answer, langgraph_agent
+from tests.support.provider_samples import checked
+from tether_actors.adapters.langgraph import TetherSaver
+
+THREAD = {"configurable": {"thread_id": "t"}}
+REDUCERS = {
+    "add_messages": lambda: add_messages,
+    "delta": lambda: DeltaChannel(_messages_delta_reducer, snapshot_frequency=3),
+}
+
+
+def test_the_conformance_suite(background):
+    @checkpointer_test(name="TetherSaver")
+    async def saver():
+        yield TetherSaver(background)
+
+    report = asyncio.run(validate(saver))
+    assert report.passed_all_base(), [result.failures for result in report.results.values()]
+    assert sum(result.tests_passed for result in report.results.values()) >= 58
+
+
+def ask(text):
+    return {"messages": [HumanMessage(text, id=text)]}
+
+
+@pytest.fixture(params=["invoke", "ainvoke"])
+def compare(request, tmp_path):
+    """Runs a story on both savers. Gives our log, once a new host has read the same states from it."""
+
+    def run(graph, value, config=THREAD):
+        result = (
+            graph.invoke(value, config)
+            if request.param == "invoke"
+            else asyncio.run(graph.ainvoke(value, config))
+        )
+        return result | {"__interrupt__": [each.value for each in result.get("__interrupt__", [])]}
+
+    def states(graph):
+        return [
+            (
+                state.values,
+                state.next,
+                state.metadata["step"],
+                [(task.name, task.result) for task in state.tasks],
+            )
+            for state in graph.get_state_history(THREAD)
+        ]
+
+    def compare(build, story):
+        expected = story(theirs := build(InMemorySaver()), run), states(theirs)
+        with ta.BackgroundHost(tmp_path / "agents.db") as background:
+            assert (story(ours := build(TetherSaver(background)), run), states(ours)) == expected
+        with ta.BackgroundHost(tmp_path / "agents.db") as background:
+            assert states(build(TetherSaver(background))) == expected[1]
+            snapshot = background.call(ta.Host.read, "langgraph/t")
+        checked(snapshot)
+        return snapshot, expected[1][0][0]
+
+    return compare
+
+
+def contents(state):
+    return [message.content for message in state["messages"]]
+
+
+@pytest.mark.parametrize("reducer", REDUCERS)
+def test_turns_and_time_travel(compare, reducer):
+    def story(graph, run):
+        results = [run(graph, ask(city)) for city in ("Oslo", "Lima", "Kyiv")]
+        earlier = next(
+            s for s in graph.get_state_history(THREAD) if not s.next and len(s.values["messages"]) == 4
+        )
+        return [*results, run(graph, ask("Pune"), earlier.config), run(graph, ask("Doha"))]
+
+    snapshot, state = compare(lambda saver: langgraph_agent(saver, REDUCERS[reducer]()), story)
+    assert texts(snapshot.messages()) == contents(state)
+    said = texts(message for _, message in snapshot.transcript())
+    assert [said.count(answer(city)) for city in ("Oslo", "Lima", "Kyiv", "Pune", "Doha")] == [1] * 5
+    assert snapshot.stats.usage.output_tokens == 50
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        [AIMessage("edited", id="after-rcall-Oslo")],
+        [RemoveMessage(id=id) for id in ("Oslo", "after-Oslo", "rcall-Oslo", "after-rcall-Oslo")],
+        [
+            RemoveMessage(id=REMOVE_ALL_MESSAGES),
+            SystemMessage("a summary", id="s"),
+            HumanMessage("Lima", id="Lima"),
+        ],
+    ],
+    ids=["replace", "trim", "summarise"],
+)
+def test_edits_reach_the_surface(compare, update):
+    def story(graph, run):
+        run(graph, ask("Oslo"))
+        run(graph, ask("Lima"))
+        graph.update_state(THREAD, {"messages": update}, as_node="tools")
+        return run(graph, ask("Kyiv"))
+
+    snapshot, state = compare(langgraph_agent, story)
+    assert texts(snapshot.messages()) == contents(state)
+
+
+def test_an_interrupt_in_a_subgraph_is_resumed(compare):
+    def build(saver):
+        def propose(state):
+            return {"messages": [AIMessage("Shall I pay?", id="proposal")]}
+
+        def approve(state):
+            return {"messages": [AIMessage(f"You said {interrupt({'amount': 5})}", id="paid")]}
+
+        inner = (
+            StateGraph(MessagesState).add_sequence([propose, approve]).add_edge(START, "propose").compile()
+        )
+        return StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner").compile(saver)
+
+    def story(graph, run):
+        paused = run(graph, ask("Pay"))
+        inner = graph.get_state(THREAD, subgraphs=True).tasks[0].state.values
+        return paused, inner, run(graph, Command(resume="yes"))
+
+    snapshot, _ = compare(build, story)
+    assert texts(m for _, m in snapshot.transcript()) == ["Pay", "Shall I pay?", "You said yes"]
+    assert texts(snapshot.messages()) == ["Pay", "Shall I pay?", "You said yes"]
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+
+def test_a_state_with_no_messages(compare):
+    odd = [
+        b"\xff",
+        {1: 2},
+        {"$messages": 1},
+        {3},
+        datetime.date(2020, 1, 2),
+        Point(1),
+        2**62,
+        float("inf"),
+        None,
+    ]
+
+    def build(saver):
+        graph = StateGraph(TypedDict("State", {"found": Annotated[list, operator.add], "given": object}))
+        graph.add_node("work", lambda value: {"found": [value]})
+        graph.add_conditional_edges(START, lambda state: [Send("work", each) for each in state["given"]])
+        return graph.compile(saver)
+
+    snapshot, state = compare(build, lambda graph, run: run(graph, {"given": odd[:-1]}))
+    assert (state["found"], snapshot.transcript()) == (odd[:-1], [])
+
+
+def test_messages_come_back_equal_whatever_they_hold(compare):
+    messages = [
+        HumanMessage(
+            [{"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}, "and"], id="1"
+        ),
+        AIMessage(
+            "\0 nul",
+            id="2",
+            additional_kwargs={"raw": b"\x00"},
+            invalid_tool_calls=[{"name": None, "args": "{", "id": None, "error": "x"}],
+        ),
+        HumanMessage("again", id="3", name="ada", custom=1),
+    ]
+
+    def build(saver):
+        return StateGraph(MessagesState).add_node("n", lambda state: {}).add_edge(START, "n").compile(saver)
+
+    _, state = compare(build, lambda graph, run: run(graph, {"messages": messages}))
+    assert state["messages"] == messages
+
+
+def test_messages_with_no_id_are_shown_once(tmp_path):
+    graph = (
+        StateGraph(MessagesState)
+        .add_node("n", lambda state: {"messages": [("ai", "Hello")]})
+        .add_edge(START, "n")
+    )
+    with ta.BackgroundHost() as background:
+        for _ in range(2):
+            graph.compile(TetherSaver(background)).invoke({"messages": "Hi"}, THREAD)
+        said = background.call(ta.Host.read, "langgraph/t").transcript()
+    assert texts(message for _, message in said) == ["Hi", "Hello"] * 2
+
+
+def test_a_serializer_that_encrypts_is_refused():
+    with pytest.raises(ta.ArgumentError, match="EncryptedSerializer"):
+        TetherSaver(":memory:", serde=EncryptedSerializer(cipher=None))

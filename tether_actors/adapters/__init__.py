@@ -1,0 +1,1 @@
+"""Other frameworks' stores, kept in ours. Each module needs an extra of its own."""

@@ -1,0 +1,135 @@
+"""What an adapter knows of the sessions that it has lately used. It is always read from their logs."""
+
+import abc
+import contextlib
+import weakref
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import trio
+
+import tether_actors as ta
+from tether_actors.crossing.holding import Create, Holder
+from tether_actors.events import ERASURE, Source
+from tether_actors.log.plans.mirroring import Mirror
+from tether_actors.log.values.sources import sources_in
+
+T = TypeVar("T")
+
+_MOST_SESSIONS = 1024
+_MOST_EVENTS = 200_000
+_DELETE_SECONDS = 30
+
+
+class Index(abc.ABC):
+    """A fold over a framework's records in one log."""
+
+    # The log that it has been given so far.
+    events: Sequence[ta.Event] = ()
+
+    @abc.abstractmethod
+    def learn(self, seq: int, source: Source) -> None: ...
+
+
+IndexT = TypeVar("IndexT", bound=Index)
+
+
+class Kept(Generic[IndexT]):
+    def __init__(self, name: str, new_index: Callable[[], IndexT]) -> None:
+        self.holder = Holder(name)
+        self._new_index = new_index
+        self._forget()
+
+    def _forget(self) -> None:
+        self.index, self.offset = self._new_index(), 0
+        self._last: tuple[ta.SessionId, ta.Event] | None = None
+
+    def _catch_up(self, snapshot: ta.Snapshot) -> IndexT:
+        erasure, id = snapshot.latest(ERASURE), snapshot.header.id
+        if self.offset and (
+            self._last != (id, snapshot.event_at(self.offset - 1)) or (erasure and erasure.seq >= self.offset)
+        ):
+            self._forget()
+        self.index.events = snapshot.events
+        try:
+            for seq, source in sources_in(snapshot.events_between(self.offset)):
+                self.index.learn(seq, source)
+        except BaseException:
+            self._forget()
+            raise
+        self._reach(id, snapshot.events)
+        return self.index
+
+    def _reach(self, id: ta.SessionId, events: Sequence[ta.Event]) -> None:
+        if events:
+            self.offset, self._last = events[-1].seq + 1, (id, events[-1])
+
+    async def read(self, host: ta.Host, question: Callable[[IndexT], T]) -> T:
+        """A session that does not exist has an empty index."""
+        async with self.holder.lock:
+            if (snapshot := await self.holder.read(host)) is None:
+                self._forget()
+            return question(self.index if snapshot is None else self._catch_up(snapshot))
+
+    async def write(
+        self, host: ta.Host, change: Callable[[IndexT, Mirror], T], create: Create | None
+    ) -> tuple[T, list[ta.Event]] | None:
+        """`change` keeps the index in step with its drafts. None if there is no session to change."""
+        begun: list[ta.SessionId] = []
+        answers: list[T] = []
+
+        def plan(snapshot: ta.Snapshot) -> list[ta.Draft[Any]]:
+            index, mirror = self._catch_up(snapshot), Mirror(snapshot)
+            begun.append(snapshot.header.id)
+            answers.append(change(index, mirror))
+            return mirror.drafts
+
+        async with self.holder.lock:
+            try:
+                if (events := await self.holder.write(host, plan, create)) is None:
+                    return None
+            except BaseException:
+                if begun:
+                    self._forget()
+                raise
+            self._reach(begun[0], events)
+            return answers[0], events
+
+    async def delete(self, attempt: Callable[[], Awaitable[object]], host: ta.Host) -> None:
+        """Try to delete the session until whoever holds it, or one of its children, has let go."""
+        deadline = trio.current_time() + _DELETE_SECONDS
+        with contextlib.suppress(ta.SessionNotFoundError):
+            while True:
+                await self.holder.release()
+                try:
+                    await attempt()
+                    return
+                except ta.SessionBusyError:
+                    if trio.current_time() > deadline:
+                        raise
+                # Waiting for it is what makes a busy owner leave a gap.
+                with trio.move_on_at(deadline):
+                    await trio.sleep(0.02)
+                    await (await host.open(self.holder.ref, repair=False, on_busy="wait")).aclose()
+
+
+class Shelf(Generic[IndexT]):
+    """Shared by all adapters of one kind, so that making one for each request costs nothing."""
+
+    def __init__(self, new_index: Callable[[], IndexT]) -> None:
+        self._new_index = new_index
+        self._by_host: weakref.WeakKeyDictionary[ta.Host, dict[str, Kept[IndexT]]] = (
+            weakref.WeakKeyDictionary()
+        )
+
+    def get(self, host: ta.Host, name: str) -> Kept[IndexT]:
+        by_name = self._by_host.setdefault(host, {})
+        if (kept := by_name.pop(name, None)) is None:
+            kept, events = Kept(name, self._new_index), sum([each.offset for each in by_name.values()])
+            while len(by_name) >= _MOST_SESSIONS or events > _MOST_EVENTS:
+                events -= by_name.pop(next(iter(by_name))).offset
+        by_name[name] = kept
+        return kept
+
+    def latest_first(self, host: ta.Host) -> Iterator[Kept[IndexT]]:
+        return reversed(list(self._by_host.get(host, {}).values()))

@@ -1,0 +1,235 @@
+"""LangGraph's interface. Each method is a trio function, called from a thread or from a loop."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+import tether_actors as ta
+from tether_actors.adapters._shelf import Shelf
+from tether_actors.adapters.langgraph._thread import Key, Thread, config_of
+from tether_actors.adapters.langgraph._writing import Writing
+from tether_actors.crossing.background import Place, host_at
+from tether_actors.log.values.identity import name_of_parts
+
+T = TypeVar("T")
+
+_LABELS = {"framework": "langgraph"}
+_threads = Shelf(Thread)
+
+
+def _thread_id(config: RunnableConfig) -> str:
+    return str(config["configurable"]["thread_id"])
+
+
+def _ns(config: RunnableConfig) -> str:
+    return str(config["configurable"].get("checkpoint_ns", ""))
+
+
+def _name(thread_id: str) -> str:
+    return name_of_parts("langgraph", thread_id)
+
+
+async def _read(host: ta.Host, config: RunnableConfig, question: Callable[[Thread, Key | None], T]) -> T:
+    kept = _threads.get(host, _name(_thread_id(config)))
+    return await kept.read(
+        host, lambda thread: question(thread, thread.find(_ns(config), get_checkpoint_id(config)))
+    )
+
+
+async def _delete(host: ta.Host, thread_id: str) -> None:
+    name = _name(str(thread_id))
+    await _threads.get(host, name).delete(lambda: host.delete(name, cascade=True, keep_forks=True), host)
+
+
+class TetherSaver(BaseCheckpointSaver[str]):
+    """Keeps each thread as the session `langgraph/THREAD_ID`. `channel` is the one with the conversation."""
+
+    def __init__(
+        self, place: Place, *, serde: SerializerProtocol | None = None, channel: str = "messages"
+    ) -> None:
+        if isinstance(serde, EncryptedSerializer):
+            raise ta.ArgumentError(
+                "TetherSaver stores messages as text, which would defeat an EncryptedSerializer"
+            )
+        super().__init__(serde=serde)
+        self._host = host_at(place)
+        self._channel = channel
+
+    async def _get(self, host: ta.Host, config: RunnableConfig) -> CheckpointTuple | None:
+        return await _read(
+            host, config, lambda thread, key: key and thread.tuple_at(_thread_id(config), key, self.serde)
+        )
+
+    async def _history(
+        self, host: ta.Host, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await _read(
+            host, config, lambda thread, key: {c: thread.history(key, c, self.serde) for c in channels}
+        )
+
+    async def _select(
+        self,
+        host: ta.Host,
+        config: RunnableConfig | None,
+        filter: dict[str, Any] | None,
+        before: RunnableConfig | None,
+        limit: int | None,
+    ) -> list[RunnableConfig]:
+        given = config["configurable"] if config else {}
+        ns, id, bound = (
+            given.get("checkpoint_ns"),
+            given.get("checkpoint_id"),
+            get_checkpoint_id(before) if before else None,
+        )
+
+        def has_metadata(thread: Thread, key: Key, wanted: dict[str, Any]) -> bool:
+            metadata = thread.codec(self.serde).decode(thread.record(thread.checkpoints[key].seq)["metadata"])
+            return all(metadata.get(name) == value for name, value in wanted.items())
+
+        def matching(thread: Thread) -> list[Key]:
+            return [
+                key
+                for key in thread.checkpoints
+                if ns in (None, key[0])
+                and (not id or key[1] == id)
+                and (not bound or key[1] < bound)
+                and (not filter or has_metadata(thread, key, filter))
+            ]
+
+        if config:
+            thread_ids = [_thread_id(config)]
+        else:
+            infos = await host.list_sessions(labels=_LABELS, roots=True, limit=None)
+            thread_ids = [
+                info.header.metadata["thread_id"] for info in infos if "thread_id" in info.header.metadata
+            ]
+        found = [
+            (key, each)
+            for each in thread_ids
+            for key in await _threads.get(host, _name(each)).read(host, matching)
+        ]
+        found.sort(key=lambda pair: pair[0][1], reverse=True)
+        return [config_of(each, key) for key, each in found[: None if limit is None else max(0, limit)]]
+
+    async def _write(self, host: ta.Host, config: RunnableConfig, change: Callable[[Writing], None]) -> None:
+        name = _name(thread_id := _thread_id(config))
+        await _threads.get(host, name).write(
+            host,
+            lambda thread, mirror: change(Writing(thread, mirror, self.serde, self._channel)),
+            lambda host: host.create(
+                name=name, labels=_LABELS, metadata={"thread_id": ta.sanitize(thread_id)}
+            ),
+        )
+
+    async def _put(
+        self,
+        host: ta.Host,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        parts = _ns(config), get_checkpoint_id(config), checkpoint, get_checkpoint_metadata(config, metadata)
+        await self._write(host, config, lambda writing: writing.put(*parts, new_versions))
+        saved: RunnableConfig = config_of(
+            config["configurable"]["thread_id"], (_ns(config), checkpoint["id"])
+        )
+        return saved
+
+    async def _put_writes(
+        self, host: ta.Host, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
+    ) -> None:
+        key = _ns(config), config["configurable"]["checkpoint_id"]
+        await self._write(host, config, lambda writing: writing.put_writes(key, writes, task, path))
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        # Two branches reach the same count with other values.
+        return f"{int(str(current or 0).split('.')[0]) + 1:010}.{secrets.token_hex(6)}"
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._host.call(self._get, config)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._host.acall(self._get, config)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self._host.call(self._history, config, channels)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._host.acall(self._history, config, channels)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self._host.call(self._put, config, checkpoint, metadata, new_versions)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await self._host.acall(self._put, config, checkpoint, metadata, new_versions)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._host.call(self._put_writes, config, writes, task_id, task_path)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await self._host.acall(self._put_writes, config, writes, task_id, task_path)
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._host.call(_delete, thread_id)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._host.acall(_delete, thread_id)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        for each in await self._host.acall(self._select, config, filter, before, limit):
+            if (found := await self.aget_tuple(each)) is not None:
+                yield found
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        for each in self._host.call(self._select, config, filter, before, limit):
+            if (found := self.get_tuple(each)) is not None:
+                yield found

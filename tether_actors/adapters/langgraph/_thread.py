@@ -1,0 +1,176 @@
+"""One thread's checkpoints, writes and messages, as its log has them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite, writes_sort_key
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from tether_actors.adapters._shelf import Index
+from tether_actors.adapters.langgraph._values import Codec, Stored
+from tether_actors.events import SOURCE, Source
+from tether_actors.log.values.sources import value_of
+
+MESSAGE = "langgraph/message"
+# An earlier message, which no model could see then, has joined the conversation.
+SHOWN = "langgraph/shown"
+CHECKPOINT = "langgraph/checkpoint"
+WRITES = "langgraph/writes"
+
+# A checkpoint's namespace and id.
+Key: TypeAlias = tuple[str, str]
+
+_MOST_RECENT = 16
+
+
+class Saved(NamedTuple):
+    seq: int
+    parent: str | None
+
+
+class Write(NamedTuple):
+    """The place in a record of one of its writes."""
+
+    seq: int
+    place: int
+    channel: str
+    task_path: str
+
+
+def config_of(thread_id: str, key: Key) -> Any:
+    return {"configurable": {"thread_id": thread_id, "checkpoint_ns": key[0], "checkpoint_id": key[1]}}
+
+
+class Thread(Index):
+    """It keeps the messages, and of the other records only where they are."""
+
+    def __init__(self) -> None:
+        self.messages: list[Stored] = []
+        # The versions of each message: by its id, or by its text if it has none.
+        self.versions: dict[object, list[int]] = {}
+        # For the number of a message, the seq of the event that shows it.
+        self.shown: dict[int, int] = {}
+        self.checkpoints: dict[Key, Saved] = {}
+        self.latest: dict[str, str] = {}
+        self.writes: dict[Key, dict[tuple[str, int], Write]] = {}
+        # The conversation at some recent checkpoints.
+        self.views: dict[Key, list[int]] = {}
+        # The record that is being written, which must not be looked for in the log.
+        self.unstored: dict[int, Any] = {}
+        self._values: dict[tuple[str, str, object], int] = {}
+        self._recent: dict[int, Any] = {}
+
+    def learn(self, seq: int, source: Source) -> None:
+        if source.format == MESSAGE:
+            self.add_message(value_of(source, self.events), source.seqs)
+        elif source.format == SHOWN:
+            self.shown[value_of(source, self.events)] = source.seqs[0]
+        elif source.format == CHECKPOINT:
+            self.add_checkpoint(seq, value_of(source, self.events))
+        elif source.format == WRITES:
+            self.add_writes(seq, value_of(source, self.events))
+
+    def add_message(self, record: dict[str, Any], seqs: Sequence[int] = ()) -> int:
+        number = len(self.messages)
+        self.messages.append(Stored(record))
+        self.versions.setdefault(identity(record["id"], record.get("fields")), []).append(number)
+        if seqs:
+            self.shown[number] = seqs[0]
+        return number
+
+    def add_checkpoint(self, seq: int, record: dict[str, Any]) -> None:
+        ns, id = record["ns"], record["id"]
+        self.checkpoints[ns, id] = Saved(seq, record["parent"])
+        self.latest[ns] = max(id, self.latest.get(ns, id))
+        for channel, version in record["new_versions"].items():
+            self._values[ns, channel, version] = seq
+        self._note(seq, record)
+
+    def add_writes(self, seq: int, record: dict[str, Any]) -> None:
+        writes = self.writes.setdefault((record["ns"], record["id"]), {})
+        for place, (index, channel, _) in enumerate(record["writes"]):
+            writes[record["task"], index] = Write(seq, place, channel, record["path"])
+        self._note(seq, record)
+
+    def _note(self, seq: int, record: dict[str, Any]) -> None:
+        self._remember(seq, record)
+        for ns, id in list(self.views):  # It may have come after the checkpoints that build on it.
+            if ns == record["ns"] and id > record["id"]:
+                del self.views[ns, id]
+
+    def _remember(self, seq: int, record: Any) -> None:
+        self._recent[seq] = record
+        if len(self._recent) > _MOST_RECENT:
+            del self._recent[next(iter(self._recent))]
+
+    def record(self, seq: int) -> Any:
+        if seq in self.unstored:
+            return self.unstored[seq]
+        if seq not in self._recent:
+            self._remember(seq, value_of(self.events[seq].read(SOURCE), self.events))
+        return self._recent[seq]
+
+    def values(self, key: Key, channels: Sequence[str] | None = None) -> dict[str, Any]:
+        """Still encoded. A channel that is empty at this checkpoint is left out."""
+        versions, values = self.record(self.checkpoints[key].seq)["checkpoint"]["channel_versions"], {}
+        for channel in versions if channels is None else channels:
+            seq = self._values.get((key[0], channel, versions.get(channel)))
+            if seq is not None and channel in (stored := self.record(seq)["values"]):
+                values[channel] = stored[channel]
+        return values
+
+    def pending(self, key: Key, channels: Sequence[str] | None = None) -> list[PendingWrite]:
+        """Still encoded, and in the order in which LangGraph applies them."""
+        writes = sorted(
+            self.writes.get(key, {}).items(), key=lambda item: writes_sort_key(item[1].task_path, *item[0])
+        )
+        return [
+            (task, write.channel, self.record(write.seq)["writes"][write.place][2])
+            for (task, _), write in writes
+            if channels is None or write.channel in channels
+        ]
+
+    def ancestors(self, key: Key) -> Iterator[Key]:
+        for _ in self.checkpoints:  # Bounded, since a caller can make a loop.
+            if (parent := self.checkpoints[key].parent) is None or (
+                key := (key[0], parent)
+            ) not in self.checkpoints:
+                return
+            yield key
+
+    def find(self, ns: str, id: str | None) -> Key | None:
+        key = ns, id or self.latest.get(ns, "")
+        return key if key in self.checkpoints else None
+
+    def codec(self, serde: SerializerProtocol) -> Codec:
+        messages = self.messages
+        return Codec(serde, message=lambda number: messages[number].copy(serde))
+
+    def tuple_at(self, thread_id: str, key: Key, serde: SerializerProtocol) -> CheckpointTuple:
+        decode, (seq, parent) = self.codec(serde).decode, self.checkpoints[key]
+        record, values = self.record(seq), {name: decode(value) for name, value in self.values(key).items()}
+        return CheckpointTuple(
+            config_of(thread_id, key),
+            {name: decode(value) for name, value in record["checkpoint"].items()}
+            | {"channel_values": values},  # type: ignore[arg-type]
+            decode(record["metadata"]),
+            config_of(thread_id, (key[0], parent)) if parent else None,
+            [(task, channel, decode(value)) for task, channel, value in self.pending(key)],
+        )
+
+    def history(self, key: Key | None, channel: str, serde: SerializerProtocol) -> DeltaChannelHistory:
+        decode, history = self.codec(serde).decode, DeltaChannelHistory(writes=[])
+        for earlier in self.ancestors(key) if key else ():
+            history["writes"] += [
+                (task, channel, decode(v)) for task, _, v in self.pending(earlier, [channel])[::-1]
+            ]
+            if values := self.values(earlier, [channel]):
+                history["seed"] = decode(values[channel])
+                break
+        history["writes"].reverse()
+        return history
+
+
+def identity(id: str | None, fields: Mapping[str, Any] | None) -> object:
+    content = fields and fields.get("content")
+    return id or (content if type(content) is str else None,)

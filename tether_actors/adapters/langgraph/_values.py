@@ -1,0 +1,156 @@
+"""A graph's values as JSON, in which each message is only its number among the thread's messages.
+
+What JSON lacks is an object with one key, which begins with `$`.
+"""
+
+import base64
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import orjson
+from langchain_core import messages as lc
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.types import Send
+
+from tether_actors.log.values.sources import to_text
+
+_SCALARS = {str, int, float, bool, type(None)}
+_CLASSES: dict[str, type[BaseMessage]] = {
+    cls.__name__: cls
+    for cls in (
+        lc.HumanMessage,
+        lc.AIMessage,
+        lc.ToolMessage,
+        lc.SystemMessage,
+        lc.ChatMessage,
+        lc.RemoveMessage,
+    )
+}
+_FIELDS = {cls: frozenset(cls.model_fields) for cls in _CLASSES.values()}
+
+
+def _as_ranges(numbers: Iterable[int]) -> list[list[int]]:
+    ranges: list[list[int]] = []
+    for number in numbers:
+        if ranges and ranges[-1][1] == number:
+            ranges[-1][1] += 1
+        else:
+            ranges.append([number, number + 1])
+    return ranges
+
+
+def numbers_in(encoded: Any) -> list[int] | None:
+    """Those of a list of messages. None for another value."""
+    match encoded:
+        case {"$snapshot": inner}:
+            return numbers_in(inner)
+        case {"$messages": ranges}:
+            return [number for start, stop in ranges for number in range(start, stop)]
+    return [] if encoded == [] else None
+
+
+class Codec:
+    """With no `number` and `message`, it is for a message's own fields, and leaves messages to `serde`."""
+
+    def __init__(
+        self,
+        serde: SerializerProtocol,
+        number: Callable[[list[BaseMessage]], list[int]] | None = None,
+        message: Callable[[int], BaseMessage] | None = None,
+    ) -> None:
+        self._serde = serde
+        self._number = number
+        self._message = message
+
+    def encode(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _SCALARS:
+            return value
+        # LangGraph's own serializer gives a tuple back as a list.
+        if kind is list or (kind is tuple and type(self._serde) is JsonPlusSerializer):
+            if value and self._number and all(issubclass(cls, BaseMessage) for cls in set(map(type, value))):
+                return {"$messages": _as_ranges(self._number(value))}
+            return list(map(self.encode, value))
+        if kind is dict and all(type(key) is str for key in value):
+            members = {key: self.encode(member) for key, member in value.items()}
+            return {"$dict": members} if len(value) == 1 and next(iter(value)).startswith("$") else members
+        if self._number and isinstance(value, BaseMessage):
+            return {"$message": self._number([value])[0]}
+        if kind is _DeltaSnapshot:
+            return {"$snapshot": self.encode(value.value)}
+        if kind is Send and value == Send(value.node, value.arg):
+            return {"$send": [value.node, self.encode(value.arg)]}
+        name, data = self._serde.dumps_typed(value)
+        return {"$serde": [name, base64.b64encode(data).decode()]}
+
+    def decode(self, value: Any) -> Any:
+        if type(value) is list:
+            return list(map(self.decode, value))
+        if type(value) is not dict:
+            return value
+        match value if len(value) == 1 else None:
+            case {"$messages": _} if self._message:
+                return list(map(self._message, numbers_in(value) or ()))
+            case {"$message": number} if self._message:
+                return self._message(number)
+            case {"$snapshot": inner}:
+                return _DeltaSnapshot(self.decode(inner))
+            case {"$send": [node, argument]}:
+                return Send(node, self.decode(argument))
+            case {"$serde": [name, data]}:
+                return self._serde.loads_typed((name, base64.b64decode(data)))
+            case {"$dict": members}:
+                value = members
+        return {key: self.decode(member) for key, member in value.items()}
+
+
+def record_of(message: BaseMessage, serde: SerializerProtocol) -> dict[str, Any]:
+    if type(message) not in _FIELDS:
+        return {"id": message.id, "object": Codec(serde).encode(message)}
+    fields = Codec(serde).encode(vars(message) | (message.model_extra or {}))
+    return {"id": message.id, "class": type(message).__name__, "fields": fields}
+
+
+class Stored:
+    """One version of a message. A plain one has only JSON in its usual fields, and is quick to copy."""
+
+    __slots__ = ("_cls", "_plain", "id", "record")
+
+    def __init__(self, record: dict[str, Any]) -> None:
+        self.record = record
+        self.id: str | None = record["id"]
+        self._cls = _CLASSES.get(record.get("class", ""))
+        self._plain: str | None = None
+        if self._cls is not None and record["fields"].keys() == _FIELDS[self._cls]:
+            text = to_text(record["fields"])
+            self._plain = None if text.startswith(" ") or '{"$' in text else text
+
+    @property
+    def is_removal(self) -> bool:
+        return self._cls is lc.RemoveMessage
+
+    def is_version(self, message: BaseMessage, serde: SerializerProtocol) -> bool:
+        if self._plain is not None and type(message) is self._cls and not message.__pydantic_extra__:
+            try:
+                if self.record["fields"] == message.__dict__:
+                    return True
+            except ValueError:  # An array cannot be compared.
+                return False
+        return to_text(self.record) == to_text(record_of(message, serde))
+
+    def copy(self, serde: SerializerProtocol) -> BaseMessage:
+        cls = self._cls
+        if cls is None:
+            message: BaseMessage = Codec(serde).decode(self.record["object"])
+            return message
+        if self._plain is None:
+            return cls(**Codec(serde).decode(self.record["fields"]))
+        # As unpickling does. These fields were validated when the message was first made.
+        message, fields = cls.__new__(cls), orjson.loads(self._plain)
+        message.__setstate__(
+            {"__dict__": fields, "__pydantic_extra__": {}, "__pydantic_fields_set__": set(fields)}
+        )
+        return message

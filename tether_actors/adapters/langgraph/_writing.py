@@ -1,0 +1,161 @@
+"""One write to a thread: its record, its new messages, and the conversation as it then stands."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Overwrite
+
+from tether_actors.adapters.langgraph._messages import said_in
+from tether_actors.adapters.langgraph._thread import CHECKPOINT, MESSAGE, SHOWN, WRITES, Key, Thread, identity
+from tether_actors.adapters.langgraph._values import Codec, numbers_in, record_of
+from tether_actors.log.plans.mirroring import Mirror, Said
+
+_MOST_VIEWS = 8
+
+
+class Writing:
+    def __init__(self, thread: Thread, mirror: Mirror, serde: SerializerProtocol, channel: str) -> None:
+        self._thread, self._mirror, self._serde, self._channel = thread, mirror, serde, channel
+        self._encode = Codec(serde, self._numbers).encode
+        self._first_new = len(thread.messages)
+        self._given: dict[int, BaseMessage] = {}
+
+    def put(self, ns: str, parent: str | None, checkpoint: Any, metadata: Any, new_versions: Any) -> None:
+        values = checkpoint["channel_values"]
+        record = {
+            "ns": ns,
+            "id": checkpoint["id"],
+            "parent": parent,
+            "checkpoint": {
+                name: self._encode(each) for name, each in checkpoint.items() if each is not values
+            },
+            "metadata": self._encode(metadata),
+            "new_versions": dict(new_versions),
+            "values": {
+                channel: self._encode(values[channel]) for channel in new_versions if channel in values
+            },
+        }
+        self._thread.views.pop((ns, record["id"]), None)
+        self._thread.add_checkpoint(self._keep(CHECKPOINT, record), record)
+        self._follow(ns)
+
+    def put_writes(self, key: Key, writes: Sequence[tuple[str, Any]], task: str, path: str) -> None:
+        stored = self._thread.writes.get(key, {})
+        placed = [
+            (WRITES_IDX_MAP.get(channel, at), channel, value) for at, (channel, value) in enumerate(writes)
+        ]
+        new = [
+            [at, channel, self._encode(value)]
+            for at, channel, value in placed
+            if at < 0 or (task, at) not in stored
+        ]
+        if new:
+            record = {"ns": key[0], "id": key[1], "task": task, "path": path, "writes": new}
+            self._thread.add_writes(self._keep(WRITES, record), record)
+            self._follow(key[0] if any(channel == self._channel for _, channel, _ in new) else None)
+
+    def _keep(self, format: str, record: Any) -> int:
+        self._thread.unstored = {(seq := self._mirror.source(format, record)): record}
+        return seq
+
+    def _numbers(self, messages: Sequence[BaseMessage], taken: Sequence[int] = ()) -> list[int]:
+        """Equal messages are one, unless they stand in one list."""
+        thread, serde, numbers, used = self._thread, self._serde, [], set(taken)
+        for message in messages:
+            for number in thread.versions.get(message.id or identity(None, vars(message)), ()):
+                if number not in used and thread.messages[number].is_version(message, serde):
+                    break
+            else:
+                self._given[number := thread.add_message(record_of(message, serde))] = message
+            used.add(number)
+            numbers.append(number)
+        return numbers
+
+    def _follow(self, ns: str | None) -> None:
+        """The root's conversation is the one shown. A subgraph only adds to it."""
+        thread, mirror = self._thread, self._mirror
+        if ns is not None and (key := thread.find(ns, None)) is not None:
+            view = self._applied(self._view(key), key, is_settled=False)
+            numbers = [number for number in view if number not in thread.shown] if ns else view
+            wanted = [
+                thread.shown[number] if number in thread.shown else self._said(number) for number in numbers
+            ]
+            seqs = (
+                [mirror.add(said) for said in wanted if isinstance(said, Said)] if ns else mirror.show(wanted)
+            )
+            for number, seq in zip(numbers, seqs, strict=True):
+                if number not in thread.shown:
+                    thread.shown[number] = seq
+                    if number < self._first_new:
+                        mirror.source(SHOWN, number, [seq])
+        for number in range(self._first_new, len(thread.messages)):
+            shown = [thread.shown[number]] if number in thread.shown else []
+            mirror.source(MESSAGE, thread.messages[number].record, shown)
+
+    def _said(self, number: int) -> Said:
+        thread, stored = self._thread, self._thread.messages[number]
+        is_counted = any(other in thread.shown for other in thread.versions.get(stored.id, ()))
+        return said_in(self._given.get(number) or stored.copy(self._serde), is_counted=is_counted)
+
+    def _view(self, key: Key) -> list[int]:
+        """A delta channel has no value at most checkpoints, but only the writes since the last that has."""
+        thread, channel, line = self._thread, self._channel, [key]
+        earlier = thread.ancestors(key)
+        while (view := thread.views.get(line[-1])) is None:
+            if values := thread.values(line[-1], [channel]):
+                view = self._conversation_in(values[channel])
+                break
+            if (parent := next(earlier, None)) is None:
+                view = []
+                break
+            line.append(parent)
+        for each in line[:0:-1]:
+            view = self._applied(view, each, is_settled=True)
+        thread.views[key] = view
+        if len(thread.views) > _MOST_VIEWS:
+            del thread.views[next(iter(thread.views))]
+        return view
+
+    def _conversation_in(self, encoded: Any) -> list[int]:
+        if (numbers := numbers_in(encoded)) is None:
+            numbers = self._numbers(_as_messages(self._thread.codec(self._serde).decode(encoded)))
+        return numbers
+
+    def _applied(self, view: list[int], key: Key, *, is_settled: bool) -> list[int]:
+        """With a checkpoint's writes, as `add_messages` would take them. A saver is not told the reducer.
+
+        Until the next checkpoint settles them, messages with no id are left out: they may yet be given one.
+        """
+        stored = self._thread.messages
+        for _, _, encoded in self._thread.pending(key, [self._channel]):
+            numbers = numbers_in(encoded)
+            if numbers is None or not all(stored[number].id for number in numbers):
+                value = self._thread.codec(self._serde).decode(encoded)
+                if isinstance(value, Overwrite):
+                    view, value = [], value.value
+                messages = [message for message in _as_messages(value) if is_settled or message.id]
+                numbers = self._numbers(messages, [number for number in view if not stored[number].id])
+            view = view.copy()
+            for number in numbers:
+                id, is_removal = stored[number].id, stored[number].is_removal
+                old = next((each for each in self._thread.versions.get(id, ()) if each in view), None)
+                if is_removal and id == REMOVE_ALL_MESSAGES:
+                    view = []
+                elif old is not None:
+                    view[(at := view.index(old)) : at + 1] = [] if is_removal else [number]
+                elif not is_removal:
+                    view.append(number)
+        return view
+
+
+def _as_messages(value: Any) -> list[BaseMessage]:
+    """LangGraph also takes strings, pairs and dicts for messages. Other values are no conversation."""
+    items = value if isinstance(value, list) else [value]
+    with contextlib.suppress(Exception):
+        return convert_to_messages([tuple(item) if type(item) is list else item for item in items])
+    return []

@@ -1,0 +1,8 @@
+"""A conversation store for Pydantic AI. Needs the `pydantic-ai` extra."""
+
+from tether_actors.extras import needs_extra
+
+with needs_extra("pydantic-ai"):
+    from tether_actors.adapters.pydantic_ai._store import TetherConversationStore
+
+__all__ = ["TetherConversationStore"]

@@ -1,0 +1,84 @@
+"""One conversation's entries and record, as its log has them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tether_actors.adapters._shelf import Index
+from tether_actors.adapters.pydantic_ai._messages import said_in
+from tether_actors.events import Source
+from tether_actors.log.plans.mirroring import Mirror
+from tether_actors.log.values.sources import from_text, to_text, value_of
+
+ENTRY = "pydantic-ai/entry"
+RECORD = "pydantic-ai/record"
+
+
+class Entry(NamedTuple):
+    id: str
+    parent_id: str | None
+    # The message, as JSON.
+    text: str
+
+
+class Conversation(Index):
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        # For each entry, the seqs of its messages and then that of its record.
+        self.seqs: dict[str, tuple[int, ...]] = {}
+        # The last record. It is another conversation's in a new fork, and None after a deletion.
+        self._record: dict[str, Any] | None = None
+
+    def learn(self, seq: int, source: Source) -> None:
+        if source.format == ENTRY:
+            id, parent_id, message = value_of(source, self.events)
+            self.entries[id], self.seqs[id] = Entry(id, parent_id, to_text(message)), (*source.seqs, seq)
+        elif source.format == RECORD:
+            self._set(value_of(source, self.events))
+
+    def _set(self, record: dict[str, Any] | None) -> None:
+        self._record = record
+        if record is None:
+            self.entries, self.seqs = {}, {}
+
+    def record(self, conversation_id: str) -> dict[str, Any] | None:
+        record = self._record
+        return record if record is not None and record["conversation_id"] == conversation_id else None
+
+    def line(self, head_id: str | None, limit: int | None = None) -> list[Entry]:
+        """The entries that lead to one, oldest first."""
+        line: list[Entry] = []
+        most = len(self.entries) if limit is None else min(limit, len(self.entries))
+        while head_id in self.entries and len(line) < most:
+            line.append(entry := self.entries[head_id])
+            head_id = entry.parent_id
+        return line[::-1]
+
+    def _show(self, mirror: Mirror, head_id: str | None) -> None:
+        mirror.show([seq for entry in self.line(head_id) for seq in self.seqs[entry.id][:-1]])
+
+    def write(
+        self, mirror: Mirror, record: dict[str, Any], copied: Sequence[Entry] = (), new: Sequence[Entry] = ()
+    ) -> None:
+        """`copied` are another conversation's entries, which this one builds on."""
+        earlier = self.record(record["conversation_id"])
+        shown: object = earlier["head_id"] if earlier else ...
+        for is_counted, entries in ((True, copied), (False, new)):
+            for entry in entries:
+                if entry.id in self.entries:
+                    continue
+                if entry.parent_id != shown:
+                    self._show(mirror, entry.parent_id)
+                message = from_text(entry.text)
+                seqs = [mirror.add(said) for said in said_in(message, is_counted=is_counted)]
+                self.seqs[entry.id] = *seqs, mirror.source(ENTRY, [entry.id, entry.parent_id, message], seqs)
+                self.entries[entry.id], shown = entry, entry.id
+        if record["head_id"] != shown:
+            self._show(mirror, record["head_id"])
+        if record["title"] != (earlier or {}).get("title") or earlier is not self._record:
+            mirror.set_title(record["title"] or "")
+        mirror.source(RECORD, record)
+        self._set(record)
+
+    def delete(self, mirror: Mirror) -> None:
+        mirror.source(RECORD, None)
+        self._set(None)

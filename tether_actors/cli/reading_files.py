@@ -1,0 +1,118 @@
+"""What `import` finds at a path. Each session is read only when its turn comes."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import attrs
+
+import tether_actors as ta
+from tether_actors.formats import _agents_files, _message_lists, dsh, jsonl
+from tether_actors.formats._transcripts import finding
+from tether_actors.formats._transcripts.transcript import Transcript, opening
+from tether_actors.formats.claude_code import _files as claude_code
+from tether_actors.formats.codex import _files as codex
+from tether_actors.formats.dsh._folder import is_log_name
+
+Fail: TypeAlias = Callable[[ta.TetherError], object]
+
+
+@attrs.frozen
+class Whole:
+    header: ta.Header
+    events: Sequence[ta.Event]
+    notes: Any = attrs.Factory(dict)
+    # For a list of messages, which has no times and no id of its own.
+    other_id: ta.SessionId | None = None
+
+
+@attrs.define
+class Finder:
+    format: str | None
+    field: str | None
+    name: str | None
+    catalog: ta.Catalog | None
+    fail: Fail
+    # The sessions that are known to be coming, for the progress bar.
+    total: int | None = None
+    # Files in a folder that hold no session of a kind that we know.
+    passed_over: list[Path] = attrs.Factory(list)
+
+    def find(self, path: Path) -> Iterator[Whole | Transcript]:
+        try:
+            if self.format is not None:
+                for listed in _message_lists.read(path, self.format, self.field, self.name, self.fail):
+                    yield Whole(listed.header, listed.events, other_id=listed.other_id)
+            else:
+                yield from self._in_folder(path) if path.is_dir() else self._in_file(path)
+        except ta.TetherError as error:
+            self.fail(error)
+
+    def _check(self, events: Sequence[ta.Event]) -> None:
+        """Refuse what the host would, while the reader still knows the line."""
+        ta.Log.create(seed=events, catalog=self.catalog)
+
+    def _transcripts(self, path: Path, other: Callable[[Path], object]) -> list[Transcript]:
+        readers: list[finding.Recogniser] = [codex.Recogniser(), claude_code.Recogniser()]
+        recognisers = [
+            lambda file, read=read: None if is_log_name(file.name) and _is_dsh(file) else read(file)
+            for read in readers
+        ]
+        found = finding.in_order(finding.transcripts_at(path, recognisers, self.fail, other), self.fail)
+        self.total = len(found) or None
+        return found
+
+    def _in_folder(self, folder: Path) -> Iterator[Whole | Transcript]:
+        others: list[Path] = []
+        yield from (transcripts := self._transcripts(folder, others.append))
+        exports = [path for path in others if path.suffix == ".jsonl" and jsonl.is_export(path)]
+        has_dsh = [path for path in others if is_log_name(path.name)]
+        self.passed_over += sorted(set(others).difference(exports, has_dsh))
+        for path in exports:
+            yield from self.find(path)
+        if has_dsh:
+            for found in dsh.read_folder(folder, check=self._check, on_error=self.fail):
+                yield Whole(found.header, found.events)
+        elif not transcripts and not exports:
+            raise ta.FormatError(
+                f"{folder}: there is no export here, and no session of Claude Code, Codex or dsh"
+            )
+
+    def _in_file(self, path: Path) -> Iterator[Whole | Transcript]:
+        if path.stat().st_size == 0:
+            raise ta.FormatError(f"{path}, line 1: the file is empty")
+        if _agents_files.is_sqlite(path):
+            yield from itertools.starmap(Whole, _agents_files.read(path, self.fail))
+        elif jsonl.is_export(path):
+            notes: dict[ta.SessionId, Any] = {}
+            for header, events in jsonl.read(path, check=self._check, on_error=self.fail, notes=notes):
+                yield Whole(header, events, notes.pop(header.id, {}))
+        elif _is_dsh(path):
+            snapshot = dsh.read(path, check=self._check)
+            yield Whole(snapshot.header, snapshot.events)
+        else:
+            yield from self._transcripts_or_advice(path)
+
+    def _transcripts_or_advice(self, path: Path) -> list[Transcript]:
+        refusal = None
+        try:
+            if found := self._transcripts(path, self.passed_over.append):
+                return found
+        except ta.FormatError as error:
+            refusal = error
+        try:
+            line, first = next(jsonl.read_objects(path), (1, {}))
+        except ta.FormatError as error:
+            raise refusal or error from None
+        if refusal is not None and "type" in first and "role" not in first:
+            raise refusal
+        raise ta.FormatError(f"{path}, line {line}: {_message_lists.advice(first, None)}")
+
+
+def _is_dsh(path: Path) -> bool:
+    """A file that only has the name is for dsh's reader too, which says what is wrong with it."""
+    with contextlib.suppress(ta.FormatError):
+        return next(opening(path), {"type": "session"}).get("type") == "session"
+    return is_log_name(path.name)

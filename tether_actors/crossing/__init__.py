@@ -1,0 +1,1 @@
+"""Reaching a host from other threads, event loops and frameworks."""

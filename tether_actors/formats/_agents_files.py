@@ -1,0 +1,60 @@
+"""The files of the OpenAI Agents SDK's `SQLiteSession`."""
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from tether_actors.errors import FormatError, TetherError
+from tether_actors.formats._agents_items import messages_of, plan_adding, ref_of
+from tether_actors.formats._files.lines import located, warn_of_loss
+from tether_actors.formats._transcripts.rows import time_of
+from tether_actors.log.log import Log
+from tether_actors.log.values.event import Event, data_of
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import derived_id, id_and_name
+
+_MAGIC = b"SQLite format 3\0"
+
+
+def is_sqlite(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+    return False
+
+
+def read(path: Path, report: Callable[[TetherError], object]) -> Iterator[tuple[Header, Sequence[Event]]]:
+    """Each session is named as `TetherSession` will look for it."""
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
+            tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            if not {"agent_sessions", "agent_messages"}.issubset(tables):
+                found = ", ".join(tables[:8]) or "none"
+                raise FormatError(f"{path}: a SQLite file without SQLiteSession's tables; it has {found}")
+            for id, created in db.execute("SELECT session_id, created_at FROM agent_sessions ORDER BY rowid"):
+                try:
+                    yield _session(db, f"{path}, session {id!r:.80}", str(id), time_of(created) or 0)
+                except FormatError as error:
+                    report(error)
+    except sqlite3.Error as error:
+        raise FormatError(f"{path}: {error}") from error
+
+
+def _session(db: sqlite3.Connection, where: str, session_id: str, created: int) -> tuple[Header, list[Event]]:
+    id, name = id_and_name(ref := ref_of(session_id))
+    header = Header(
+        id=id or derived_id(created, f"agents:{ref}"), name=None if id else name, created_at=created
+    )
+    log, events = Log.create(), []
+    query = "SELECT id, message_data, created_at FROM agent_messages WHERE session_id = ? ORDER BY id"
+    for row, text, added in db.execute(query, [session_id]):
+        try:
+            item = json.loads(text)
+        except (ValueError, TypeError):
+            warn_of_loss(f"{where}, row {row}", "it is not JSON, and was left out, as the SDK leaves it out")
+            continue
+        with located(f"{where}, row {row}"):
+            for event in log.append_many(plan_adding(log.snapshot(), messages_of([item]))):
+                events.append(Event(event.type_name, event.seq, time_of(added) or created, data_of(event)))
+    return header, events

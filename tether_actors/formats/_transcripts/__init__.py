@@ -1,0 +1,1 @@
+"""What the readers of coding agents' session files share."""

@@ -1,0 +1,169 @@
+"""Planning the events that make a log follow a history that another program keeps."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from tether_actors.log.fold.calls import pair_calls
+from tether_actors.log.fold.snapshot import Snapshot, state_of
+from tether_actors.log.plans.editing import checkout
+from tether_actors.log.values import vocabulary
+from tether_actors.log.values.event import Draft, Replace
+from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.gist import MAX_TITLE
+from tether_actors.log.values.messages import Message, Usage
+from tether_actors.log.values.sanitize import sanitize
+from tether_actors.log.values.sources import message_in, source_of
+
+
+class Said(NamedTuple):
+    """A message that the log does not have yet. A summary takes the place of what it follows."""
+
+    message: Message
+    model: str | None = None
+    usage: Usage | None = None
+    is_summary: bool = False
+
+
+class Mirror:
+    """Gathers `drafts` to follow a snapshot. Each method gives the seqs that its events will have."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.drafts: list[Draft[Any]] = []
+        self._snapshot = snapshot
+        self._start = snapshot.next_offset
+        self._pending = [call.id for call in snapshot.pending_calls]
+        self._messages: dict[int, Message] = {}
+        self._origins: dict[int, int] = {}
+        # The surface is `_added` after that of the snapshot, until an edit needs all of it.
+        self._added: list[int] = []
+        self._has_all = False
+
+    @functools.cached_property
+    def _title(self) -> str | None:
+        event = self._snapshot.latest(vocabulary.SESSION_TITLE)
+        return None if event is None else event.read(vocabulary.SESSION_TITLE).title
+
+    @property
+    def next_offset(self) -> int:
+        return self._start + len(self.drafts)
+
+    @property
+    def nodes(self) -> list[int]:
+        if not self._has_all:
+            nodes = state_of(self._snapshot).nodes
+            self._added[:0], self._has_all = nodes.between(0, nodes.size)[0], True
+        return self._added
+
+    def message(self, seq: int) -> Message:
+        return self._messages.get(seq) or message_in(self._snapshot.events[seq])
+
+    def append(self, type: EventType[Any], payload: object, hidden: Sequence[int] = ()) -> int:
+        span = Replace(hidden[0], hidden[-1]) if hidden else None
+        self.drafts.append(Draft(type, payload, replace=span, sources=tuple(hidden)))
+        return self.next_offset - 1
+
+    def source(self, format: str, value: object, seqs: Sequence[int] = ()) -> int:
+        """Keep the other program's own record, from which the messages at `seqs` came."""
+        return self.append(vocabulary.SOURCE, source_of(format, value, seqs, map(self.message, seqs)))
+
+    def set_title(self, title: str) -> None:
+        if (title := sanitize(title)[:MAX_TITLE]) != self._title:
+            self.append(vocabulary.SESSION_TITLE, vocabulary.Title(title))
+            self._title = title
+
+    def set_time(self, time: int | None) -> None:
+        """This and the turns are for a mirror that gives events their times. Here they get the commit's."""
+
+    def begin_turn(self, prompt: str = "") -> None: ...
+
+    def end_turn(self, reason: str | None = None) -> None: ...
+
+    def typed(self, said: Said) -> tuple[EventType[Any], Any]:
+        if said.message.role != "assistant":
+            return vocabulary.typed_message(said.message)
+        reply = vocabulary.AssistantMessage(said.message, model=said.model, usage=said.usage)
+        return vocabulary.ASSISTANT_MESSAGE, reply
+
+    def add(self, said: Said) -> int:
+        """A log refuses a result that answers no pending call, so that becomes a user's message."""
+        if (result := said.message.tool_result) is None:
+            self._pending += [call.id for call in said.message.tool_calls]
+        elif result.call_id in self._pending:
+            self._pending.remove(result.call_id)
+        else:
+            said = Said(Message.user(f"The tool call {result.call_id} gave this result:\n", *result.content))
+        seq = self.append(*self.typed(said))
+        self._messages[seq] = said.message
+        self._added.append(seq)
+        return seq
+
+    def show(self, wanted: Sequence[int | Said]) -> list[int]:
+        """Make these the visible messages, copying none that is stored.
+
+        So stored ones keep their order. A new one takes the place of those that go, or else joins at the end.
+        """
+        seqs, present = list(wanted), self.nodes
+        if seqs[: len(present)] != present or any(type(each) is int for each in seqs[len(present) :]):
+            before = len(self.drafts)
+            self._replace_where_possible(seqs)
+            self._check_out(sorted({each for each in seqs if type(each) is int}, key=self._place))
+            if len(self.drafts) > before:
+                self._pending = [call.id for call in pair_calls(map(self._entry, self.nodes))[1]]
+        return [each if isinstance(each, int) else self.add(each) for each in seqs]
+
+    def _entry(self, seq: int) -> tuple[int, Message | None]:
+        return seq, state_of(self._snapshot).nodes.get(seq) or self.message(seq)
+
+    def _place(self, seq: int) -> int:
+        return self._origins.get(seq, state_of(self._snapshot).nodes.place(seq))
+
+    def _replace_where_possible(self, wanted: list[int | Said]) -> None:
+        kept = {each for each in wanted if type(each) is int}
+        for is_new, run in itertools.groupby(range(len(wanted)), lambda at: type(wanted[at]) is not int):
+            places = list(run)
+            if not is_new:
+                continue
+            following = wanted[places[-1] + 1 : places[-1] + 2]
+            if not following:
+                places = [at for at in places[:1] if getattr(wanted[at], "is_summary", False)]
+            elif following[0] not in self.nodes:
+                continue
+            start = stop = self.nodes.index(following[0]) if following else len(self.nodes)  # type: ignore[arg-type]
+            while start and self.nodes[start - 1] not in kept:
+                start -= 1
+            spare, places = self.nodes[start:stop], places[: stop - start]
+            for number, at in enumerate(places):
+                said, hidden = wanted[at], spare[number : None if at == places[-1] else number + 1]
+                if isinstance(said, Said) and self._may_replace(said.message, hidden):
+                    kept.add(seq := self._replace(said, hidden))
+                    wanted[at] = seq
+
+    def _may_replace(self, message: Message, hidden: list[int]) -> bool:
+        """A result may take only the place of one that differs from it in its content alone."""
+        if (result := message.tool_result) is None:
+            return True
+        event = self._snapshot.event_at(hidden[0])
+        if len(hidden) > 1 or event is None or not event.is_a(vocabulary.TOOL_RESULT):
+            return False
+        stored = event.read(vocabulary.TOOL_RESULT)
+        same = attrs.evolve(result, content=getattr(stored.message.tool_result, "content", ()))
+        return stored == vocabulary.ToolMessage(attrs.evolve(message, content=[same]))
+
+    def _replace(self, said: Said, hidden: list[int]) -> int:
+        seq, start = self.append(*vocabulary.typed_message(said.message), hidden), self.nodes.index(hidden[0])
+        self._messages[seq], self._origins[seq] = said.message, self._place(hidden[0])
+        self.nodes[start : start + len(hidden)] = [seq]
+        if said.usage is not None:  # That of an edit is not counted.
+            self.append(vocabulary.MODEL_USAGE, vocabulary.ModelUsage(said.usage, said.model))
+        return seq
+
+    def _check_out(self, seqs: list[int]) -> None:
+        # An edit and what it hid have one place, and cannot both be shown.
+        seqs, present = [[*same][-1] for _, same in itertools.groupby(seqs, self._place)], self.nodes
+        if seqs != present:
+            self.append(vocabulary.CHECKOUT, checkout(present, seqs, self.next_offset))
+            present[:] = seqs
