@@ -46,7 +46,7 @@ def test_the_log_has_the_real_conversation_once(framework, tmp_path):
 def test_erased_text_is_gone_for_the_framework_too(framework, tmp_path):
     place, name = tmp_path / "agents.db", FRAMEWORKS[framework][1]
     converse(framework, place, "my key is sk-leaked", "Lima")
-    cli("erase-text", place, name, "--yes", input="sk-leaked\n")
+    cli("erase-text", place, name, input="sk-leaked\n")
     assert converse(framework, place, "Kyiv") == ["my key is ⟦erased⟧", "Lima", "Kyiv"]
     assert "sk-leaked" not in cli("export", place).stdout
 

@@ -36,7 +36,10 @@ def exchange(word):
         ModelRequest([UserPromptPart([word, picture], timestamp=NOW)], timestamp=NOW),
         ModelResponse([ThinkingPart("Hm."), ToolCallPart("f", {"w": word}, word)], timestamp=NOW),
         ModelRequest(
-            [ToolReturnPart("f", {"n": [1]}, word, timestamp=NOW), UserPromptPart("and", timestamp=NOW)]
+            [
+                ToolReturnPart("f", {"n": [(1, (b"\xff", {2}))]}, word, timestamp=NOW),
+                UserPromptPart("and", timestamp=NOW),
+            ]
         ),
         ModelResponse([TextPart(f"Here is a rather long answer to {word}")], timestamp=NOW),
     ]
@@ -107,7 +110,9 @@ async def outcomes(stores, seed):
 def test_random_operations_agree(store, seed):
     with ta.BackgroundHost(store) as one, ta.BackgroundHost(store) as two:
         found, last = asyncio.run(outcomes(list(map(TetherConversationStore, (one, two))), seed))
-        assert (found, last) == asyncio.run(outcomes([InMemoryConversationStore()], seed))
+        expected, at_last = asyncio.run(outcomes([InMemoryConversationStore()], seed))
+        for step, (ours, theirs) in enumerate(zip([*found, last], [*expected, at_last], strict=True)):
+            assert ours == theirs, step
         for each in last:
             name = next(
                 i.name
@@ -124,7 +129,8 @@ def test_a_real_agent_branches_and_forks(background):
         agent, store = pydantic_agent(), TetherConversationStore(background)
         for city in ("Oslo", "Lima"):
             result = await pydantic_turn(agent, store, "chat", city)
-        assert (loaded := await store.load("chat")).messages == result.all_messages()
+        loaded = await store.load("chat")
+        assert loaded.messages == result.all_messages()
         await store.fork("chat", new_conversation_id="copy")
         await store.branch("chat", at=4, expected_revision=loaded.revision)
         await pydantic_turn(agent, store, "chat", "Kyiv")

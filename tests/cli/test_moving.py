@@ -185,9 +185,11 @@ def test_a_child_that_came_before_its_parent_is_pointed_out(tmp_path):
 def test_a_log_that_has_grown_is_extended_and_one_that_has_changed_is_reported(tmp_path):
     cli("import", "agents.db", dsh_log(tmp_path, "main", "one", "two"))
     assert statuses("agents.db", dsh_log(tmp_path, "main", "one")) == ["present"]
-    assert statuses("agents.db", grown := dsh_log(tmp_path, "main", "one", "two", "three")) == ["extended"]
+    grown = dsh_log(tmp_path, "main", "one", "two", "three")
+    assert statuses("agents.db", grown) == ["extended"]
     cli("import", "at-once.db", grown)
-    assert (before := everything("agents.db")) == everything("at-once.db")
+    before = everything("agents.db")
+    assert before == everything("at-once.db")
     assert "differs from seq 1" in refusal(
         "import", "agents.db", dsh_log(tmp_path, "main", "one", "2"), code=1
     )

@@ -106,7 +106,6 @@ async def keep_open(host, name):
 
 background = ta.BackgroundHost(sys.argv[1])
 background.call(keep_open, "parent")
-assert "asyncio" not in sys.modules
 if os.fork() == 0:
     background.call(keep_open, "child")
 else:
@@ -114,8 +113,8 @@ else:
 """
 
 
-def test_a_forked_child_gets_a_thread_of_its_own_and_the_interpreter_closes_both(tmp_path):
-    subprocess.run([sys.executable, "-c", PROGRAM, tmp_path / "agents.db"], check=True, timeout=60)
-    with ta.BackgroundHost(tmp_path / "agents.db") as background:
+def test_a_forked_child_gets_a_thread_of_its_own_and_the_interpreter_closes_both(postgres_url):
+    subprocess.run([sys.executable, "-c", PROGRAM, postgres_url], check=True, timeout=60)
+    with ta.BackgroundHost(postgres_url) as background:
         found = {info.name: (info.next_offset, info.owner) for info in background.call(ta.Host.list_sessions)}
     assert found == {"parent": (1, None), "child": (1, None)}

@@ -1,6 +1,6 @@
 """One scripted agent on each framework. A turn is a question, a call, its result and an answer.
 
-`python -m tests.support.frameworks FRAMEWORK PLACE CONVERSATION PREFIX COUNT` prints each turn once it is saved.
+As a program it takes the arguments of `main`, and prints each question once its turn is saved.
 """
 
 import asyncio

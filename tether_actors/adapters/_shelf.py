@@ -38,6 +38,7 @@ class Kept(Generic[IndexT]):
     def __init__(self, name: str, new_index: Callable[[], IndexT]) -> None:
         self.holder = Holder(name)
         self._new_index = new_index
+        self._written = trio.Event()
         self._forget()
 
     def _forget(self) -> None:
@@ -93,7 +94,14 @@ class Kept(Generic[IndexT]):
                     self._forget()
                 raise
             self._reach(begun[0], events)
+            self._written.set()
+            self._written = trio.Event()
             return answers[0], events
+
+    async def until(self, condition: Callable[[IndexT], bool]) -> None:
+        """It hears only of this host's writes."""
+        while not condition(self.index):
+            await self._written.wait()
 
     async def delete(self, attempt: Callable[[], Awaitable[object]], host: ta.Host) -> None:
         """Try to delete the session until whoever holds it, or one of its children, has let go."""

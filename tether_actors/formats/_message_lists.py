@@ -51,6 +51,8 @@ def advice(value: dict[str, Any], format: str | None) -> str:
         return f"for a list of messages, {given}"
     if known := [name for name in lists if name in _LISTS]:
         return f"it has a list of messages in {known[0]!r}; {given}"
+    if type(value.get("input")) is str and not format:
+        return "it has a prompt in 'input'; give --format openai-responses"
     if lists:
         options = f"{given} and --field" if given else "give --field"
         return f"it has what may be messages in {lists[0]!r:.80}; {options} {lists[0]:.80}"

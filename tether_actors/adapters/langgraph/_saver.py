@@ -4,6 +4,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import trio
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
@@ -28,6 +29,7 @@ from tether_actors.log.values.identity import name_of_parts
 T = TypeVar("T")
 
 _LABELS = {"framework": "langgraph"}
+_OVERTAKING_SECONDS = 0.25
 _threads = Shelf(Thread)
 
 
@@ -154,6 +156,12 @@ class TetherSaver(BaseCheckpointSaver[str]):
         self, host: ta.Host, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
     ) -> None:
         key = _ns(config), config["configurable"]["checkpoint_id"]
+        if any(channel == self._channel for channel, _ in writes):
+            # Writes can overtake their checkpoint. Its messages come first, and are then stored only once.
+            with trio.move_on_after(_OVERTAKING_SECONDS):
+                await _threads.get(host, _name(_thread_id(config))).until(
+                    lambda each: key in each.checkpoints
+                )
         await self._write(host, config, lambda writing: writing.put_writes(key, writes, task, path))
 
     def get_next_version(self, current: str | None, channel: None) -> str:

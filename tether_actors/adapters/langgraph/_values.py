@@ -150,7 +150,10 @@ class Stored:
             return cls(**Codec(serde).decode(self.record["fields"]))
         # As unpickling does. These fields were validated when the message was first made.
         message, fields = cls.__new__(cls), orjson.loads(self._plain)
-        message.__setstate__(
-            {"__dict__": fields, "__pydantic_extra__": {}, "__pydantic_fields_set__": set(fields)}
-        )
+        state: Any = {
+            "__pydantic_extra__": {},
+            "__pydantic_fields_set__": set(fields),
+            "__pydantic_private__": None,
+        }
+        message.__setstate__({"__dict__": fields, **state})
         return message

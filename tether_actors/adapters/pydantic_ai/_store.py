@@ -15,10 +15,10 @@ from pydantic_ai.conversation_store import (
     ConversationRecord,
     ConversationStore,
 )
-from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 import tether_actors as ta
 from tether_actors.adapters._shelf import Kept, Shelf
+from tether_actors.adapters.pydantic_ai import _exact
 from tether_actors.adapters.pydantic_ai._conversation import RECORD, Conversation, Entry
 from tether_actors.crossing.background import Place, host_at
 from tether_actors.log.plans.mirroring import Mirror
@@ -158,9 +158,8 @@ async def _write_details(host: ta.Host, conversation_id: str, details: Record, e
         index.write(mirror, stored | details)
         return stored | details
 
-    if (written := await _kept(host, conversation_id).write(host, change, None)) is None or written[
-        0
-    ] is None:
+    written = await _kept(host, conversation_id).write(host, change, None)
+    if written is None or written[0] is None:
         raise ConversationConflict(conversation_id)
     return written[0]
 
@@ -173,9 +172,8 @@ async def _delete_record(host: ta.Host, conversation_id: str, expected: str) -> 
             index.delete(mirror)
 
     async def erase() -> None:
-        if (
-            info := await host.info(kept.holder.ref)
-        ).next_offset == last.seq + 1:  # Or it has been made anew.
+        info = await host.info(kept.holder.ref)
+        if info.next_offset == last.seq + 1:  # Or it has been made anew.
             await host.delete(info.id, cascade=True, keep_forks=True, updated_before=last.time + 1)
 
     kept = _kept(host, conversation_id)
@@ -215,10 +213,7 @@ class TetherConversationStore(ConversationStore):
         new_entries: Sequence[ConversationEntry] = (),
         expected_revision: str | None,
     ) -> None:
-        dump = ModelMessagesTypeAdapter.dump_json
-        new = [
-            Entry(entry.id, entry.parent_id, dump([entry.message])[1:-1].decode()) for entry in new_entries
-        ]
+        new = [Entry(entry.id, entry.parent_id, _exact.dump(entry.message)) for entry in new_entries]
         await self._host.acall(_write_record, _dumped(record), new, expected_revision)
 
     async def write_details(
@@ -230,9 +225,8 @@ class TetherConversationStore(ConversationStore):
         expected: ConversationDetails | None = None,
     ) -> ConversationRecord:
         before = _as_json(expected or {}) | {"revision": expected_revision}
-        return _loaded([await self._host.acall(_write_details, conversation_id, _as_json(details), before)])[
-            0
-        ]
+        record = await self._host.acall(_write_details, conversation_id, _as_json(details), before)
+        return _loaded([record])[0]
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         await self._host.acall(_delete_record, conversation_id, expected_revision)
@@ -242,7 +236,7 @@ class TetherConversationStore(ConversationStore):
 
     async def read_history(self, head_id: str | None, *, limit: int | None = None) -> list[ConversationEntry]:
         line = [] if head_id is None or limit == 0 else await self._host.acall(_find, head_id, limit)
-        messages = ModelMessagesTypeAdapter.validate_json(f"[{','.join([entry.text for entry in line])}]")
+        messages = _exact.load([entry.text for entry in line])
         return [
             ConversationEntry(id=entry.id, parent_id=entry.parent_id, message=message)
             for entry, message in zip(line, messages, strict=True)
