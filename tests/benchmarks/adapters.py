@@ -1,4 +1,4 @@
-"""Each adapter beside its framework's own SQLite store: python -m tests.benchmarks.adapters [FRAMEWORK ...]"""
+"""Each adapter beside its framework's own SQLite store: python -m tests.benchmarks.adapters [NAME ...]"""
 
 import asyncio
 import contextlib
@@ -117,7 +117,7 @@ async def measure(framework, is_ours, folder):
     async def opened(name):
         with ta.BackgroundHost(folder / name) if is_ours else contextlib.nullcontext() as background:
             async with framework(folder / name, background) as (turn, load):
-                await turn("warm")
+                await turn(uuid.uuid4().hex)
                 yield turn, load
 
     async def turns(turn, id, count):

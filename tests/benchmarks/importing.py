@@ -15,7 +15,7 @@ FILE_BYTES = 1_000_000
 
 
 def session():
-    """Rounds of three lines of a reply and a 5 kB result, which a line has twice. Every tenth has a prompt."""
+    """Replies of three lines, each with a 5 kB result that its line has twice. Every tenth has a prompt."""
     common = {"sessionId": str(uuid.uuid4()), "version": "2.0.28", "gitBranch": "main", "isSidechain": False}
     parent = None
     for number in range(FILE_BYTES // 13_300):

@@ -112,7 +112,7 @@ class TetherSession(SessionABC):
 
     def _holder(self, host: ta.Host) -> Holder:
         if host not in self._holders:  # A forked process has a host of its own.
-            self._holders[host] = Holder(self.ref, self._hold)
+            self._holders[host] = Holder(self.ref, self._hold, longest=self._hold)
         return self._holders[host]
 
     async def _messages(self, host: ta.Host) -> list[ta.Message]:

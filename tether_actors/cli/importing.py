@@ -1,9 +1,10 @@
 """`import`."""
 
 import contextlib
+import gc
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -100,6 +101,17 @@ async def _add_transcript(host: ta.Host, transcript: Transcript) -> _Outcome:
     return await _extend(host, header, stored.next_offset, events)
 
 
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A file's lines are many objects and no cycle. Searching them for one took a fifth of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 def _print(outcomes: list[_Outcome], as_json: bool) -> None:
     if as_json:
         terminal.print_json(
@@ -138,7 +150,7 @@ async def import_command(
     failures: list[str] = []
     outcomes: list[_Outcome] = []
     finder = Finder(format, field, name, place.load_catalog(), lambda error: failures.append(explain(error)))
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, _rare_collections():
         warnings.simplefilter("always", dsh.DataLossWarning)
         found = finder.find(path)
         # Read first, so that a file with nothing to give creates no store.

@@ -18,8 +18,6 @@ from tether_actors.log.values.event import Draft, Event
 from tether_actors.runtime.host.host import Host
 from tether_actors.runtime.host.session import Session
 
-HOLD_SECONDS = 0.25
-
 # Makes a session that does not exist yet.
 Create: TypeAlias = Callable[[Host], Awaitable[Session]]
 
@@ -27,13 +25,15 @@ Create: TypeAlias = Callable[[Host], Awaitable[Session]]
 class Holder:
     """A write claims the session, and keeps it for a moment, so that a burst of writes claims it once.
 
-    Callers take `lock` around `read` and `write`.
+    It is kept for `hold` seconds after each write, but no longer than `longest` in all, since another host
+    may be waiting. Callers take `lock` around `read` and `write`.
     """
 
-    def __init__(self, ref: str, hold: float = HOLD_SECONDS) -> None:
+    def __init__(self, ref: str, hold: float = 0.25, longest: float = 2) -> None:
         self.ref = ref
         self.lock = trio.Lock()
-        self._hold = hold
+        self._hold, self._longest = hold, longest
+        self._claimed_at = 0.0
         self._held: Session | None = None
         self._holds: dict[Session, tuple[trio.CancelScope, trio.lowlevel.TrioToken]] = {}
 
@@ -54,10 +54,12 @@ class Holder:
         if self._held is None:
             if (session := await self._claim(host, create)) is None:
                 return None
-            self._held = session
+            self._held, self._claimed_at = session, trio.current_time()
             self._holds[session] = (hold := trio.CancelScope()), trio.lowlevel.current_trio_token()
             # It outlives this call. If the host is left first, the host lets go itself.
             trio.lowlevel.spawn_system_task(self._let_go, session, hold)
+        deadline = min(trio.current_time() + self._hold, self._claimed_at + self._longest)
+        self._holds[self._held][0].deadline = deadline
         try:
             return await self._held.transact(plan)
         except (SessionLostError, OutcomeUnknownError):
@@ -86,7 +88,7 @@ class Holder:
 
     async def _let_go(self, session: Session, hold: trio.CancelScope) -> None:
         with hold:
-            await trio.sleep(self._hold)
+            await trio.sleep_forever()
         await self._release(session)
 
     async def _release(self, session: Session) -> None:

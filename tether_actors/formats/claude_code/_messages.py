@@ -1,6 +1,7 @@
 """What a line of Claude Code says, as our messages."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -62,9 +63,14 @@ def is_prompt(line: dict[str, Any], messages: Sequence[Message]) -> bool:
 
 def usage_of(line: dict[str, Any]) -> Usage | None:
     try:
-        return anthropic.usage(line["message"])
-    except FormatError:
+        return _usage_in(orjson.dumps(line["message"].get("usage")))
+    except (FormatError, orjson.JSONEncodeError):
         return None
+
+
+@functools.lru_cache(maxsize=8)  # A reply's lines repeat it.
+def _usage_in(text: bytes) -> Usage | None:
+    return anthropic.usage({"usage": orjson.loads(text)})
 
 
 def gain(before: Usage, after: Usage) -> Usage:

@@ -14,7 +14,7 @@ import orjson
 
 from tether_actors.errors import FormatError
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import ERASED, Event
+from tether_actors.log.values.event import ERASED, Event, data_of
 from tether_actors.log.values.messages import (
     Block,
     Media,
@@ -142,5 +142,9 @@ def value_of(source: Source, events: Sequence[Event]) -> Any:
 
 
 def sources_in(events: Iterable[Event]) -> Iterator[tuple[int, Source]]:
+    """They were checked when they joined their log, and most of a long one is read this way."""
     name = vocabulary.SOURCE.name
-    return ((event.seq, event.read(vocabulary.SOURCE)) for event in events if event.type_name == name)
+    for event in events:
+        if event.type_name == name:
+            data = data_of(event)
+            yield event.seq, Source(data["format"], data["text"], tuple(data.get("seqs", ())))
