@@ -106,7 +106,7 @@ class Finder:
             line, first = next(jsonl.read_objects(path), (1, {}))
         except ta.FormatError as error:
             raise refusal or error from None
-        if refusal is not None and "type" in first and "role" not in first:
+        if refusal is not None and line == 1 and "type" in first and "role" not in first:
             raise refusal
         raise ta.FormatError(f"{path}, line {line}: {_message_lists.advice(first, None)}")
 
