@@ -21,6 +21,8 @@ _MODULES = {
     "show": "showing",
     "tail": "showing",
     "view": "view",
+    "web": "web",
+    "trace": "tracing",
     "verify": "verifying",
     "export": "exporting",
     "import": "importing",

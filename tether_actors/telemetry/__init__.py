@@ -1,4 +1,4 @@
-"""Export a host's events as OpenTelemetry logs. An append never waits for it."""
+"""Export a host's events as OpenTelemetry logs or traces. An append never waits for it."""
 
 from tether_actors.telemetry._lifetime import open_telemetry
 from tether_actors.telemetry._pipeline import Telemetry, TelemetryError, TelemetryStatistics

@@ -3,26 +3,36 @@
 import inspect
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import trio
 
-from tether_actors import ArgumentError, EventType, Host, events
+from tether_actors import ArgumentError, Event, EventType, Header, Host, events
 from tether_actors.extras import needs_extra
 from tether_actors.telemetry._collector import find_collector
 from tether_actors.telemetry._pipeline import Pipeline, Settings, Telemetry
-from tether_actors.telemetry._records import Redactor
+from tether_actors.telemetry._records import Record, Redactor, record_of
 from tether_actors.telemetry._sinks import Exporter, ExporterSink, Sink
+from tether_actors.telemetry._spans import ENDINGS, Tracer
 
 
 def _otlp_sink(
-    endpoint: str | None, headers: Mapping[str, str] | None, service_name: str | None
+    signal: str, endpoint: str | None, headers: Mapping[str, str] | None, service_name: str | None
 ) -> Sink | None:
-    if (collector := find_collector(endpoint, headers, service_name)) is None:
+    if (collector := find_collector(signal, endpoint, headers, service_name)) is None:
         return None
     with needs_extra("otlp"):
-        from tether_actors.telemetry._otlp import OtlpSink
-    return OtlpSink(collector)
+        from tether_actors.telemetry._otlp import LogSink
+
+        if signal == "logs":
+            return LogSink(collector)
+        from tether_actors.telemetry._otlp_traces import TraceSink
+    return TraceSink(collector)
+
+
+async def _records(redact: Redactor | None, header: Header, event: Event) -> list[Record]:
+    return [record_of(header, event, redact)]
 
 
 @asynccontextmanager
@@ -30,6 +40,7 @@ async def open_telemetry(
     host: Host,
     endpoint: str | None = None,
     *,
+    signal: Literal["logs", "traces"] = "logs",
     headers: Mapping[str, str] | None = None,
     service_name: str | None = None,
     exporter: Exporter | None = None,
@@ -42,7 +53,7 @@ async def open_telemetry(
     export_timeout: float = 10,
     close_timeout: float = 3,
 ) -> AsyncIterator[Telemetry]:
-    """Export the events that a host commits, to an OTLP/HTTP collector or to `exporter`.
+    """Export what a host commits, as logs or as traces, to an OTLP/HTTP collector or to `exporter`.
 
     With no endpoint here or in the environment, and no exporter, it does nothing. Entering is a checkpoint.
     Leaving, even by cancellation, flushes for at most `close_timeout` seconds.
@@ -59,10 +70,16 @@ async def open_telemetry(
         raise ArgumentError("redact must be a plain function of a header and an event")
     if not isinstance(skip, Collection) or not all(isinstance(type, EventType) for type in skip):
         raise ArgumentError("skip must be a list of event types")
-    pipeline = Pipeline(host, settings, redact, frozenset(type.name for type in skip))
+    if signal == "logs":
+        skipped = frozenset(type.name for type in skip)
+        pipeline = Pipeline(host, settings, partial(_records, redact), lambda name: name not in skipped)
+    elif signal == "traces" and exporter is None:
+        pipeline = Pipeline(host, settings, Tracer(host, redact).ended_by, ENDINGS.__contains__)
+    else:
+        raise ArgumentError("signal must be 'logs' or 'traces', and an exporter takes only logs")
     if exporter is None:
         # In a thread, as importing httpx and loading certificates would stall the host.
-        sink = await trio.to_thread.run_sync(_otlp_sink, endpoint, headers, service_name)
+        sink = await trio.to_thread.run_sync(_otlp_sink, signal, endpoint, headers, service_name)
     elif callable(exporter) and (endpoint, headers, service_name) == (None, None, None):
         await trio.lowlevel.checkpoint()
         sink = ExporterSink(exporter)

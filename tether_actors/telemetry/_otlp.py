@@ -1,4 +1,4 @@
-"""OTLP/HTTP, in the JSON encoding of its logs."""
+"""OTLP/HTTP: its requests, and the JSON encoding of its logs."""
 
 import contextlib
 import time
@@ -14,6 +14,8 @@ from tether_actors import ArgumentError
 from tether_actors.telemetry._collector import Collector
 from tether_actors.telemetry._records import Record
 from tether_actors.telemetry._sinks import ExportError
+
+SCOPE = {"name": "tether_actors", "version": version("tether-actors")}
 
 _RETRYABLE_STATUSES = (429, 502, 503, 504)
 _SEVERITY_NUMBERS = {"info": 9, "error": 17}
@@ -44,14 +46,16 @@ def _key_values(members: Mapping[str, Any], depth: int = 0) -> list[dict[str, An
     return [{"key": key, "value": _any_value(value, depth)} for key, value in members.items()]
 
 
-def _logs_url(collector: Collector) -> httpx.URL:
+def _url(collector: Collector) -> httpx.URL:
     with contextlib.suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(collector.url)
         if url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 2**16):
             if not collector.is_base:
                 return url
             path, mark, query = url.raw_path.partition(b"?")
-            return url.copy_with(raw_path=path.removesuffix(b"/") + b"/v1/logs" + mark + query)
+            return url.copy_with(
+                raw_path=path.removesuffix(b"/") + f"/v1/{collector.signal}".encode() + mark + query
+            )
     raise ArgumentError(f"{collector.source} must be a URL that begins with http:// or https://")
 
 
@@ -63,36 +67,57 @@ def _retry_after(text: str) -> float:
     return 0
 
 
-async def _rejected(response: httpx.Response) -> int:
-    """The count in a partial success. The status has settled that the batch is not to be sent again."""
+async def _answer(response: httpx.Response) -> bytes:
+    """It only counts a partial success. The status has settled that the batch is not to be sent again."""
     answer = b""
-    with contextlib.suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+    with contextlib.suppress(httpx.HTTPError):
         async with contextlib.aclosing(response.aiter_raw()) as chunks:  # type: ignore[type-var]
             async for chunk in chunks:
                 answer += chunk
                 if len(answer) > _MAX_ANSWER_BYTES:
-                    return 0
-        return int(orjson.loads(answer)["partialSuccess"]["rejectedLogRecords"])
-    return 0
+                    return b""
+    return answer
 
 
-class OtlpSink:
-    def __init__(self, collector: Collector) -> None:
-        url = _logs_url(collector)
+class Poster:
+    def __init__(self, collector: Collector, headers: Mapping[str, str]) -> None:
+        url = _url(collector)
         # httpx logs each URL, so a password must not stay in it.
         self._url = url.copy_with(userinfo=b"")
-        self._resource = {"attributes": _key_values({"service.name": collector.service_name})}
-        self._scope = {"name": "tether_actors", "version": version("tether-actors")}
         self._client = httpx.AsyncClient(
             auth=(url.username, url.password) if url.userinfo else None,
             headers={
-                "user-agent": f"tether-actors-python/{self._scope['version']}",
+                "user-agent": f"tether-actors-python/{SCOPE['version']}",
                 **collector.headers,
-                "content-type": "application/json",
+                **headers,
                 "accept-encoding": "identity",
             },
             timeout=None,  # The pipeline bounds each attempt as a whole.
         )
+
+    async def post(self, content: bytes) -> bytes:
+        try:
+            async with self._client.stream("POST", self._url, content=content) as response:
+                if response.is_success:
+                    return await _answer(response)
+        except httpx.TransportError as error:
+            raise ExportError(f"the request failed with {type(error).__name__}", retry=True) from None
+        # The answer's text is never reported: a collector may quote the records in it.
+        retry = response.status_code in _RETRYABLE_STATUSES
+        raise ExportError(
+            f"the collector answered HTTP {response.status_code}",
+            retry=retry,
+            retry_after=_retry_after(response.headers.get("retry-after", "")) if retry else 0,
+        )
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+class LogSink:
+    def __init__(self, collector: Collector) -> None:
+        self._resource = {"attributes": _key_values(collector.resource)}
+        self._poster = Poster(collector, {"content-type": "application/json"})
 
     def encode(self, record: Record) -> tuple[orjson.Fragment, int]:
         nanoseconds = str(record.time * 1_000_000)
@@ -110,21 +135,11 @@ class OtlpSink:
         return orjson.Fragment(encoded), len(encoded) + 1
 
     async def send(self, batch: Sequence[orjson.Fragment]) -> int:
-        logs = {"resource": self._resource, "scopeLogs": [{"scope": self._scope, "logRecords": batch}]}
-        content = orjson.dumps({"resourceLogs": [logs]})
-        try:
-            async with self._client.stream("POST", self._url, content=content) as response:
-                if response.is_success:
-                    return min(max(0, await _rejected(response)), len(batch))
-        except httpx.TransportError as error:
-            raise ExportError(f"the request failed with {type(error).__name__}", retry=True) from None
-        # The answer's text is never reported: a collector may quote the records in it.
-        retry = response.status_code in _RETRYABLE_STATUSES
-        raise ExportError(
-            f"the collector answered HTTP {response.status_code}",
-            retry=retry,
-            retry_after=_retry_after(response.headers.get("retry-after", "")) if retry else 0,
-        )
+        logs = {"resource": self._resource, "scopeLogs": [{"scope": SCOPE, "logRecords": batch}]}
+        answer = await self._poster.post(orjson.dumps({"resourceLogs": [logs]}))
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            return min(max(0, int(orjson.loads(answer)["partialSuccess"]["rejectedLogRecords"])), len(batch))
+        return 0
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self._poster.aclose()

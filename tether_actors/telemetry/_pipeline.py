@@ -4,14 +4,25 @@ import math
 import random
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import trio
 
-from tether_actors import ArgumentError, Event, Header, Host, Session, TetherError
-from tether_actors.telemetry._records import Redactor, record_of
+from tether_actors import (
+    ArgumentError,
+    Event,
+    Header,
+    Host,
+    Session,
+    SessionId,
+    SessionNotFoundError,
+    StoreError,
+    TetherError,
+)
+from tether_actors.log.fold.activity import outline
 from tether_actors.telemetry._sinks import ExportError, Sink
 
 _MAX_BATCH_BYTES = 4_000_000
@@ -22,13 +33,20 @@ _MAX_RETRY_AFTER = 300.0
 _SLICE_SECONDS = 0.001
 
 
+# Gives the records or the spans that an event calls for.
+Describe: TypeAlias = Callable[[Header, Event], Awaitable[Sequence[object]]]
+
+
 class TelemetryError(TetherError):
     """Records were lost. It goes to `host.errors`, is never raised, and holds no user data."""
 
 
 @attrs.frozen
 class TelemetryStatistics:
-    """Each event that was observed, and not skipped, is in exactly one of these counts."""
+    """Each event that was observed, and not skipped, is in exactly one of these counts.
+
+    With traces, an event that has left the queue counts as the spans that it ends.
+    """
 
     pending: int
     exported: int
@@ -56,11 +74,14 @@ class Settings:
 
 
 class Pipeline:
-    def __init__(self, host: Host, settings: Settings, redact: Redactor | None, skip: frozenset[str]) -> None:
+    def __init__(
+        self, host: Host, settings: Settings, describe: Describe, is_wanted: Callable[[str], bool]
+    ) -> None:
         self._host = host
         self._settings = settings
-        self._redact = redact
-        self._skip = skip
+        self._describe = describe
+        self._is_wanted = is_wanted
+        self._has_room = trio.Event()
         self._capacity = settings.capacity
         self._queue: deque[tuple[Header, Event]] = deque()
         self._wake = trio.Event()
@@ -78,18 +99,42 @@ class Pipeline:
 
     def observe(self, session: Session, event: Event) -> None:
         """Every append waits for this, so all other work is the reader's."""
-        if event.type_name in self._skip:
-            return
+        if self._is_wanted(event.type_name):
+            self._offer(session.header, event)
+
+    def _offer(self, header: Header, event: Event) -> None:
         length = len(self._queue)
         if length == self._capacity:
             self._overflowed += 1
             return
-        self._queue.append((session.header, event))
+        self._queue.append((header, event))
         if length + 1 == self._wake_at:
             self._wake.set()
 
+    async def replay(self, ref: SessionId | str) -> None:
+        """It leaves half of the queue to what happens meanwhile."""
+        tree = {(root := await self._host.info(ref)).id: root}
+        for info in (infos := [root]):
+            snapshot = await self._host.read(info.id)
+            for event in outline(snapshot, info.header.inherited_event_count, snapshot.next_offset):
+                if self._is_wanted(event.type_name):
+                    await self._wait_until(lambda: len(self._queue) < (self._capacity + 1) // 2)
+                    self._offer(info.header, event)
+            children = await self._host.list_sessions(parent=info.id, origin="spawn", limit=None)
+            infos += [child for child in children if tree.setdefault(child.id, child) is child]
+        await self._wait_until(lambda: not self.statistics().pending)
+
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
+        await trio.lowlevel.checkpoint()
+        while not self._leaving.is_set():
+            if condition():
+                return
+            await self._has_room.wait()
+        raise trio.ClosedResourceError("telemetry has been closed")
+
     def leave(self) -> None:
         self._leaving.set()
+        self._has_room.set()
         self._wake.set()
         self._scope.deadline = trio.current_time() + self._settings.close_timeout
 
@@ -103,6 +148,8 @@ class Pipeline:
                         await self._wait_for(min(settings.batch_size, (settings.capacity + 1) // 2))
                     await self._export_some(sink)
                     self._report_overflow()
+                    self._has_room.set()
+                    self._has_room = trio.Event()
         self._report_overflow()
         if unsent := self.statistics().pending:
             self._queue.clear()
@@ -122,31 +169,34 @@ class Pipeline:
             if time.perf_counter() > pause_at:
                 await trio.lowlevel.checkpoint()
                 pause_at = time.perf_counter() + _SLICE_SECONDS
-            if (encoded := self._encode(sink, *self._queue.popleft())) is None:
-                continue
-            item, size = encoded
-            self._in_hand += 1
-            if batch_bytes + size > _MAX_BATCH_BYTES:
-                await self._deliver(sink, batch)
-                batch, batch_bytes = [], 0
-            batch.append(item)
-            batch_bytes += size
+            for item, size in await self._encode_next(sink):
+                if batch_bytes + size > _MAX_BATCH_BYTES:
+                    await self._deliver(sink, batch)
+                    batch, batch_bytes = [], 0
+                batch.append(item)
+                batch_bytes += size
         if batch:
             await self._deliver(sink, batch)
 
-    def _encode(self, sink: Sink, header: Header, event: Event) -> tuple[Any, int] | None:
+    async def _encode_next(self, sink: Sink) -> list[tuple[Any, int]]:
+        header, event = self._queue[0]
         try:
-            item, size = sink.encode(record_of(header, event, self._redact))
+            encoded = list(map(sink.encode, await self._describe(header, event)))
+            refusals = [
+                f"it is larger than {_MAX_BATCH_BYTES} bytes" for _, n in encoded if n > _MAX_BATCH_BYTES
+            ]
+        except (SessionNotFoundError, StoreError) as error:
+            encoded, refusals = [], [f"reading its session failed with {type(error).__name__}"]
         except Exception as error:
-            why = f"redacting it failed with {type(error).__name__}"
-        else:
-            if size <= _MAX_BATCH_BYTES:
-                return item, size
-            why = f"it is larger than {_MAX_BATCH_BYTES} bytes"
-        self._withheld += 1
-        diagnostic = TelemetryError(f"a record was withheld: {why}")
-        self._host.report("telemetry", diagnostic, session_id=header.id, seq=event.seq)
-        return None
+            encoded, refusals = [], [f"redacting it failed with {type(error).__name__}"]
+        for why in refusals:
+            diagnostic = TelemetryError(f"a record was withheld: {why}")
+            self._host.report("telemetry", diagnostic, session_id=header.id, seq=event.seq)
+        self._queue.popleft()
+        encoded = [(item, size) for item, size in encoded if size <= _MAX_BATCH_BYTES]
+        self._withheld += len(refusals)
+        self._in_hand += len(encoded)
+        return encoded
 
     async def _deliver(self, sink: Sink, batch: list[Any]) -> None:
         lost, why = await self._send_with_retries(sink, batch)
@@ -201,3 +251,9 @@ class Telemetry:
 
     def statistics(self) -> TelemetryStatistics:
         return self._pipeline.statistics()
+
+    async def export(self, ref: SessionId | str) -> None:
+        """Export what is stored of a session and its sub-agents, and wait until it has been sent or lost."""
+        await trio.lowlevel.checkpoint()
+        if self.enabled:
+            await self._pipeline.replay(ref)

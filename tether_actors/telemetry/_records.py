@@ -42,12 +42,16 @@ class Record:
     body: Any = None
 
 
+def reason_of(reason: str) -> str:
+    return reason if reason in _REASONS else "other"
+
+
 def _facts(payload: Any) -> dict[str, Any]:
     facts = {name: getattr(payload, name, None) for name in ("turn", "step", "provider", "model")}
     if (usage := getattr(payload, "usage", None)) is not None:
         facts |= {f"usage.{name}": tokens for name, tokens in attrs.asdict(usage).items()}
     if isinstance(payload, events.TurnEnd):
-        facts["turn.reason"] = payload.reason if payload.reason in _REASONS else "other"
+        facts["turn.reason"] = reason_of(payload.reason)
     elif isinstance(payload, events.AssistantMessage):
         facts["interrupted"] = payload.interrupted
     elif isinstance(payload, events.ToolMessage) and (result := payload.message.tool_result) is not None:

@@ -22,8 +22,8 @@ class ExportError(TetherError):
 
 
 class Sink(Protocol):
-    def encode(self, record: Record) -> tuple[Any, int]:
-        """What `send` takes for a record, and how many bytes that adds to a request."""
+    def encode(self, record: Any, /) -> tuple[Any, int]:
+        """What `send` takes for a record or a span, and how many bytes that adds to a request."""
 
     async def send(self, batch: Sequence[Any]) -> int:
         """Gives how many of the batch were rejected."""

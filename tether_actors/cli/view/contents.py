@@ -1,104 +1,199 @@
-"""The data that the page's scripts draw."""
+"""The data that the page draws: for each session, updates that it merges. A file has one; a server sends more."""
 
-from collections.abc import Iterator
-from typing import Any
-
-import attrs
+import itertools
+from collections.abc import Generator
+from typing import Any, TypeAlias
 
 import tether_actors as ta
 from tether_actors import events
 from tether_actors.cli import sessions, terminal
 from tether_actors.cli.blocks import entry_json
-from tether_actors.cli.view.spans import spans_of
+from tether_actors.cli.view.markdown import tree_of
+from tether_actors.log.fold.activity import Activities, Activity, looking_back, outline
+from tether_actors.log.fold.snapshot import state_of
 
-_VERSION = 1
+Json: TypeAlias = dict[str, Any]
 
-
-class Contents:
-    """Sessions name their messages by index, so what is both said and seen, or inherited, is held once."""
-
-    def __init__(self) -> None:
-        self._sessions: list[dict[str, Any]] = []
-        self._messages: list[dict[str, Any]] = []
-        self._indexes: dict[tuple[ta.Event, ta.Event | None], int] = {}
-        self._total = ta.Stats()
-
-    def to_json(self) -> dict[str, Any]:
-        total = sessions.stats_json(self._total)
-        return {"version": _VERSION, "total": total, "sessions": self._sessions, "messages": self._messages}
-
-    def add(self, snapshot: ta.Snapshot, depth: int) -> None:
-        log, changed_at = snapshot.events, snapshot.surface.projected_at
-        stats = snapshot.own_stats
-        self._total += stats
-        self._sessions.append(
-            {
-                **_heading(snapshot.header, depth),
-                "title": _own_title(snapshot),
-                "status": _status(snapshot),
-                "stats": sessions.stats_json(stats),
-                "spans": [attrs.asdict(span, recurse=False) for span in spans_of(snapshot.own_events())],
-                "said": [self._index(entry, log[entry.seq], None) for entry in snapshot.transcript()],
-                "seen": [
-                    self._index(e, log[e.seq], log[changed_at[e.seq]] if e.seq in changed_at else None)
-                    for e in snapshot.entries()
-                ],
-                "notes": list(_notes(snapshot)),
-                "pending": {f"{call.seq} {call.id}": call.state for call in snapshot.pending_calls},
-            }
-        )
-
-    def add_unreadable(self, header: ta.Header, depth: int, why: str) -> None:
-        self.add(ta.Log.create().snapshot(), depth)
-        note = {
-            "seq": header.inherited_event_count,
-            "tone": "error",
-            "text": "It cannot be read",
-            "detail": why,
-        }
-        self._sessions[-1] |= {**_heading(header, depth), "status": "unreadable", "notes": [note]}
-
-    def _index(self, entry: ta.Entry, event: ta.Event, changed_by: ta.Event | None) -> int:
-        index = self._indexes.setdefault((event, changed_by), len(self._messages))
-        if index == len(self._messages):
-            self._messages.append(_message(entry, event))
-        return index
+_PREVIEW_EVENTS = 200
+_EVENTS_A_SLICE = 100
+_STREAM_ENDS = events.STEP_START.name, events.STEP_END.name, events.ASSISTANT_MESSAGE.name
 
 
-def _heading(header: ta.Header, depth: int) -> dict[str, Any]:
+def heading(info: ta.SessionInfo) -> Json:
+    header = info.header
     return {
         "id": str(header.id),
         "label": sessions.label(header),
         "named": header.name is not None or "label" in header.metadata,
+        "title": info.title,
         "parent": header.parent_id and str(header.parent_id),
         "origin": header.origin,
+        "call": header.parent_call,
         "created": header.created_at,
         "inherited": header.inherited_event_count,
-        "depth": depth,
     }
 
 
-def _own_title(snapshot: ta.Snapshot) -> str | None:
-    """An inherited title would give a fork the same name as its parent."""
-    title = snapshot.latest(events.SESSION_TITLE)
-    return title.read(events.SESSION_TITLE).title if title and snapshot.is_own_seq(title.seq) else None
+def unreadable(info: ta.SessionInfo, why: str) -> Json:
+    note = {
+        "seq": info.header.inherited_event_count,
+        "tone": "error",
+        "text": "It cannot be read",
+        "detail": why,
+    }
+    return heading(info) | {"status": "unreadable", "items": [note], "stats": sessions.stats_json(ta.Stats())}
 
 
-def _status(snapshot: ta.Snapshot) -> str | None:
+def shared_with(parent: ta.Snapshot | None, child: ta.Snapshot) -> int:
+    """How many of the child's events the page can take from the parent."""
+    count = child.header.inherited_event_count
+    return count if parent is not None and parent.event_at(count - 1) == child.event_at(count - 1) else 0
+
+
+def preview_start(snapshot: ta.Snapshot, shared: int) -> int:
+    """From where to read, for a first look at a long log."""
+    earlier = itertools.islice(looking_back(snapshot, snapshot.next_offset, shared), _PREVIEW_EVENTS, None)
+    seqs = [(e.seq, e.is_a(events.TURN_START)) for e in itertools.islice(earlier, _PREVIEW_EVENTS)]
+    return next((seq for seq, is_start in seqs if is_start), seqs[0][0] if seqs else shared)
+
+
+class Reader:
+    """Follows one session from `start`. Each update has what is new since the last."""
+
+    def __init__(self, shared: int, start: int) -> None:
+        self.offset = start
+        self._about = {"shared": shared, "whole": start == shared}
+        self._activities = Activities()
+        self._stream_start = self._stream_stop = start
+        self._chunks: list[events.Chunk] = []
+        self._step: int | None = None
+        self._revision = self._generation = -1
+
+    def update(self, info: ta.SessionInfo, snapshot: ta.Snapshot) -> Generator[None, None, Json]:
+        """It pauses often."""
+        items: list[Json] = []
+        spans: list[Activity] = []
+        for count, event in enumerate(outline(snapshot, self.offset, snapshot.next_offset), 1):
+            if snapshot.is_own_seq(event.seq):
+                spans += self._activities.take(event)
+            items += filter(None, [self._item(snapshot, event)])
+            if not count % _EVENTS_A_SLICE:
+                yield
+        self.offset, erasure = snapshot.next_offset, snapshot.latest(events.ERASURE)
+        title = snapshot.latest(events.SESSION_TITLE)
+        is_parents = (
+            title is not None and not snapshot.is_own_seq(title.seq) and info.title == title.data["title"]
+        )
+        return {
+            **heading(info),
+            **self._about,
+            **self._surface(snapshot),
+            "title": None if is_parents else info.title or (title and title.data["title"]),
+            "erasure": erasure and erasure.seq,
+            "status": _status(info, snapshot),
+            "stats": sessions.stats_json(snapshot.own_stats),
+            "items": items,
+            "spans": self._spans(spans),
+            "unsettled": self._spans(self._activities.unsettled()),
+            "pending": {f"{call.seq} {call.index}": call.state for call in snapshot.pending_calls},
+            "inbox": [entry.message.text for entry in snapshot.inbox],
+            "on_the_way": max(0, (info.inbox_size or 0) - len({entry.seq for entry in snapshot.inbox})),
+            "stream": self._streamed(snapshot, snapshot.next_offset),
+        }
+
+    def _surface(self, snapshot: ta.Snapshot) -> Json:
+        surface, changed = snapshot.surface, dict[str, Any]()
+        if surface.revision != self._revision:
+            changed["seen"] = [entry.seq for entry in snapshot.entries()]
+        if surface.content_generation != self._generation:
+            changed["projected"] = [_message(snapshot.events[seq], m) for seq, m in surface.projected.items()]
+        self._revision, self._generation = surface.revision, surface.content_generation
+        return changed
+
+    def _spans(self, activities: list[Activity]) -> list[Json]:
+        return [
+            {
+                "kind": each.kind,
+                "name": each.name or each.kind,
+                "first": each.first,
+                "seq": each.last if each.last >= 0 else each.call[0] if each.call else each.first,
+                "start": each.start,
+                "end": each.end if each.last >= 0 else max(each.start, self._activities.now),
+                "first_token": each.first_token,
+                "outcome": each.outcome,
+            }
+            for each in activities
+            if each.kind != "turn" and each.is_marked
+        ]
+
+    def _item(self, snapshot: ta.Snapshot, event: ta.Event) -> Json | None:
+        """A message, or a note on what happened between two."""
+        type = state_of(snapshot).definitions.types.get(event.type_name)
+        message = type.project_message(event.read(type)) if type and type.project_message else None
+        item = None if message is None else _message(event, message)
+        if event.replace is not None:
+            item = (item or {"seq": event.seq, "tone": "plain", "text": "Rewound"}) | {"hides": event.sources}
+        elif event.is_a(events.CHECKOUT):
+            hidden = event.read(events.CHECKOUT).hidden
+            item = {"seq": event.seq, "tone": "plain", "text": "Went to another branch", "hides": hidden}
+        elif event.is_a(events.TURN_END) and (end := event.read(events.TURN_END)).reason not in (
+            "completed",
+            "parked",
+        ):
+            tone, text = "error" if end.reason == "error" else "warn", f"Turn {end.turn} ended: {end.reason}"
+            item = {"seq": event.seq, "tone": tone, "text": text, "detail": end.detail}
+        elif event.is_a(events.STEP_END) and self._step is not None:
+            lost = self._streamed(snapshot, event.seq)
+            text = "Streamed, but never finished" if lost else "The model gave no reply"
+            item = {"seq": event.seq, "tone": "warn" if lost else "plain", "text": text, "lost": lost}
+        if event.type_name in _STREAM_ENDS and event.replace is None:
+            if item is not None:
+                item["asked_at"] = event.seq if self._step is None else self._step
+            self._step = event.seq if event.is_a(events.STEP_START) else None
+            self._stream_start, self._stream_stop, self._chunks = event.seq + 1, event.seq + 1, []
+        return item
+
+    def _streamed(self, snapshot: ta.Snapshot, stop: int) -> Json | None:
+        """The chunks since the last reply, as a message."""
+        last = snapshot.latest(events.ASSISTANT_CHUNK)
+        if last is None or last.seq < self._stream_start:
+            return None
+        new = snapshot.events_between(self._stream_stop, stop)
+        self._chunks += [
+            each.read(events.ASSISTANT_CHUNK) for each in new if each.is_a(events.ASSISTANT_CHUNK)
+        ]
+        self._stream_stop, blocks = stop, list[ta.Block]()
+        for kind, run in itertools.groupby(self._chunks, lambda chunk: chunk.kind):
+            if (
+                text := "".join([(f"{c.name} " if c.name else "") + c.text for c in run])
+            ) and kind != "other":
+                blocks.append(ta.Reasoning(text) if kind == "reasoning" else ta.Text(text))
+        said = _message(snapshot.events[stop - 1], ta.Message.assistant(*blocks))
+        return said | {"asked_at": self._step} if blocks else None
+
+
+def _status(info: ta.SessionInfo, snapshot: ta.Snapshot) -> str | None:
     if snapshot.open_turn is not None:
-        return "unfinished"
+        return "unfinished" if info.owner is None else "running"
+    if (status := info.status or snapshot.status) in ("due", "parked", "stopped", "failed"):
+        return status
     end = snapshot.latest(events.TURN_END)
     return end.read(events.TURN_END).reason if end and snapshot.is_own_seq(end.seq) else None
 
 
-def _message(entry: ta.Entry, event: ta.Event) -> dict[str, Any]:
-    message = entry_json(entry, with_extra=False)
+def _message(event: ta.Event, said: ta.Message) -> Json:
+    message = entry_json(ta.Entry(event.seq, said), with_extra=False)
     message["time"] = event.time
     for block in [inner for outer in message["content"] for inner in outer.get("content", [outer])]:
         if block["type"] == "opaque":  # As text, since JavaScript would round its large integers.
             block["data"] = terminal.json_bytes(block["data"]).decode()
-    if event.replace is not None:
-        message["replaces"] = len(event.sources)
+        # People do not write Markdown, but for their code.
+        elif (
+            block["type"] == "text"
+            and said.role != "tool"
+            and (said.role == "assistant" or "```" in block["text"])
+        ):
+            block["tree"] = tree_of(block["text"])
     if event.is_a(events.ASSISTANT_MESSAGE):
         reply = event.read(events.ASSISTANT_MESSAGE)
         usage = reply.usage and [
@@ -107,44 +202,5 @@ def _message(entry: ta.Entry, event: ta.Event) -> dict[str, Any]:
         ]
         message |= {"model": reply.model, "tokens": usage, "interrupted": reply.interrupted}
     elif event.is_a(events.TOOL_RESULT):
-        message["code"] = event.read(events.TOOL_RESULT).code
+        message["code"] = event.data.get("code")
     return message
-
-
-def _notes(snapshot: ta.Snapshot) -> Iterator[dict[str, Any]]:
-    """What happened between the messages."""
-    streamed: list[ta.Event] = []
-    for event in snapshot.events:
-        if event.replace is not None:
-            what = "Rewound" if event.is_a(events.HISTORY_RETRACT) else "Replaced for the model"
-            yield {
-                "seq": event.seq,
-                "tone": "plain",
-                "text": f"{what}: #{event.replace.first} to #{event.replace.last}",
-            }
-        elif event.is_a(events.ASSISTANT_CHUNK):
-            streamed.append(event)
-        elif event.is_a(events.ASSISTANT_MESSAGE):
-            streamed.clear()
-        elif event.is_a(events.STEP_END):
-            yield from _stream_note(streamed)
-            streamed.clear()
-        elif event.is_a(events.TURN_END) and (end := event.read(events.TURN_END)).reason != "completed":
-            tone = "error" if end.reason == "error" else "warn"
-            yield {
-                "seq": event.seq,
-                "tone": tone,
-                "text": f"Turn {end.turn} ended: {end.reason}",
-                "detail": end.detail,
-            }
-    yield from _stream_note(streamed)
-
-
-def _stream_note(streamed: list[ta.Event]) -> Iterator[dict[str, Any]]:
-    if text := "".join(event.read(events.ASSISTANT_CHUNK).text for event in streamed):
-        yield {
-            "seq": streamed[-1].seq,
-            "tone": "warn",
-            "text": "Streamed, but never finished",
-            "detail": text,
-        }

@@ -1,7 +1,8 @@
 // The scripts are joined into one module. A log's text reaches the page only as text nodes.
 
-const run = JSON.parse(document.getElementById("data").textContent);
-const sessionsById = new Map(run.sessions.map((session) => [session.id, session]));
+// A file holds its run. A served page has null here, and asks.
+const embedded = JSON.parse(document.getElementById("data").textContent);
+const isServed = embedded === null;
 
 const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -11,6 +12,22 @@ function element(tag, className, ...children) {
   if (className) node.className = className;
   for (const child of children.flat()) if (child) node.append(child);
   return node;
+}
+
+// Makes these the children, touching only what differs, so that a selection or a scroll survives.
+function place(parent, nodes) {
+  const wanted = new Set(nodes);
+  for (const child of [...parent.childNodes]) if (!wanted.has(child)) child.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+  return parent;
+}
+
+function button(className, onclick, ...children) {
+  return Object.assign(element("button", className, ...children), { onclick });
 }
 
 const badge = (text, tone = "plain") => element("span", `badge ${tone}`, text);
@@ -46,7 +63,23 @@ const dateAndClock = timeFormat({ dateStyle: "medium", timeStyle: "medium" });
 const nameOf = (session) =>
   (session.named && session.label) || session.title || session.label || session.id.slice(-12);
 
+const STATUS_TONES = new Map([
+  ["running", "live"],
+  ["due", "plain"],
+  ["error", "error"],
+  ["failed", "error"],
+  ["unreadable", "error"],
+]);
+const STATUS_WORDS = new Map([
+  ["due", "waiting to run"],
+  ["parked", "awaiting approval"],
+]);
+
 function statusBadge({ status }) {
-  if (!status || status === "completed") return null;
-  return badge(status, status === "error" || status === "unreadable" ? "error" : "warn");
+  if (!status || status === "completed" || status === "idle") return null;
+  return badge(STATUS_WORDS.get(status) ?? status, STATUS_TONES.get(status) ?? "warn");
+}
+
+function notify(text) {
+  Object.assign(byId("notice"), { textContent: text ?? "", hidden: !text });
 }

@@ -1,61 +1,5 @@
 // The tree of sessions, each with its lane.
 
-const MOST_ROWS_A_LANE = 4;
-const SHORTEST_IDLE_MS = 2000;
-
-// Maps times to positions. Stretches in which no session did anything are cut short, or a
-// conversation that went on for days would be all gaps.
-function timeScale(spans) {
-  const bursts = [];
-  for (const { start, end } of spans.toSorted((a, b) => a.start - b.start)) {
-    const last = bursts.at(-1);
-    if (last && start - last.end < SHORTEST_IDLE_MS) last.end = Math.max(last.end, end);
-    else bursts.push({ start, end });
-  }
-  const busy = Math.max(
-    1,
-    bursts.reduce((sum, { start, end }) => sum + end - start, 0),
-  );
-  const gap = Math.min(SHORTEST_IDLE_MS, busy * Math.min(0.02, 0.2 / bursts.length));
-  let length = -gap;
-  for (const burst of bursts) {
-    burst.at = length + gap;
-    length = burst.at + burst.end - burst.start;
-  }
-  function burstAt(key, value) {
-    let [low, high] = [0, bursts.length - 1];
-    while (low < high) {
-      const middle = (low + high + 1) >> 1;
-      if (bursts[middle][key] <= value) low = middle;
-      else high = middle - 1;
-    }
-    return bursts[low];
-  }
-  return {
-    length: Math.max(1, length),
-    cuts: bursts.slice(1).map((burst) => burst.at - gap / 2),
-    position(time) {
-      const burst = burstAt("start", time);
-      return burst.at + time - burst.start;
-    },
-    elapsed(position) {
-      const burst = burstAt("at", position);
-      return burst.start + position - burst.at - bursts[0].start;
-    },
-  };
-}
-
-// Calls that ran at once get rows of their own.
-function stack(spans) {
-  const ends = [];
-  for (const span of spans) {
-    const free = ends.findIndex((end) => end <= span.start);
-    span.row = free >= 0 ? free : Math.min(ends.length, MOST_ROWS_A_LANE - 1);
-    ends[span.row] = Math.max(span.end, ends[span.row] ?? span.end);
-  }
-  return Math.max(1, ends.length);
-}
-
 function describeSpan(span) {
   return facts(
     span.name,
@@ -68,44 +12,52 @@ function describeSpan(span) {
 
 class Timeline {
   constructor(choose) {
-    this.choose = choose;
-    const spans = run.sessions.flatMap((session) => session.spans);
-    this.isEmpty = spans.length === 0;
-    this.scale = timeScale(spans);
-    for (const span of spans) [span.from, span.to] = [span.start, span.end].map(this.scale.position);
-    [this.from, this.width] = [0, this.scale.length];
-    this.lanes = new Map(run.sessions.map((session) => [session, this.buildLane(session)]));
-    byId("overview").classList.toggle("untimed", this.isEmpty);
-    byId("idle-key").hidden = this.scale.cuts.length === 0;
+    Object.assign(this, { choose, lanes: new Map(), isFitted: true, isEmpty: true });
     byId("lanes").addEventListener("keydown", (event) => this.onKey(event));
     this.listenToPointer(byId("lanes"));
     new ResizeObserver(() => this.draw()).observe(byId("axis"));
   }
 
-  buildLane(session) {
+  refresh() {
+    const spans = run.sessions.flatMap((session) => session.spans);
+    this.isEmpty = spans.length === 0;
+    this.scale = timeScale(spans);
+    for (const span of spans) [span.from, span.to] = [span.start, span.end].map(this.scale.position);
+    if (this.isFitted) [this.from, this.width] = [0, this.scale.length];
+    this.lanes = new Map(run.sessions.map((session) => [session, this.lane(session)]));
+    place(byId("lanes"), [...this.lanes.values()]);
+    byId("overview").classList.toggle("untimed", this.isEmpty);
+    byId("idle-key").hidden = this.scale.cuts.length === 0;
+    this.draw();
+  }
+
+  lane(session) {
+    let lane = this.lanes.get(session);
+    if (!lane) {
+      const parts = [element("span", "who"), element("span", "tokens"), element("div", "track")];
+      lane = element("div", "lane", parts);
+      Object.assign(lane, { role: "treeitem", ariaSelected: false, tabIndex: -1, session });
+    }
+    const [who, tokens, track] = lane.children;
+    const problems = session.problems.length;
+    const count = problems && badge(number(problems), "error count");
+    if (count) count.title = counted(problems, "problem");
     const name = element("bdi", "name", nameOf(session));
-    const who = element("span", "who", name, element("span", "quiet", session.origin), statusBadge(session));
-    const track = element("div", "track");
-    const tokens = element("span", "tokens", compact(session.stats.usage.total_tokens));
-    const lane = element("div", "lane", who, tokens, track);
+    const origin = session.origin === "fork" && element("span", "quiet", "fork");
+    place(who, [name, count, statusBadge(session), origin].filter(Boolean));
     who.title = nameOf(session);
     who.style.setProperty("--depth", Math.min(session.depth, 8));
     who.classList.toggle("child", session.depth > 0);
+    tokens.textContent = compact(session.stats.usage.total_tokens);
     track.style.setProperty("--rows", stack(session.spans));
-    Object.assign(lane, {
-      role: "treeitem",
-      ariaLevel: session.depth + 1,
-      ariaSelected: false,
-      tabIndex: -1,
-      session,
-    });
-    byId("lanes").append(lane);
-    return lane;
+    return Object.assign(lane, { ariaLevel: session.depth + 1 });
   }
 
   select(session, span) {
-    if (this.session) Object.assign(this.lanes.get(this.session), { ariaSelected: false, tabIndex: -1 });
-    Object.assign(this.lanes.get(session), { ariaSelected: true, tabIndex: 0 });
+    const [before, lane] = [this.lanes.get(this.session), this.lanes.get(session)];
+    if (before) Object.assign(before, { ariaSelected: false, tabIndex: -1 });
+    Object.assign(lane, { ariaSelected: true, tabIndex: 0 });
+    lane.scrollIntoView({ block: "nearest" });
     Object.assign(this, { session, span });
     if (span && (span.to < this.from || span.from > this.from + this.width)) {
       this.show(span.from - this.width / 2, this.width);
@@ -113,8 +65,15 @@ class Timeline {
     this.say(span);
   }
 
+  fold(isFolded) {
+    byId("overview").classList.toggle("folded", isFolded);
+    byId("fold").ariaExpanded = !isFolded;
+    this.lanes.get(this.session)?.scrollIntoView({ block: "nearest" });
+  }
+
   focus() {
-    this.lanes.get(this.session).focus();
+    this.fold(false);
+    this.lanes.get(this.session)?.focus();
   }
 
   say(span) {
@@ -127,18 +86,20 @@ class Timeline {
   show(from, width) {
     this.width = clamp(width, Math.min(10, this.scale.length), this.scale.length);
     this.from = clamp(from, 0, this.scale.length - this.width);
+    this.isFitted = this.width === this.scale.length;
     this.draw();
   }
 
   zoom(factor) {
+    if (this.isEmpty) return;
     const middle = this.span ? (this.span.from + this.span.to) / 2 : this.from + this.width / 2;
     const width = Math.min(this.width / factor, this.scale.length);
     this.show(middle - width / 2, width);
   }
 
   draw() {
-    if (this.isEmpty) return;
     const pixels = byId("axis").clientWidth;
+    if (this.isEmpty || !pixels) return byId("axis").replaceChildren();
     const x = (position) => ((position - this.from) / this.width) * pixels;
     this.drawAxis(x, pixels);
     for (const [session, lane] of this.lanes) {
@@ -150,7 +111,7 @@ class Timeline {
         const look = `${span.row} ${span.kind} ${span.outcome}`;
         if (right < 0 || left > pixels || (right < painted[look] && span !== this.span)) continue;
         painted[look] = Math.max(right, left + 3);
-        bars.push(this.bar(span, Math.max(left, -8), Math.min(right, pixels + 8), x));
+        bars.push(this.bar(span, clamp(left, -8, pixels - 7), Math.min(right, pixels + 8), x));
       }
       lane.lastChild.replaceChildren(...bars);
     }
@@ -186,8 +147,8 @@ class Timeline {
       marks.push(element("span", className, text));
       marks.at(-1).style.left = `${x(position)}px`;
     };
-    for (let at = Math.ceil(this.from / step) * step; x(at) < pixels - 48; at += step) {
-      mark("tick", at, duration(this.scale.elapsed(at)));
+    for (let at = Math.ceil(this.from / step) * step; x(at) < pixels - 56; at += step) {
+      mark("tick", at, tickLabel(this.scale.elapsed(at), step));
     }
     const cuts = this.scale.cuts.filter((at) => x(at) >= 0 && x(at) <= pixels);
     if (cuts.length < pixels / 12) for (const at of cuts) mark("cut", at);
@@ -215,8 +176,10 @@ class Timeline {
       const { left, width } = byId("axis").getBoundingClientRect();
       return this.from + clamp((clientX - left) / width, 0, 1) * this.width;
     };
-    let anchor = null;
+    // A live lane is drawn again between a press and its click.
+    let [anchor, pressed] = [null, null];
     lanes.addEventListener("pointerdown", (event) => {
+      pressed = { span: event.target.span, session: event.target.closest(".lane")?.session };
       anchor = event.button === 0 && event.target.closest(".track") ? event.clientX : null;
     });
     addEventListener("pointermove", (event) => {
@@ -228,6 +191,7 @@ class Timeline {
     for (const type of ["pointerup", "pointercancel"]) {
       addEventListener(type, (event) => {
         if (brush.isConnected && type === "pointerup") {
+          pressed = null;
           const [one, other] = [anchor, event.clientX].map(positionOf);
           this.show(Math.min(one, other), Math.abs(one - other));
         }
@@ -235,10 +199,7 @@ class Timeline {
         anchor = null;
       });
     }
-    lanes.addEventListener("click", ({ target }) => {
-      const lane = target.closest(".lane");
-      if (lane) this.choose(lane.session, target.span);
-    });
+    lanes.addEventListener("click", () => pressed?.session && this.choose(pressed.session, pressed.span));
     lanes.addEventListener("pointerover", ({ target }) => this.say(target.span ?? this.span));
     lanes.addEventListener("pointerleave", () => this.say(this.span));
     lanes.addEventListener("wheel", (event) => {

@@ -1,0 +1,125 @@
+"""What the page asks for."""
+
+import base64
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import orjson
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route
+
+import tether_actors as ta
+from tether_actors.cli.command import explain
+from tether_actors.cli.view.contents import Json, heading
+from tether_actors.cli.view.page import page
+from tether_actors.cli.web.watching import RunStream, root_of
+from tether_actors.formats import anthropic, gemini, openai_chat, openai_responses
+
+_PAGE = 50
+_RENDERERS: dict[str, Callable[[ta.Snapshot], Any]] = {
+    "openai-chat": openai_chat.render,
+    "openai-responses": openai_responses.render,
+    "anthropic": anthropic.render,
+    "gemini": gemini.render,
+}
+
+
+def _json(value: object, status: int = 200) -> Response:
+    text = orjson.dumps(
+        value, default=lambda data: base64.b64encode(data).decode(), option=orjson.OPT_INDENT_2
+    )
+    return Response(text, status, media_type="application/json")
+
+
+def _listed(info: ta.SessionInfo) -> Json:
+    status = "unfinished" if info.status == "running" and info.owner is None else info.status
+    return heading(info) | {
+        "status": status,
+        "updated": info.updated_at,
+        "preview": info.preview,
+        "labels": info.labels,
+    }
+
+
+def _labels(request: Request) -> dict[str, str]:
+    return {
+        name: value
+        for name, _, value in (each.partition("=") for each in request.query_params.getlist("label"))
+    }
+
+
+@attrs.frozen
+class _Routes:
+    host: ta.Host
+
+    async def sessions(self, request: Request) -> Response:
+        given = request.query_params
+        infos = await self.host.list_sessions(
+            limit=_PAGE,
+            order="updated",
+            before=given.get("before"),
+            labels=_labels(request),
+            roots=given.get("only") == "roots",
+            due=given.get("only") == "due",
+        )
+        return _json({"sessions": list(map(_listed, infos)), "more": len(infos) == _PAGE})
+
+    async def search(self, request: Request) -> Response:
+        hits = await self.host.search(
+            request.query_params.get("text", ""), labels=_labels(request), limit=_PAGE
+        )
+        infos = {id: _listed(await self.host.info(id)) for id in {hit.session_id for hit in hits}}
+        return _json(
+            [
+                {"session": infos[h.session_id], "seq": h.seq, "role": h.role, "snippet": h.snippet}
+                for h in hits
+            ]
+        )
+
+    async def root(self, request: Request) -> Response:
+        info = await self.host.info(request.query_params.get("session", ""))
+        return _json({"session": str(info.id), "root": str((await root_of(self.host, info)).id)})
+
+    async def run(self, request: Request) -> Response:
+        return RunStream(self.host, await self.host.info(request.query_params.get("root", "")))
+
+    async def request(self, request: Request) -> Response:
+        given = request.query_params
+        if (render := _RENDERERS.get(given.get("provider", ""))) is None:
+            raise ta.ArgumentError(f"the provider must be one of {', '.join(_RENDERERS)}")
+        snapshot = await self.host.read(given.get("session", ""), int(given.get("at", "")))
+        settings = snapshot.latest(ta.events.REQUEST_HEADER)
+        logged = {} if settings is None else settings.data
+        tools = {"tools": logged["tools"]} if "tools" in logged else {}
+        return _json({**logged.get("config", {}), **tools, **render(snapshot)})
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    status = (
+        404
+        if isinstance(error, ta.SessionNotFoundError)
+        else 503
+        if isinstance(error, ta.StoreError)
+        else 400
+    )
+    return _json({"error": explain(error)}, status)
+
+
+def application(host: ta.Host, token: str) -> Starlette:
+    routes, document = _Routes(host), page(None)
+
+    async def home(request: Request) -> Response:
+        return HTMLResponse(document)
+
+    asked = [routes.sessions, routes.search, routes.root, routes.run, routes.request]
+    return Starlette(
+        routes=[
+            Mount(
+                f"/{token}", routes=[Route("/", home), *[Route(f"/{each.__name__}", each) for each in asked]]
+            )
+        ],
+        exception_handlers={ta.TetherError: _refuse, ValueError: _refuse},
+    )

@@ -1,0 +1,5 @@
+"""A session's events as those of AG-UI, which stock chat front ends draw."""
+
+from tether_actors.formats.ag_ui._encoder import Encoder
+
+__all__ = ["Encoder"]

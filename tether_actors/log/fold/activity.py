@@ -1,0 +1,163 @@
+"""What a session was doing, and when: its turns, its waits for a model and its tool calls."""
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+import attrs
+
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.values import vocabulary
+from tether_actors.log.values.event import Event
+from tether_actors.log.values.messages import CallPlace, Usage
+
+Outcome: TypeAlias = Literal["ok", "error", "interrupted", "unfinished"]
+
+_CUT_SHORT = "cancelled", "suspended", "interrupted", "forked"
+
+
+@attrs.define(eq=False)
+class Activity:
+    """It lasts from the event at `first` to that at `last`. Times are in Unix milliseconds."""
+
+    kind: Literal["turn", "model", "tool"]
+    first: int
+    start: int
+    # The `first` of its turn.
+    turn: int | None
+    # The model's or the tool's; of a turn, why it ended.
+    name: str | None = None
+    last: int = -1
+    end: int = 0
+    outcome: Outcome = "unfinished"
+    # False if no event marks its start, which is then that of the message before.
+    is_marked: bool = True
+    first_token: int | None = None
+    usage: Usage | None = None
+    call: CallPlace | None = None
+
+    def close(self, event: Event, outcome: Outcome) -> "Activity":
+        self.last, self.end, self.outcome = event.seq, max(self.start, event.time), outcome
+        return self
+
+
+class Activities:
+    """Give it events in order, from the start of a turn or of a log."""
+
+    def __init__(self) -> None:
+        self.turn: Activity | None = None
+        self.model: Activity | None = None
+        self._calls: dict[str, list[Activity]] = {}
+        # What was cut short. How its turn ends tells why.
+        self._cut: list[Activity] = []
+        self.now = self._before = self._said_at = 0
+
+    def unsettled(self) -> list[Activity]:
+        calls = [call for calls in self._calls.values() for call in calls if call.is_marked]
+        return [*filter(None, (self.turn, self.model)), *calls, *self._cut]
+
+    def take(self, event: Event) -> list[Activity]:
+        """Gives those of which this event is the last word."""
+        if event.time != self.now:
+            self._before, self.now = self.now or event.time, event.time
+        if event.replace is not None:
+            return []
+        turn = None if self.turn is None else self.turn.first
+        match event.type_name:
+            case vocabulary.ASSISTANT_CHUNK.name if self.model and self.model.first_token is None:
+                if event.read(vocabulary.ASSISTANT_CHUNK).is_token:
+                    self.model.first_token = event.time
+            case vocabulary.TURN_START.name:
+                self.turn = Activity("turn", event.seq, event.time, event.seq)
+            case vocabulary.STEP_START.name:
+                self.model = Activity("model", event.seq, event.time, turn)
+                return self._settle(None)
+            case vocabulary.USER_MESSAGE.name:
+                self._said_at = event.time
+            case vocabulary.ASSISTANT_MESSAGE.name:
+                return self._reply(event, turn)
+            case vocabulary.TOOL_CALL.name:
+                self._start_call(event, turn)
+            case vocabulary.TOOL_RESULT.name:
+                return self._end_call(event)
+            case vocabulary.STEP_END.name if self.model:
+                model, self.model = self.model, None
+                return self._ended(model.close(event, "interrupted"))
+            case vocabulary.TURN_END.name if self.turn:
+                self.turn.name = reason = event.read(vocabulary.TURN_END).reason
+                self._cut.append(self.turn.close(event, "interrupted" if reason in _CUT_SHORT else "ok"))
+                self.turn = None
+                return self._settle(reason)
+        return []
+
+    def _ended(self, activity: Activity) -> list[Activity]:
+        if activity.outcome != "interrupted" or self.turn is None:
+            return [activity]
+        self._cut.append(activity)
+        return []
+
+    def _settle(self, reason: str | None) -> list[Activity]:
+        cut, self._cut = self._cut, []
+        for each in cut:
+            if reason == "error":
+                each.outcome = "error"
+            elif reason == "interrupted" and each.end == self.now:  # A repair may come days after the crash.
+                each.end = max(each.start, self._before)
+        return cut
+
+    def _reply(self, event: Event, turn: int | None) -> list[Activity]:
+        reply, start = event.read(vocabulary.ASSISTANT_MESSAGE), min(self._said_at or event.time, event.time)
+        model = self.model or Activity("model", event.seq, start, turn, is_marked=False)
+        model.name, model.usage, self.model, self._said_at = reply.model, reply.usage, None, event.time
+        model.first_token = reply.first_token_time if model.first_token is None else model.first_token
+        for index, call in reversed(list(enumerate(reply.message.tool_calls))):
+            made = Activity(
+                "tool", event.seq, event.time, turn, call.name, is_marked=False, call=(event.seq, index)
+            )
+            self._calls.setdefault(call.id, []).append(made)
+        return self._ended(model.close(event, "interrupted" if reply.interrupted else "ok"))
+
+    def _start_call(self, event: Event, turn: int | None) -> None:
+        mark = event.read(vocabulary.TOOL_CALL)
+        calls = self._calls.setdefault(mark.call_id, [])
+        if not calls:  # It was made before the events that we have seen.
+            calls.append(Activity("tool", 0, 0, turn, mark.name, is_marked=False, call=mark.call_place))
+        waiting = [call for call in calls if not call.is_marked and mark.call_place in (None, call.call)]
+        for call in waiting[-1:]:
+            call.first, call.start, call.turn, call.is_marked = event.seq, event.time, turn, True
+
+    def _end_call(self, event: Event) -> list[Activity]:
+        answer, self._said_at = event.read(vocabulary.TOOL_RESULT), event.time
+        if (result := answer.message.tool_result) is None or not (calls := self._calls.get(result.call_id)):
+            return []
+        calls.remove(call := next((each for each in reversed(calls) if each.is_marked), calls[-1]))
+        if not calls:
+            del self._calls[result.call_id]
+        if answer.code == "not_started":
+            return []
+        failure: Outcome = "interrupted" if answer.code == "outcome_unknown" else "error"
+        return self._ended(call.close(event, failure if result.is_error else "ok"))
+
+
+def outline(snapshot: Snapshot, start: int, stop: int) -> Iterator[Event]:
+    """The events in a range, but of each stream only the chunks up to its first token, and its last."""
+    segments, at = snapshot._events, start
+
+    def stream(end: int) -> Iterator[Event]:
+        for seq in range(at, end):
+            yield (chunk := segments[seq])
+            if chunk.read(vocabulary.ASSISTANT_CHUNK).is_token:
+                yield from [segments[end - 1]] if seq < end - 1 else ()
+                return
+
+    for event in segments.without_chunks(start, stop):
+        if not event.is_a(vocabulary.ASSISTANT_CHUNK):
+            yield from stream(event.seq)
+            yield event
+            at = event.seq + 1
+    yield from stream(stop)
+
+
+def looking_back(snapshot: Snapshot, stop: int, start: int = 0) -> Iterator[Event]:
+    """The events before `stop`, latest first, without most of the chunks."""
+    for end in range(stop, start, -256):
+        yield from reversed(list(snapshot._events.without_chunks(max(start, end - 256), end)))

@@ -1,0 +1,194 @@
+"""Spans, as read from a log. Their ids follow from it too, so that any host, at any time, gives the same."""
+
+import hashlib
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import trio
+
+import tether_actors as ta
+from tether_actors import events
+from tether_actors.log.fold.activity import Activities, Activity, looking_back, outline
+from tether_actors.telemetry._content import Content
+from tether_actors.telemetry._records import Redactor, reason_of
+
+# The events that can end a span.
+ENDINGS = frozenset(
+    type.name for type in (events.ASSISTANT_MESSAGE, events.TOOL_RESULT, events.STEP_START, events.TURN_END)
+)
+# The turn after one that ended like this goes on with its run.
+_PAUSES = "interrupted", "suspended", "parked"
+_OPERATIONS = {"turn": "invoke_agent", "model": "chat", "tool": "execute_tool"}
+_MOST_SESSIONS = 1024
+_MOST_INPUTS = 64
+
+
+@attrs.frozen(kw_only=True)
+class Span:
+    trace_id: bytes
+    id: bytes
+    parent_id: bytes | None
+    name: str
+    is_request: bool
+    start: int
+    end: int
+    is_error: bool
+    attributes: Mapping[str, Any]
+
+
+def _id(size: int, *parts: object) -> bytes:
+    return hashlib.sha256(" ".join(map(str, parts)).encode()).digest()[:size]
+
+
+def _run_start(snapshot: ta.Snapshot, seq: int) -> int:
+    """Where the run with the event at `seq` begins: at its first turn, or with none at its question."""
+    start, own = None, snapshot.header.inherited_event_count
+    has_turns = snapshot.latest(events.TURN_START) is not None
+    for event in looking_back(snapshot, seq + 1, own):
+        if event.is_a(events.TURN_START):
+            start = event.seq
+        elif event.is_a(events.TURN_END) and event.seq < seq and event.data["reason"] not in _PAUSES:
+            return event.seq + 1 if start is None else start
+        elif not has_turns and event.is_a(events.USER_MESSAGE):
+            return event.seq
+    return own if start is None else start
+
+
+@attrs.frozen
+class _Above:
+    """What a sub-agent's spans hang from."""
+
+    conversation: ta.SessionId
+    trace_id: bytes | None = None
+    call: bytes | None = None
+
+
+class _Cursor:
+    def __init__(self, snapshot: ta.Snapshot, seq: int, above: _Above) -> None:
+        self.above, self.activities = above, Activities()
+        self.offset = self.run = _run_start(snapshot, seq)
+        self._is_paused = False
+        self.inputs: list[int] = []
+        self.turn_inputs: list[int] = []
+        self.reply: int | None = None
+        self.context: events.RequestContext | None = None
+        if snapshot.latest(events.REQUEST_CONTEXT) is not None:
+            found = (e for e in looking_back(snapshot, self.offset) if e.is_a(events.REQUEST_CONTEXT))
+            self.context = next((event.read(events.REQUEST_CONTEXT) for event in found), None)
+        self._has_turns = snapshot.latest(events.TURN_START) is not None
+
+    def take(self, event: ta.Event) -> list[Activity]:
+        match event.type_name if event.replace is None else None:
+            case events.TURN_START.name:
+                self.run = self.run if self._is_paused else event.seq
+                self.inputs, self.turn_inputs, self.reply = [], [], None
+            case events.TURN_END.name:
+                self._is_paused = event.data["reason"] in _PAUSES
+            case events.USER_MESSAGE.name:
+                self.run = self.run if self._has_turns else event.seq
+                self.inputs = [*self.inputs, event.seq][-_MOST_INPUTS:]
+                self.turn_inputs = [*self.turn_inputs, event.seq][-_MOST_INPUTS:]
+            case events.TOOL_RESULT.name:
+                self.inputs = [*self.inputs, event.seq][-_MOST_INPUTS:]
+            case events.ASSISTANT_MESSAGE.name:
+                self.reply = event.seq
+            case events.REQUEST_CONTEXT.name:
+                self.context = event.read(events.REQUEST_CONTEXT)
+        return self.activities.take(event)
+
+
+class Tracer:
+    def __init__(self, host: ta.Host, redact: Redactor | None) -> None:
+        self._host, self._redact = host, redact
+        self._cursors: dict[ta.SessionId, _Cursor] = {}
+
+    async def ended_by(self, header: ta.Header, event: ta.Event) -> list[Span]:
+        """The spans of which this event is the last word."""
+        snapshot, cursor = await self._host.read(header.id), self._cursors.pop(header.id, None)
+        if cursor is None or cursor.offset > event.seq:
+            cursor = _Cursor(snapshot, event.seq, await self._above(header))
+        ended: list[Activity] = []
+        for count, each in enumerate(outline(snapshot, cursor.offset, event.seq + 1), 1):
+            ended, inputs = cursor.take(each), cursor.inputs
+            if each.is_a(events.ASSISTANT_MESSAGE):
+                cursor.inputs = []
+            if not count % 64:
+                await trio.lowlevel.checkpoint()
+        cursor.offset, self._cursors[header.id] = event.seq + 1, cursor
+        for id in list(itertools.islice(self._cursors, max(0, len(self._cursors) - _MOST_SESSIONS))):
+            del self._cursors[id]
+        return [self._span(snapshot, cursor, each, inputs) for each in ended]
+
+    async def _above(self, header: ta.Header) -> _Above:
+        line, call = [header], None
+        trace_id = None
+        try:
+            while line[-1].origin == "spawn" and line[-1].parent_id not in (None, *[h.id for h in line]):
+                line.append((await self._host.info(str(line[-1].parent_id))).header)
+        except ta.SessionNotFoundError:
+            pass
+        linked = list(itertools.takewhile(lambda pair: pair[0].parent_call, itertools.pairwise(line)))
+        if linked:
+            (top, root), call = linked[-1], _id(8, header.parent_id, "call", header.parent_call)
+            assert top.parent_call is not None
+            trace_id = _id(16, root.id, _run_start(await self._host.read(root.id), top.parent_call[0]))
+        return _Above(line[-1].id, trace_id, call)
+
+    def _span(self, snapshot: ta.Snapshot, cursor: _Cursor, activity: Activity, inputs: list[int]) -> Span:
+        id, above, kind = snapshot.header.id, cursor.above, activity.kind
+        # A run's later turns hang from its first.
+        turn = (None if activity.first == cursor.run else cursor.run) if kind == "turn" else activity.turn
+        facts: dict[str, Any] = {
+            "gen_ai.operation.name": _OPERATIONS[kind],
+            "gen_ai.conversation.id": str(above.conversation),
+            "gen_ai.agent.id": str(id),
+            "session.id": str(above.conversation),
+            "event.seq": activity.first,
+            "tether.outcome": _ending(activity),
+            "error.type": "_OTHER" if activity.outcome == "error" else None,
+        }
+        if kind != "tool":
+            facts["gen_ai.provider.name"] = cursor.context and cursor.context.provider
+        if kind == "model":
+            facts |= _request(activity, cursor.context)
+        if self._redact is not None:
+            content = Content(snapshot, self._redact)
+            facts |= content.of(activity, cursor.turn_inputs if kind == "turn" else inputs, cursor.reply)
+        subject = facts.get("gen_ai.request.model") or facts.get("gen_ai.tool.name")
+        return Span(
+            trace_id=above.trace_id or _id(16, id, cursor.run),
+            id=_id(8, id, "call", activity.call) if activity.call else _id(8, id, activity.first),
+            parent_id=above.call if turn is None else _id(8, id, turn),
+            name=f"{_OPERATIONS[kind]} {subject or ''}".strip(),
+            is_request=kind == "model",
+            start=activity.start,
+            end=activity.end,
+            is_error=activity.outcome == "error",
+            attributes={name: value for name, value in facts.items() if value is not None},
+        )
+
+
+def _ending(activity: Activity) -> str:
+    if activity.kind != "turn":
+        return activity.outcome
+    return "suspended" if activity.name == "suspended" else reason_of(activity.name or "")
+
+
+def _request(activity: Activity, context: events.RequestContext | None) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "gen_ai.request.model": context.model if context else activity.name,
+        "gen_ai.response.model": activity.name,
+    }
+    if activity.first_token is not None:
+        facts["gen_ai.response.time_to_first_chunk"] = max(0, activity.first_token - activity.start) / 1000
+    if (usage := activity.usage) is not None:
+        facts |= {
+            "gen_ai.usage.input_tokens": usage.total_tokens - usage.output_tokens,
+            "gen_ai.usage.output_tokens": usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        }
+    return facts
