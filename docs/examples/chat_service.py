@@ -5,11 +5,11 @@
     curl -N localhost:8000/chats/demo/events
     curl -X POST localhost:8000/chats/demo/stop
 
+The events are AG-UI's. Point an AG-UI front end at http://localhost:8000/agent.
 It needs `starlette` and `hypercorn[trio]`. It has no log-in, so it listens on loopback only.
 """
 
 import argparse
-import json
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -23,6 +23,7 @@ from starlette.routing import Route
 
 import tether_actors as ta
 from tether_actors import Message
+from tether_actors.formats import ag_ui
 
 
 async def agent(session: ta.Session) -> None:
@@ -51,18 +52,33 @@ class Service:
         return Response(status_code=202)
 
     async def stream_events(self, request: Request) -> Response:
-        info = await self.host.info(request.path_params["name"])
+        """All the chat's runs. A client that connects again, to any worker, goes on where it was."""
         start = int(request.headers.get("last-event-id", -1)) + 1
-        if not 0 <= start <= info.next_offset:
-            raise ValueError("Last-Event-ID is not an event of this chat")
+        sent = await self.host.read(request.path_params["name"], at=start)
+        return StreamingResponse(self.frames(sent, is_one_run=False), media_type="text/event-stream")
 
-        async def frames() -> AsyncIterator[str]:
-            async with self.host.follow(info.id, start) as feed:
-                async for event in feed:
-                    data = json.dumps({"type": event.type_name, "data": event.data})
-                    yield f"id: {event.seq}\ndata: {data}\n\n"
+    async def run(self, request: Request) -> Response:
+        """What a stock front end asks for: it posts the chat, and is sent one run."""
+        match await request.json():
+            case {"threadId": str(name), "runId": str(key), "messages": [*_, {"content": str(text)}]}:
+                await self.host.enqueue(name, Message.user(text), key=key, create=True)
+                async with self.host.follow(name) as feed:  # Until the input has reached the log.
+                    async for asked in feed:
+                        if asked.key == key:
+                            break
+                sent = await self.host.read(name, at=asked.seq)
+                return StreamingResponse(self.frames(sent, is_one_run=True), media_type="text/event-stream")
+        raise ValueError("expected a RunAgentInput whose last message is text")
 
-        return StreamingResponse(frames(), media_type="text/event-stream")
+    async def frames(self, sent: ta.Snapshot, *, is_one_run: bool) -> AsyncIterator[str]:
+        encoder = ag_ui.Encoder(sent, echo=not is_one_run)
+        yield encoder.sse(encoder.opening() if is_one_run else [])
+        async with self.host.follow(sent.header.id, sent.next_offset) as feed:
+            async for event in feed:
+                if frames := encoder.encode(event):
+                    yield encoder.sse(frames, event.seq)
+                    if is_one_run and not encoder.is_running:
+                        return
 
 
 def refusing(status: int) -> Callable[[Request, Exception], Awaitable[Response]]:
@@ -80,6 +96,7 @@ async def main(store: str, port: int) -> None:
                 Route("/chats/{name}/messages", service.take_message, methods=["POST"]),
                 Route("/chats/{name}/stop", service.stop, methods=["POST"]),
                 Route("/chats/{name}/events", service.stream_events),
+                Route("/agent", service.run, methods=["POST"]),
             ],
             exception_handlers={
                 ValueError: refusing(400),

@@ -74,3 +74,11 @@ def test_two_hosts_take_turns_at_one_conversation(framework, store):
         for number, host in enumerate([one, two, one]):
             asked = asyncio.run(FRAMEWORKS[framework][0](host, "chat", str(number)))
     assert asked == ["0", "1", "2"]
+
+
+def test_erasing_a_text_that_bookkeeping_has_by_chance_breaks_nothing(framework, tmp_path):
+    place, name = tmp_path / "agents.db", FRAMEWORKS[framework][1]
+    converse(framework, place, "a\nice day", "nice chat")
+    for text in ("nice", "20", "0", "1f", "chat", "user", "sage", "ass", "-", ":"):
+        cli("erase-text", place, name, input=text + "\n")
+    assert converse(framework, place, "Kyiv") == ["a\nice day", "⟦erased⟧ ⟦erased⟧", "Kyiv"]

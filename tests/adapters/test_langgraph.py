@@ -4,11 +4,14 @@ import asyncio
 import dataclasses
 import datetime
 import operator
+import subprocess
+import sys
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -211,3 +214,66 @@ def test_messages_with_no_id_are_shown_once(tmp_path):
 def test_a_serializer_that_encrypts_is_refused():
     with pytest.raises(ta.ArgumentError, match="EncryptedSerializer"):
         TetherSaver(":memory:", serde=EncryptedSerializer(cipher=None))
+
+
+@pytest.mark.parametrize("reducer", REDUCERS)
+def test_a_run_that_is_saved_at_its_exit_is_shown_in_order(background, reducer):
+    graph = langgraph_agent(TetherSaver(background), REDUCERS[reducer]())
+    for city in ("Oslo", "Lima", "Kyiv", "Pune"):
+        state = asyncio.run(graph.ainvoke(ask(city), THREAD, durability="exit"))
+        snapshot = background.call(ta.Host.read, "langgraph/t")
+        assert texts(snapshot.messages()) == texts(m for _, m in snapshot.transcript()) == contents(state)
+
+
+AT_IMPORT = """
+import dataclasses, typing
+from langgraph.graph import START, StateGraph
+from tether_actors.adapters.langgraph import TetherSaver
+
+@dataclasses.dataclass
+class Note:
+    text: str
+
+graph = StateGraph(typing.TypedDict("State", {"note": Note})).add_node("keep", lambda state: {})
+graph = graph.add_edge(START, "keep").compile(checkpointer=TetherSaver("agents.db"))
+graph.invoke({"note": Note("kept")}, thread := {"configurable": {"thread_id": "t"}})
+print(graph.get_state(thread).values["note"].text, len(list(graph.get_state_history(thread))))
+"""
+
+
+def test_a_graph_may_run_while_the_module_of_its_state_is_imported(tmp_path):
+    (tmp_path / "app.py").write_text(AT_IMPORT)
+    assert (
+        subprocess.check_output([sys.executable, "-c", "import app"], cwd=tmp_path, timeout=60) == b"kept 3\n"
+    )
+
+
+def test_a_state_is_saved_as_it_was_when_it_was_put(background):
+    async def main():
+        saver, live = TetherSaver(background), {str(number): number for number in range(20_000)}
+        checkpoint = empty_checkpoint() | {"channel_values": {"a": live}, "channel_versions": {"a": "1"}}
+        putting = asyncio.create_task(saver.aput(THREAD, checkpoint, {}, {"a": "1"}))
+        await asyncio.sleep(0)
+        live.clear()
+        assert len((await saver.aget_tuple(await putting)).checkpoint["channel_values"]["a"]) == 20_000
+
+    asyncio.run(main())
+
+
+def test_a_thread_that_is_deleted_during_a_run_is_left_whole(background):
+    saver = TetherSaver(background)
+    graph = StateGraph(TypedDict("State", {"early": int, "late": int}))
+    graph.add_node("delete", lambda state: saver.delete_thread("t") or {"late": 2}).add_edge(START, "delete")
+    graph = graph.compile(checkpointer=saver)
+    graph.invoke({"early": 1}, THREAD, durability="sync")
+    assert graph.get_state(THREAD).values == {"early": 1, "late": 2}
+
+
+def test_a_fields_name_is_not_erased(tmp_path):
+    with ta.BackgroundHost(tmp_path / "agents.db") as background:
+        langgraph_agent(TetherSaver(background)).invoke(ask("Oslo"), THREAD)
+    with (
+        ta.BackgroundHost(tmp_path / "agents.db") as background,
+        pytest.raises(ta.ArgumentError, match="field"),
+    ):
+        background.call(ta.Host.erase_text, "langgraph/t", "content")

@@ -146,3 +146,78 @@ def test_a_real_agent_branches_and_forks(background):
         assert [info.name for info in await background.acall(ta.Host.list_sessions)] == ["pydantic-ai/copy"]
 
     asyncio.run(main())
+
+
+def chat(id, word):
+    return Conversation(messages=exchange(word), conversation_id=id)
+
+
+def test_what_a_killed_write_left_is_not_handed_to_another_scope(background):
+    async def leave(host, id, *more):
+        """A fork before its first write; or a deletion before its second step."""
+        name, metadata = f"pydantic-ai/{id}", {"conversation_id": id}
+        async with await host.fork("pydantic-ai/source", name=name, metadata=metadata) as session:
+            for each in more:
+                await session.append(ta.events.SOURCE, each)
+
+    async def main():
+        store = TetherConversationStore(background)
+        await store.save(chat("source", "confidential"), scope="ada")
+        deleted = ta.events.Source("pydantic-ai/record", "null")
+        for id, more in {"forked": [], "deleted": [deleted]}.items():
+            await background.acall(leave, id, *more)
+            await store.save(chat(id, "public"), scope="bob")
+            snapshot = await background.acall(ta.Host.read, f"pydantic-ai/{id}")
+            assert "confidential" not in str([event.data for event in snapshot.events])
+        await background.acall(leave, "again", deleted)
+        await store.delete("again")
+        assert len(await background.acall(ta.Host.list_sessions)) == 3
+
+    asyncio.run(main())
+
+
+def test_a_fork_may_take_the_id_of_its_deleted_source(background):
+    async def main():
+        store = TetherConversationStore(background)
+        for city in ("Oslo", "Lima"):
+            await pydantic_turn(pydantic_agent(), store, "a", city)
+        await store.fork("a", new_conversation_id="b")
+        await store.delete("a")
+        await store.fork("b", new_conversation_id="a")
+        assert len((await store.load("a")).messages) == 8
+
+    asyncio.run(main())
+
+
+def test_each_scope_reads_its_own_copy_of_an_entry(background):
+    async def main():
+        store = TetherConversationStore(background)
+        await store.save(chat("a", "sk-leaked"), scope="ada")
+        record = dataclasses.replace(await store.read_record("a"), conversation_id="b", scope="bob")
+        await store.write_record(record, expected_revision=None)
+        await asyncio.sleep(0.5)  # The adapter lets go of its sessions.
+        await background.acall(ta.Host.erase_text, "pydantic-ai/a", "sk-leaked")
+        record = await store.read_record("a")
+        await asyncio.create_task(store.load("b", scope="bob"))
+        assert "sk-leaked" not in str(await store.read_history(record.head_id))
+
+    asyncio.run(main())
+
+
+def test_a_conversation_is_deleted_while_its_forks_are_busy(background):
+    async def talk(store, id):
+        while True:
+            await pydantic_turn(pydantic_agent(), store, id, "Oslo")
+
+    async def main():
+        store = TetherConversationStore(background)
+        await store.save(chat("a", "word"))
+        for id in "bcd":
+            await store.fork("a", new_conversation_id=id)
+        talking = [asyncio.create_task(talk(store, id)) for id in "bcd"]
+        await asyncio.sleep(0.1)
+        await store.delete("a")
+        assert [task.cancel() for task in talking] == [True] * 3
+        assert len(await background.acall(ta.Host.list_sessions)) == 3
+
+    asyncio.run(main())

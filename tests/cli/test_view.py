@@ -8,9 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tether_actors as ta
-from tests.support.browser import CHROMIUM, open_browser
 from tests.support.cli import add_turn, cli, family, new_log, save
-from tests.support.outside import missing
 from tether_actors import Message, ToolCall, events
 
 ONE_PIXEL_GIF = base64.b64encode(
@@ -18,37 +16,20 @@ ONE_PIXEL_GIF = base64.b64encode(
 ).decode()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        missing("there is no chromium on the PATH")
-    with open_browser() as browser:
-        yield browser
-
-
 @pytest.fixture
-def view(browser, tmp_path):
-    """Opens the first log's page, and checks afterwards that it fetched nothing and raised nothing."""
+def view(new_page, tmp_path):
+    """Opens the first log's page."""
     db, path = tmp_path / "agents.db", tmp_path / "run.html"
-    context = browser.new_context(offline=True, viewport={"width": 1200, "height": 800})
-    page, complaints = context.new_page(), []
-    page.set_default_timeout(20_000)
-    page.on("pageerror", lambda error: complaints.append(error))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
 
-    def open_page(*logs, tick=100, spoil=None):
+    def open_page(*logs, tick=100, spoil=None, phone=False):
         save(db, *logs, tick=tick)
         if spoil:
             with contextlib.closing(sqlite3.connect(db)) as connection, connection:
                 connection.execute(spoil)
         cli("view", db, logs[0].header.id, "-o", path)
-        page.goto(path.as_uri())
-        return page
+        return new_page(path.as_uri(), phone=phone)
 
-    yield open_page
-    context.close()
-    assert complaints == []
+    return open_page
 
 
 def press(page, *keys):
@@ -63,7 +44,7 @@ def test_the_tree_the_tokens_and_the_lanes(view):
     assert [lane.get_attribute("aria-level") for lane in lanes.all()] == ["1", "2", "2"]
     expect(lanes.locator(".tokens")).to_have_text(["30", "15", "15"])
     expect(page.locator("#totals b")).to_have_text(["60", "800 ms", "100 ms", "400 ms"])
-    expect(lanes.nth(1).locator(".badge")).to_have_text("cancelled")
+    expect(lanes.nth(1).locator(".badge:not(.count)")).to_have_text("cancelled")
     expect(lanes.nth(1).locator(".span.tool.error")).to_have_count(1)
     expect(lanes.nth(2).locator(".span")).to_have_count(2)
     model, tool = (lanes.first.locator(".span").nth(index) for index in (0, 1))
@@ -87,10 +68,12 @@ def test_the_switch_between_everything_said_and_what_the_model_sees(view):
     page = view(*family())
     expect(page.locator(".row.user .text")).to_have_text(["first question", "second question"])
     expect(page.locator(".row.user").first).to_contain_text("hidden from the model")
-    expect(page.locator(".note")).to_have_text("Replaced for the model: #1 to #6")
+    expect(page.locator(".row.summary")).to_contain_text("hides 3 messages, #1 to #6")
     page.get_by_text("What the model sees", exact=True).click()
-    expect(page.locator(".row.user .text")).to_have_text(["a summary", "second question"])
-    expect(page.locator(".row.user").first).to_contain_text("replaces 3 events")
+    expect(page.locator(".row:is(.user, .summary) .text")).to_have_text(["a summary", "second question"])
+    page.get_by_role("button", name="hides 3 messages").click()
+    expect(page.locator(".row.current")).to_contain_text("first question")
+    expect(page.get_by_label("Everything said")).to_be_checked()
 
 
 def test_inherited_history_is_set_apart_and_the_address_keeps_the_session(view):
@@ -112,7 +95,7 @@ def test_a_fork_does_not_go_by_its_parents_title(view):
 def test_the_keyboard_reaches_sessions_bars_messages_and_problems(view):
     page = view(*family())
     current = page.locator(".row.current")
-    press(page, "Tab", "Tab", "Tab", *["ArrowRight"] * 4)
+    press(page, "s", *["ArrowRight"] * 4)
     expect(current).to_contain_text("second answer")
     press(page, "k", "m")
     expect(current).to_contain_text("second question")
@@ -167,7 +150,7 @@ def test_what_was_cut_short_is_marked(view):
     )
     expect(page.locator(".note")).to_contain_text("I was about to")
     expect(page.locator(".span.unfinished")).to_have_count(2)
-    expect(page.locator(".lane .badge")).to_have_text("unfinished")
+    expect(page.locator(".lane .badge:not(.count)")).to_have_text("unfinished")
 
 
 def test_a_damaged_descendant_does_not_hide_the_rest(view):
@@ -192,7 +175,14 @@ def test_a_logs_text_stays_text(view):
     page = view(log)
     assert page.locator("#made, img, a").count() == 0
     assert page.locator("script").count() == 2
-    for selector in ("h1", ".name", ".user .text", ".result .code", ".aside .text", ".lane .badge"):
+    for selector in (
+        "h1",
+        ".name",
+        ".user .text",
+        ".result .code",
+        ".aside .text",
+        ".lane .badge:not(.count)",
+    ):
         assert page.locator(selector).text_content() == text
     expect(page.locator(".aside .code")).to_contain_text(str(2**63 - 1))
 
@@ -230,3 +220,129 @@ def test_the_one_error_in_ten_thousand_messages_is_drawn_and_reached(view):
     expect(page.locator(".row.current")).to_contain_text("answer 3000")
     expect(page.locator(".row.current")).to_be_in_viewport(ratio=1)
     assert page.locator(".span").count() < 1000
+
+
+def long_log(name, turns, *, errors=(), parent=None):
+    log = new_log(name, parent=parent)
+    for turn in range(1, turns + 1):
+        add_turn(log, turn, f"question {turn}", f"answer {turn}", is_error=turn in errors)
+    return log
+
+
+def test_each_failed_call_of_one_message_is_a_stop(view):
+    log = new_log("root")
+    log.add(Message.assistant(*[ToolCall(f"c{n}", "read", "{}") for n in range(8)]))
+    log.add(
+        *[Message.tool(f"c{n}", f"result {n}" + "\nline" * 12, is_error=n in (2, 5, 7)) for n in range(8)]
+    )
+    page = view(log)
+    expect(page.locator("#next-problem")).to_contain_text("3 problems")
+    for number in (2, 5, 7, 2):
+        press(page, "e")
+        expect(page.locator(".result.current")).to_contain_text(f"result {number}")
+        expect(page.locator(".result.current")).to_be_in_viewport(ratio=0.9)
+
+
+def test_problems_in_late_sub_agents_are_marked_and_the_address_keeps_the_place(view):
+    root = long_log("root", 1)
+    page = view(root, *[long_log(f"w{n}", 20, errors=[15] * (n in (20, 28)), parent=root) for n in range(30)])
+    expect(page.locator(".lane:has(.count) .name")).to_have_text(["w20", "w28"])
+    press(page, "t", "m", "e", "e")
+    for move, name in ((page.reload, "w28"), (page.go_back, "w20")):
+        move()
+        expect(page.locator("#session-name")).to_have_text(name)
+        expect(page.locator(".result.current")).to_contain_text("answer 15")
+        expect(page.locator(".result.current")).to_be_in_viewport()
+        expect(page.get_by_role("treeitem", name=name)).to_be_in_viewport()
+        expect(page.get_by_label("What the model sees")).to_be_checked()
+        expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 24)")
+
+
+def test_on_a_phone_the_controls_stay_in_reach(view):
+    log = long_log("a session with a name", 200, errors=[100, 190])
+    log.append(events.TURN_START, events.TurnStart(201))
+    page = view(log, phone=True)
+    for turn in (100, 190):
+        page.locator("#next-problem").tap()
+        expect(page.locator(".result.current")).to_contain_text(f"answer {turn}")
+        expect(page.locator(".result.current")).to_be_in_viewport()
+        expect(page.locator("#next-problem")).to_be_in_viewport(ratio=1)
+    assert page.locator(".lane .name").bounding_box()["width"] > 60
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_figures_count_what_was_cut_short(view):
+    log = new_log("root")
+    log.append(events.TURN_START, events.TurnStart(1))
+    log.append(events.STEP_START, events.StepBoundary(1, 1))
+    log.append(events.STEP_END, events.StepBoundary(1, 1))
+    log.append(events.TURN_END, events.TurnEnd(1, "error"))
+    log.add(Message.assistant(ToolCall("a", "hang", "{}"), ToolCall("b", "killed", "{}")))
+    log.append(events.TOOL_CALL, events.CallMark("a"))
+    log.append(
+        events.TOOL_RESULT, events.ToolMessage(Message.tool("a", "?", is_error=True), code="outcome_unknown")
+    )
+    log.append(events.TOOL_CALL, events.CallMark("b"))
+    page = view(log, tick=1000)
+    expect(page.locator("#totals b")).to_have_text(["0", "1 s", "\N{EN DASH}", "1 s"])
+    expect(page.locator(".span.model.error")).to_have_count(1)
+    assert page.locator(".span.unfinished").bounding_box()["width"] >= 6
+
+
+def test_a_change_of_view_keeps_the_place_or_goes_to_its_summary(view):
+    log = long_log("root", 60)
+    hidden = [entry.seq for entry in log.snapshot().entries()[30:60]]
+    log.append(
+        events.USER_MESSAGE,
+        Message.user("in short"),
+        replace=ta.Replace(hidden[0], hidden[-1]),
+        sources=hidden,
+    )
+    page = view(log)
+    for turn, expected in ((40, "question 40"), (15, "in short")):
+        page.get_by_text(f"question {turn}", exact=True).click()
+        press(page, "m")
+        expect(page.locator(".row.current")).to_contain_text(expected)
+        expect(page.locator(".row.current")).to_be_in_viewport()
+        press(page, "m")
+
+
+def test_the_small_things(view):
+    log = long_log("root", 2)
+    log.add(
+        Message.user(ta.Media("image/gif", data=ONE_PIXEL_GIF)), Message.assistant(ToolCall("t", "f", "{}"))
+    )
+    log.add(Message.tool("t", "Traceback\n" + "  a frame of the stack\n" * 90 + "KeyError: 7", is_error=True))
+    page = view(log)
+    expect(page.get_by_text("KeyError: 7")).to_be_visible()
+    page.get_by_label("Enlarge the picture").click()
+    expect(page.locator("#picture img")).to_be_visible()
+    press(page, "Escape", *"++++++", "?")
+    ticks, keys = page.locator("#axis > *").all_text_contents(), page.locator("#keys").bounding_box()
+    assert len(set(ticks)) == len(ticks) > 2
+    assert keys["x"] + keys["width"] / 2 == pytest.approx(600, abs=2)
+    press(page, "?", "f")
+    expect(page.locator("#lanes")).to_be_hidden()
+    page.goto(page.url.partition("#")[0] + "#nobody")
+    expect(page.get_by_role("alert")).to_contain_text("no session nobody")
+
+
+def test_the_file_searches_all_its_sessions(view):
+    page = view(*family())
+    press(page, "/")
+    page.keyboard.type("BROKE it")
+    page.locator("#found a").click()
+    expect(page.locator("#session-name")).to_have_text("worker-1")
+    expect(page.locator(".result.current")).to_contain_text("it broke")
+
+
+def test_markdown_is_drawn_and_can_neither_run_nor_fetch(view):
+    log = new_log("root")
+    links = (
+        "[safe](https://example.org/a) [unsafe](javascript:alert(1)) ![picture](https://example.org/p.png)"
+    )
+    log.add(Message.assistant(f"# Plan\n- **one** <img src=x>\n\n{links}\n```python\nreturn '<b>'\n```"))
+    drawn = view(log).locator(".markdown")
+    expect(drawn.locator("h3, li strong, pre .keyword")).to_have_text(["Plan", "one", "return"])
+    expect(drawn.locator("a")).to_have_text(["safe", "picture"])
+    expect(drawn.locator("img, b")).to_have_count(0)

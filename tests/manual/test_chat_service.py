@@ -9,6 +9,7 @@ import time
 import httpx
 import pytest
 
+from tests.support.ag_ui import drawn
 from tests.support.outside import ROOT
 
 LONG = " ".join(["word"] * 40)
@@ -27,17 +28,22 @@ class Worker:
         response = self.http.post("/messages", json={"text": text, "key": key})
         return response.status_code
 
-    def events_until(self, type_name, after=None):
-        """Each as its id, type and data."""
-        found, headers = [], {} if after is None else {"Last-Event-ID": str(after)}
+    def read_until(self, type_name, log):
+        """Goes on after the last id in `log`, and adds each frame as its id and its JSON."""
+        id, start, headers = None, len(log), {"Last-Event-ID": log[-1][0]} if log else {}
         with self.http.stream("GET", "/events", headers=headers) as response:
-            lines = response.iter_lines()
-            while not found or found[-1][1] != type_name:
-                id, data, _ = next(lines), next(lines), next(lines)
-                found.append(
-                    (int(id.removeprefix("id: ")), *json.loads(data.removeprefix("data: ")).values())
-                )
-        return found
+            for field, _, value in (line.partition(": ") for line in response.iter_lines()):
+                if field == "id":
+                    id = value
+                elif field == "data":
+                    log.append((id, json.loads(value)))
+                    if id and any(frame["type"] == type_name for _, frame in log[start:]):
+                        return
+                    id = None
+
+    def wait_for_an_answer(self, log):
+        for type_name in ("STEP_STARTED", "TEXT_MESSAGE_CONTENT"):
+            self.read_until(type_name, log)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -54,41 +60,41 @@ def workers(request, tmp_path):
             worker.process.communicate()
 
 
-def payloads(found, type_name):
-    return [data for _, type, data in found if type == type_name]
-
-
-@pytest.mark.parametrize(("end", "reason"), [("kill", "interrupted"), ("terminate", "suspended")])
-def test_retries_stops_and_a_worker_that_ends_in_the_middle_of_a_turn(workers, end, reason):
-    first, second = workers
+@pytest.mark.parametrize("end", ["kill", "terminate"])
+def test_retries_stops_and_a_worker_that_ends_in_the_middle_of_a_turn(workers, end):
+    (first, second), log = workers, []
     assert second.http.get("/events").status_code == 404
     assert first.http.post("/messages", json=["text"]).status_code == 400
 
     assert first.say("Hello", "a") == second.say("Hello", "a") == 202
-    log = second.events_until("turn/end")
+    second.read_until("RUN_FINISHED", log)
     assert second.http.get("/events", headers={"Last-Event-ID": "999"}).status_code == 400
 
     first.say(LONG * 20, "b")
-    log += first.events_until("assistant/chunk", log[-1][0])
+    first.wait_for_an_answer(log)
     assert second.http.post("/stop").status_code == 202
-    log += second.events_until("turn/end", log[-1][0])
+    second.read_until("RUN_FINISHED", log)
 
     time.sleep(0.5)  # Until neither is in a transaction.
     second.process.send_signal(signal.SIGSTOP)  # So that the first gets the turn.
     first.say(LONG, "c")
-    log += first.events_until("assistant/chunk", log[-1][0])
+    first.wait_for_an_answer(log)
     second.process.send_signal(signal.SIGCONT)
     getattr(first.process, end)()
-    for _ in range(2):
-        log += second.events_until("turn/end", log[-1][0])
+    second.read_until("RUN_FINISHED", log)
 
-    assert [id for id, _, _ in log] == list(range(len(log)))
-    assert [end["reason"] for end in payloads(log, "turn/end")] == [
-        "completed",
-        "cancelled",
-        reason,
-        "completed",
-    ]
-    hello, stopped, *_, resumed = payloads(log, "assistant/message")
-    assert (hello["message"]["content"], stopped["interrupted"]) == (["You said: Hello "], True)
-    assert (resumed["message"]["content"], len(payloads(log, "user/message"))) == ([f"You said: {LONG} "], 3)
+    frames = [frame for _, frame in log]
+    assert [f["outcome"]["type"] for f in frames if "outcome" in f] == ["success", "cancelled", "success"]
+    said = drawn(frames)
+    assert (said[:2], said[-1]) == (
+        [("user", "Hello"), ("assistant", "You said: Hello ")],
+        ("assistant", f"You said: {LONG} "),
+    )
+    assert [role for role, _ in said].count("user") == 3
+
+
+def test_a_stock_front_end_is_sent_one_run_and_the_same_for_a_retry(workers):
+    asked = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hi"}]}
+    first, retry = (each.http.post(each.http.base_url.join("/agent"), json=asked).text for each in workers)
+    frames = [json.loads(line[6:]) for line in first.splitlines() if line.startswith("data: ")]
+    assert (drawn(frames), retry) == ([("assistant", "You said: Hi ")], first)

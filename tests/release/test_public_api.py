@@ -18,6 +18,7 @@ MODULES = [
     ".aio",
     ".aio.openai_agents",
     ".events",
+    ".formats.ag_ui",
     ".formats.anthropic",
     ".formats.claude_code",
     ".formats.codex",
@@ -66,7 +67,7 @@ def describe(name, thing):
         yield f"{name} < {', '.join(base.__name__ for base in thing.__bases__)}"
     else:
         built_by_users = attrs.has(thing) or re.search(
-            r"\.(Catalog|Event|\w+Store|Tether\w+|BackgroundHost)$", name
+            r"\.(Catalog|Event|\w+Store|Tether\w+|BackgroundHost|Encoder)$", name
         )
         yield f"{name}{parameters_of(thing) if built_by_users else ''}"
         ours = [cls for cls in thing.__mro__ if is_ours(cls)]

@@ -36,7 +36,9 @@ async def run_with_secrets_everywhere(host):
             async with step.tool(calls[1]):
                 raise ValueError(SECRET)
             await step.park(calls[2])
-        await session.append(events.TOOL_RESULT, events.ToolMessage(Message.tool(calls[2].id), code=SECRET))
+        await session.append(
+            events.TOOL_RESULT, events.ToolMessage(Message.tool(calls[2].id, is_error=True), code=SECRET)
+        )
         child = await session.spawn(name=SECRET * 2, metadata={SECRET: SECRET})
         with pytest.raises(ValueError, match=SECRET):
             async with child.turn(Message.user(SECRET)):

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import weakref
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import trio
@@ -26,6 +26,7 @@ class Index(abc.ABC):
 
     # The log that it has been given so far.
     events: Sequence[ta.Event] = ()
+    header: ta.Header | None = None
 
     @abc.abstractmethod
     def learn(self, seq: int, source: Source) -> None: ...
@@ -51,7 +52,7 @@ class Kept(Generic[IndexT]):
             self._last != (id, snapshot.event_at(self.offset - 1)) or (erasure and erasure.seq >= self.offset)
         ):
             self._forget()
-        self.index.events = snapshot.events
+        self.index.events, self.index.header = snapshot.events, snapshot.header
         try:
             for seq, source in sources_in(snapshot.events_between(self.offset)):
                 self.index.learn(seq, source)
@@ -103,23 +104,6 @@ class Kept(Generic[IndexT]):
         while not condition(self.index):
             await self._written.wait()
 
-    async def delete(self, attempt: Callable[[], Awaitable[object]], host: ta.Host) -> None:
-        """Try to delete the session until whoever holds it, or one of its children, has let go."""
-        deadline = trio.current_time() + _DELETE_SECONDS
-        with contextlib.suppress(ta.SessionNotFoundError):
-            while True:
-                await self.holder.release()
-                try:
-                    await attempt()
-                    return
-                except ta.SessionBusyError:
-                    if trio.current_time() > deadline:
-                        raise
-                # Waiting for it is what makes a busy owner leave a gap.
-                with trio.move_on_at(deadline):
-                    await trio.sleep(0.02)
-                    await (await host.open(self.holder.ref, repair=False, on_busy="wait")).aclose()
-
 
 class Shelf(Generic[IndexT]):
     """Shared by all adapters of one kind, so that making one for each request costs nothing."""
@@ -141,3 +125,37 @@ class Shelf(Generic[IndexT]):
 
     def latest_first(self, host: ta.Host) -> Iterator[Kept[IndexT]]:
         return reversed(list(self._by_host.get(host, {}).values()))
+
+    async def delete(self, host: ta.Host, ref: ta.SessionId | str) -> None:
+        """Delete a session and its sub-agents, once whoever writes to it or to a descendant has let go."""
+        deadline = trio.current_time() + _DELETE_SECONDS
+        with contextlib.suppress(ta.SessionNotFoundError):
+            while True:
+                tree = [await host.info(ref)]
+                for info in tree:
+                    tree += await host.list_sessions(parent=info.id, limit=None)
+                async with contextlib.AsyncExitStack() as pauses:
+                    with trio.move_on_at(deadline):
+                        for name in sorted(info.name for info in tree if info.name):
+                            if (kept := self._by_host.get(host, {}).get(name)) is not None:
+                                await pauses.enter_async_context(kept.holder.paused())
+                    with contextlib.suppress(ta.SessionBusyError):
+                        await host.delete(tree[0].id, cascade=True, keep_forks=True)
+                        return
+                    with trio.move_on_at(deadline):
+                        await _make_a_gap(host, tree)
+                    try:
+                        await host.delete(tree[0].id, cascade=True, keep_forks=True)
+                        return
+                    except ta.SessionBusyError:
+                        if trio.current_time() > deadline:
+                            raise
+                await trio.sleep(0.02)
+
+
+async def _make_a_gap(host: ta.Host, tree: list[ta.SessionInfo]) -> None:
+    """Waiting for a session is what makes a busy owner in another process stand back for a moment."""
+    async with contextlib.AsyncExitStack() as claims:
+        for info in sorted(tree, key=lambda info: str(info.id)):
+            with contextlib.suppress(ta.SessionNotFoundError):
+                await claims.enter_async_context(await host.open(info.id, repair=False, on_busy="wait"))

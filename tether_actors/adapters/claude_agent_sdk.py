@@ -125,7 +125,7 @@ async def _subkeys(host: ta.Host, key: SessionListSubkeysKey) -> list[str]:
 
 
 async def _delete(host: ta.Host, key: SessionKey) -> None:
-    await _kept(host, key).delete(lambda: host.delete(_name(key), cascade=True, keep_forks=True), host)
+    await _sessions.delete(host, _name(key))
 
 
 class TetherSessionStore(SessionStore):

@@ -1,7 +1,7 @@
 """Using a session for a framework that never says when it has done."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeAlias
 
 import trio
@@ -51,8 +51,10 @@ class Holder:
         self, host: Host, plan: Callable[[Snapshot], Iterable[Draft[Any]]], create: Create | None
     ) -> list[Event] | None:
         """None if there is no such session, and no way to create it."""
+        is_new = False
         if self._held is None:
-            if (session := await self._claim(host, create)) is None:
+            session, is_new = await self._claim(host, create)
+            if session is None:
                 return None
             self._held, self._claimed_at = session, trio.current_time()
             self._holds[session] = (hold := trio.CancelScope()), trio.lowlevel.current_trio_token()
@@ -61,20 +63,23 @@ class Holder:
         deadline = min(trio.current_time() + self._hold, self._claimed_at + self._longest)
         self._holds[self._held][0].deadline = deadline
         try:
-            return await self._held.transact(plan)
+            with trio.CancelScope(shield=is_new):  # Or a cancelled write would leave an empty session.
+                events = await self._held.transact(plan)
         except (SessionLostError, OutcomeUnknownError):
             self._held = None  # It can store nothing more, so the next write claims afresh.
             raise
+        return events
 
-    async def _claim(self, host: Host, create: Create | None) -> Session | None:
+    async def _claim(self, host: Host, create: Create | None) -> tuple[Session | None, bool]:
+        """The session, and whether it is new."""
         while True:
             with contextlib.suppress(SessionNotFoundError):
                 # Not repaired: a call that awaits approval is pending, and the framework will answer it.
-                return await host.open(self.ref, repair=False, on_busy="wait")
+                return await host.open(self.ref, repair=False, on_busy="wait"), False
             if create is None:
-                return None
+                return None, False
             with contextlib.suppress(SessionExistsError):
-                return await create(host)
+                return await create(host), True
 
     def hurry(self) -> None:
         """End the hold. Any thread may call this, also after the loop has ended."""
@@ -85,6 +90,16 @@ class Holder:
     async def release(self) -> None:
         for session in list(self._holds):
             await self._release(session)
+
+    @contextlib.asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """The session is let go, and no write claims it meanwhile."""
+        async with self.lock:
+            self._held = None
+            for session in list(self._holds):
+                with contextlib.suppress(TetherError):  # `host.errors` has it.
+                    await session.aclose()
+            yield
 
     async def _let_go(self, session: Session, hold: trio.CancelScope) -> None:
         with hold:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import trio
@@ -22,6 +23,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 import tether_actors as ta
 from tether_actors.adapters._shelf import Shelf
 from tether_actors.adapters.langgraph._thread import Key, Thread, config_of
+from tether_actors.adapters.langgraph._values import Codec
 from tether_actors.adapters.langgraph._writing import Writing
 from tether_actors.crossing.background import Place, host_at
 from tether_actors.log.values.identity import name_of_parts
@@ -45,6 +47,15 @@ def _name(thread_id: str) -> str:
     return name_of_parts("langgraph", thread_id)
 
 
+def _saved(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
+    saved: RunnableConfig = config_of(config["configurable"]["thread_id"], (_ns(config), checkpoint["id"]))
+    return saved
+
+
+def _has(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return all(metadata.get(name) == value for name, value in wanted.items())
+
+
 async def _read(host: ta.Host, config: RunnableConfig, question: Callable[[Thread, Key | None], T]) -> T:
     kept = _threads.get(host, _name(_thread_id(config)))
     return await kept.read(
@@ -53,8 +64,7 @@ async def _read(host: ta.Host, config: RunnableConfig, question: Callable[[Threa
 
 
 async def _delete(host: ta.Host, thread_id: str) -> None:
-    name = _name(str(thread_id))
-    await _threads.get(host, name).delete(lambda: host.delete(name, cascade=True, keep_forks=True), host)
+    await _threads.delete(host, _name(str(thread_id)))
 
 
 class TetherSaver(BaseCheckpointSaver[str]):
@@ -71,25 +81,20 @@ class TetherSaver(BaseCheckpointSaver[str]):
         self._host = host_at(place)
         self._channel = channel
 
-    async def _get(self, host: ta.Host, config: RunnableConfig) -> CheckpointTuple | None:
+    async def _get(self, host: ta.Host, config: RunnableConfig) -> Callable[[], CheckpointTuple] | None:
         return await _read(
             host, config, lambda thread, key: key and thread.tuple_at(_thread_id(config), key, self.serde)
         )
 
     async def _history(
         self, host: ta.Host, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
+    ) -> Mapping[str, Callable[[], DeltaChannelHistory]]:
         return await _read(
             host, config, lambda thread, key: {c: thread.history(key, c, self.serde) for c in channels}
         )
 
     async def _select(
-        self,
-        host: ta.Host,
-        config: RunnableConfig | None,
-        filter: dict[str, Any] | None,
-        before: RunnableConfig | None,
-        limit: int | None,
+        self, host: ta.Host, config: RunnableConfig | None, before: RunnableConfig | None
     ) -> list[RunnableConfig]:
         given = config["configurable"] if config else {}
         ns, id, bound = (
@@ -98,18 +103,11 @@ class TetherSaver(BaseCheckpointSaver[str]):
             get_checkpoint_id(before) if before else None,
         )
 
-        def has_metadata(thread: Thread, key: Key, wanted: dict[str, Any]) -> bool:
-            metadata = thread.codec(self.serde).decode(thread.record(thread.checkpoints[key].seq)["metadata"])
-            return all(metadata.get(name) == value for name, value in wanted.items())
-
         def matching(thread: Thread) -> list[Key]:
             return [
                 key
                 for key in thread.checkpoints
-                if ns in (None, key[0])
-                and (not id or key[1] == id)
-                and (not bound or key[1] < bound)
-                and (not filter or has_metadata(thread, key, filter))
+                if ns in (None, key[0]) and (not id or key[1] == id) and (not bound or key[1] < bound)
             ]
 
         if config:
@@ -125,32 +123,45 @@ class TetherSaver(BaseCheckpointSaver[str]):
             for key in await _threads.get(host, _name(each)).read(host, matching)
         ]
         found.sort(key=lambda pair: pair[0][1], reverse=True)
-        return [config_of(each, key) for key, each in found[: None if limit is None else max(0, limit)]]
+        return [config_of(each, key) for key, each in found]
 
-    async def _write(self, host: ta.Host, config: RunnableConfig, change: Callable[[Writing], None]) -> None:
+    async def _metadata(self, host: ta.Host, config: RunnableConfig) -> Callable[[], Any]:
+        def question(thread: Thread, key: Key | None) -> Callable[[], Any]:
+            encoded = thread.record(thread.checkpoints[key].seq)["metadata"] if key else {}
+            return partial(thread.codec(self.serde).decode, encoded)
+
+        return await _read(host, config, question)
+
+    async def _write(self, host: ta.Host, config: RunnableConfig, change: Callable[[Writing], T]) -> T | None:
         name = _name(thread_id := _thread_id(config))
-        await _threads.get(host, name).write(
+        written = await _threads.get(host, name).write(
             host,
             lambda thread, mirror: change(Writing(thread, mirror, self.serde, self._channel)),
             lambda host: host.create(
                 name=name, labels=_LABELS, metadata={"thread_id": ta.sanitize(thread_id)}
             ),
         )
+        return written[0] if written else None
 
-    async def _put(
-        self,
-        host: ta.Host,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        parts = _ns(config), get_checkpoint_id(config), checkpoint, get_checkpoint_metadata(config, metadata)
-        await self._write(host, config, lambda writing: writing.put(*parts, new_versions))
-        saved: RunnableConfig = config_of(
-            config["configurable"]["thread_id"], (_ns(config), checkpoint["id"])
-        )
-        return saved
+    def _attempts(
+        self, config: RunnableConfig, checkpoint: Any, metadata: CheckpointMetadata, new: ChannelVersions
+    ) -> Iterator[Callable[[Writing], bool]]:
+        """To store what has changed; and failing that, all. The caller encodes, as the graph may move on."""
+        encode, values = Codec(self.serde).encode, checkpoint["channel_values"]
+        for is_whole, versions in ((False, new), (True, {**checkpoint["channel_versions"], **new})):
+            record = {
+                "ns": _ns(config),
+                "id": checkpoint["id"],
+                "parent": get_checkpoint_id(config),
+                "checkpoint": {name: encode(each) for name, each in checkpoint.items() if each is not values},
+                "metadata": encode(get_checkpoint_metadata(config, metadata)),
+                "new_versions": dict(versions),
+                "values": {channel: encode(values[channel]) for channel in versions if channel in values},
+            }
+            yield partial(Writing.put, encoded=record, is_whole=is_whole)
+
+    def _encoded(self, writes: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
+        return [(channel, Codec(self.serde).encode(value)) for channel, value in writes]
 
     async def _put_writes(
         self, host: ta.Host, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
@@ -169,20 +180,21 @@ class TetherSaver(BaseCheckpointSaver[str]):
         return f"{int(str(current or 0).split('.')[0]) + 1:010}.{secrets.token_hex(6)}"
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._host.call(self._get, config)
+        return decode() if (decode := self._host.call(self._get, config)) else None
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._host.acall(self._get, config)
+        return decode() if (decode := await self._host.acall(self._get, config)) else None
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self._host.call(self._history, config, channels)
+        return {name: decode() for name, decode in self._host.call(self._history, config, channels).items()}
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._host.acall(self._history, config, channels)
+        histories = await self._host.acall(self._history, config, channels)
+        return {name: decode() for name, decode in histories.items()}
 
     def put(
         self,
@@ -191,7 +203,10 @@ class TetherSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._host.call(self._put, config, checkpoint, metadata, new_versions)
+        for attempt in self._attempts(config, checkpoint, metadata, new_versions):
+            if self._host.call(self._write, config, attempt):
+                break
+        return _saved(config, checkpoint)
 
     async def aput(
         self,
@@ -200,17 +215,20 @@ class TetherSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self._host.acall(self._put, config, checkpoint, metadata, new_versions)
+        for attempt in self._attempts(config, checkpoint, metadata, new_versions):
+            if await self._host.acall(self._write, config, attempt):
+                break
+        return _saved(config, checkpoint)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._host.call(self._put_writes, config, writes, task_id, task_path)
+        self._host.call(self._put_writes, config, self._encoded(writes), task_id, task_path)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await self._host.acall(self._put_writes, config, writes, task_id, task_path)
+        await self._host.acall(self._put_writes, config, self._encoded(writes), task_id, task_path)
 
     def delete_thread(self, thread_id: str) -> None:
         self._host.call(_delete, thread_id)
@@ -226,8 +244,14 @@ class TetherSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        for each in await self._host.acall(self._select, config, filter, before, limit):
+        count = 0
+        for each in await self._host.acall(self._select, config, before):
+            if limit is not None and count >= limit:
+                break
+            if filter and not _has((await self._host.acall(self._metadata, each))(), filter):
+                continue
             if (found := await self.aget_tuple(each)) is not None:
+                count += 1
                 yield found
 
     def list(
@@ -238,6 +262,12 @@ class TetherSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        for each in self._host.call(self._select, config, filter, before, limit):
+        count = 0
+        for each in self._host.call(self._select, config, before):
+            if limit is not None and count >= limit:
+                break
+            if filter and not _has(self._host.call(self._metadata, each)(), filter):
+                continue
             if (found := self.get_tuple(each)) is not None:
+                count += 1
                 yield found

@@ -1,6 +1,6 @@
 """One thread's checkpoints, writes and messages, as its log has them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite, writes_sort_key
@@ -88,7 +88,7 @@ class Thread(Index):
 
     def add_writes(self, seq: int, record: dict[str, Any]) -> None:
         writes = self.writes.setdefault((record["ns"], record["id"]), {})
-        for place, (index, channel, _) in enumerate(record["writes"]):
+        for place, (index, channel) in enumerate(record["slots"]):
             writes[record["task"], index] = Write(seq, place, channel, record["path"])
         self._note(seq, record)
 
@@ -125,7 +125,7 @@ class Thread(Index):
             self.writes.get(key, {}).items(), key=lambda item: writes_sort_key(item[1].task_path, *item[0])
         )
         return [
-            (task, write.channel, self.record(write.seq)["writes"][write.place][2])
+            (task, write.channel, self.record(write.seq)["writes"][write.place])
             for (task, _), write in writes
             if channels is None or write.channel in channels
         ]
@@ -143,32 +143,39 @@ class Thread(Index):
         return key if key in self.checkpoints else None
 
     def codec(self, serde: SerializerProtocol) -> Codec:
+        """Any thread may use it, since messages are only ever added."""
         messages = self.messages
-        return Codec(serde, message=lambda number: messages[number].copy(serde))
+        return Codec(serde, lambda number: messages[number].copy(serde))
 
-    def tuple_at(self, thread_id: str, key: Key, serde: SerializerProtocol) -> CheckpointTuple:
+    def tuple_at(self, thread_id: str, key: Key, serde: SerializerProtocol) -> Callable[[], CheckpointTuple]:
+        """The caller decodes. That may import a module, which would wait for ever if the caller is in it."""
         decode, (seq, parent) = self.codec(serde).decode, self.checkpoints[key]
-        record, values = self.record(seq), {name: decode(value) for name, value in self.values(key).items()}
-        return CheckpointTuple(
+        record, values, pending = self.record(seq), self.values(key), self.pending(key)
+        return lambda: CheckpointTuple(
             config_of(thread_id, key),
             {name: decode(value) for name, value in record["checkpoint"].items()}
-            | {"channel_values": values},  # type: ignore[arg-type]
+            | {"channel_values": {name: decode(value) for name, value in values.items()}},  # type: ignore[arg-type]
             decode(record["metadata"]),
             config_of(thread_id, (key[0], parent)) if parent else None,
-            [(task, channel, decode(value)) for task, channel, value in self.pending(key)],
+            [(task, channel, decode(value)) for task, channel, value in pending],
         )
 
-    def history(self, key: Key | None, channel: str, serde: SerializerProtocol) -> DeltaChannelHistory:
-        decode, history = self.codec(serde).decode, DeltaChannelHistory(writes=[])
+    def history(
+        self, key: Key | None, channel: str, serde: SerializerProtocol
+    ) -> Callable[[], DeltaChannelHistory]:
+        decode, writes, seed = self.codec(serde).decode, [], {}
         for earlier in self.ancestors(key) if key else ():
-            history["writes"] += [
-                (task, channel, decode(v)) for task, _, v in self.pending(earlier, [channel])[::-1]
-            ]
-            if values := self.values(earlier, [channel]):
-                history["seed"] = decode(values[channel])
+            writes += self.pending(earlier, [channel])[::-1]
+            if seed := self.values(earlier, [channel]):
                 break
-        history["writes"].reverse()
-        return history
+
+        def decoded() -> DeltaChannelHistory:
+            history = DeltaChannelHistory(writes=[(task, channel, decode(v)) for task, _, v in writes[::-1]])
+            if seed:
+                history["seed"] = decode(seed[channel])
+            return history
+
+        return decoded
 
 
 def identity(id: str | None, fields: Mapping[str, Any] | None) -> object:

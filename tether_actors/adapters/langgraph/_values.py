@@ -13,7 +13,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
-from langgraph.types import Send
+from langgraph.types import Overwrite, Send
 
 from tether_actors.log.values.sources import to_text
 
@@ -52,18 +52,37 @@ def numbers_in(encoded: Any) -> list[int] | None:
     return [] if encoded == [] else None
 
 
+class Unnumbered:
+    """Stands in an encoded value for messages, until the thread has given them numbers."""
+
+    def __init__(self, messages: Iterable[BaseMessage], *, is_list: bool) -> None:
+        self.messages, self.is_list = list(messages), is_list
+
+
+def numbered(encoded: Any, number: Callable[[list[BaseMessage]], list[int]]) -> Any:
+    if type(encoded) is dict:
+        return {name: numbered(member, number) for name, member in encoded.items()}
+    if type(encoded) is list:
+        return [numbered(item, number) for item in encoded]
+    if type(encoded) is Unnumbered:
+        numbers = number(encoded.messages)
+        return {"$messages": _as_ranges(numbers)} if encoded.is_list else {"$message": numbers[0]}
+    return encoded
+
+
 class Codec:
-    """With no `number` and `message`, it is for a message's own fields, and leaves messages to `serde`."""
+    """One that is `within_message` is for a message's own fields, and leaves messages to `serde`."""
 
     def __init__(
         self,
         serde: SerializerProtocol,
-        number: Callable[[list[BaseMessage]], list[int]] | None = None,
         message: Callable[[int], BaseMessage] | None = None,
+        *,
+        within_message: bool = False,
     ) -> None:
         self._serde = serde
-        self._number = number
         self._message = message
+        self._finds_messages = not within_message
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
@@ -71,18 +90,24 @@ class Codec:
             return value
         # LangGraph's own serializer gives a tuple back as a list.
         if kind is list or (kind is tuple and type(self._serde) is JsonPlusSerializer):
-            if value and self._number and all(issubclass(cls, BaseMessage) for cls in set(map(type, value))):
-                return {"$messages": _as_ranges(self._number(value))}
+            if (
+                value
+                and self._finds_messages
+                and all(issubclass(c, BaseMessage) for c in set(map(type, value)))
+            ):
+                return Unnumbered(value, is_list=True)
             return list(map(self.encode, value))
-        if kind is dict and all(type(key) is str for key in value):
-            members = {key: self.encode(member) for key, member in value.items()}
+        if kind is dict and set(map(type, value)) <= {str}:
+            members = {key: self.encode(member) for key, member in value.copy().items()}
             return {"$dict": members} if len(value) == 1 and next(iter(value)).startswith("$") else members
-        if self._number and isinstance(value, BaseMessage):
-            return {"$message": self._number([value])[0]}
+        if self._finds_messages and isinstance(value, BaseMessage):
+            return Unnumbered([value], is_list=False)
+        if kind is Overwrite and value == Overwrite(value.value):
+            return {"$overwrite": self.encode(value.value)}
         if kind is _DeltaSnapshot:
             return {"$snapshot": self.encode(value.value)}
         if kind is Send and value == Send(value.node, value.arg):
-            return {"$send": [value.node, self.encode(value.arg)]}
+            return {"$send": {"kind": value.node, "arg": self.encode(value.arg)}}
         name, data = self._serde.dumps_typed(value)
         return {"$serde": [name, base64.b64encode(data).decode()]}
 
@@ -98,7 +123,9 @@ class Codec:
                 return self._message(number)
             case {"$snapshot": inner}:
                 return _DeltaSnapshot(self.decode(inner))
-            case {"$send": [node, argument]}:
+            case {"$overwrite": inner}:
+                return Overwrite(self.decode(inner))
+            case {"$send": {"kind": node, "arg": argument}}:
                 return Send(node, self.decode(argument))
             case {"$serde": [name, data]}:
                 return self._serde.loads_typed((name, base64.b64decode(data)))
@@ -109,8 +136,8 @@ class Codec:
 
 def record_of(message: BaseMessage, serde: SerializerProtocol) -> dict[str, Any]:
     if type(message) not in _FIELDS:
-        return {"id": message.id, "object": Codec(serde).encode(message)}
-    fields = Codec(serde).encode(vars(message) | (message.model_extra or {}))
+        return {"id": message.id, "object": Codec(serde, within_message=True).encode(message)}
+    fields = Codec(serde, within_message=True).encode(vars(message) | (message.model_extra or {}))
     return {"id": message.id, "class": type(message).__name__, "fields": fields}
 
 

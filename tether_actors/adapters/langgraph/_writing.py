@@ -7,57 +7,67 @@ from typing import Any
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Overwrite
 
 from tether_actors.adapters.langgraph._messages import said_in
 from tether_actors.adapters.langgraph._thread import CHECKPOINT, MESSAGE, SHOWN, WRITES, Key, Thread, identity
-from tether_actors.adapters.langgraph._values import Codec, numbers_in, record_of
+from tether_actors.adapters.langgraph._values import Codec, numbered, numbers_in, record_of
 from tether_actors.log.plans.mirroring import Mirror, Said
 
 _MOST_VIEWS = 8
+# With `durability="exit"`, a run's writes come under this path, in any order, just before its checkpoint.
+_DEFERRED = "~~"
+
+
+class _Unread(JsonPlusSerializer):
+    """Other objects than messages are no conversation, and reading one could import its module."""
+
+    def __init__(self) -> None:
+        pass
+
+    def loads_typed(self, data: tuple[str, bytes]) -> None:
+        return None
 
 
 class Writing:
     def __init__(self, thread: Thread, mirror: Mirror, serde: SerializerProtocol, channel: str) -> None:
         self._thread, self._mirror, self._serde, self._channel = thread, mirror, serde, channel
-        self._encode = Codec(serde, self._numbers).encode
+        self._decode = Codec(_Unread(), lambda number: thread.messages[number].copy(serde)).decode
         self._first_new = len(thread.messages)
         self._given: dict[int, BaseMessage] = {}
 
-    def put(self, ns: str, parent: str | None, checkpoint: Any, metadata: Any, new_versions: Any) -> None:
-        values = checkpoint["channel_values"]
-        record = {
-            "ns": ns,
-            "id": checkpoint["id"],
-            "parent": parent,
-            "checkpoint": {
-                name: self._encode(each) for name, each in checkpoint.items() if each is not values
-            },
-            "metadata": self._encode(metadata),
-            "new_versions": dict(new_versions),
-            "values": {
-                channel: self._encode(values[channel]) for channel in new_versions if channel in values
-            },
-        }
+    def put(self, encoded: dict[str, Any], *, is_whole: bool) -> bool:
+        """False if it has only what has changed, and its parent is gone: the thread was deleted meanwhile."""
+        ns, parent = encoded["ns"], encoded["parent"]
+        if not is_whole and parent is not None and (ns, parent) not in self._thread.checkpoints:
+            return False
+        record = numbered(encoded, self._numbers)
         self._thread.views.pop((ns, record["id"]), None)
         self._thread.add_checkpoint(self._keep(CHECKPOINT, record), record)
         self._follow(ns)
+        return True
 
-    def put_writes(self, key: Key, writes: Sequence[tuple[str, Any]], task: str, path: str) -> None:
+    def put_writes(self, key: Key, encoded: Sequence[tuple[str, Any]], task: str, path: str) -> None:
         stored = self._thread.writes.get(key, {})
-        placed = [
-            (WRITES_IDX_MAP.get(channel, at), channel, value) for at, (channel, value) in enumerate(writes)
-        ]
-        new = [
-            [at, channel, self._encode(value)]
-            for at, channel, value in placed
-            if at < 0 or (task, at) not in stored
-        ]
-        if new:
-            record = {"ns": key[0], "id": key[1], "task": task, "path": path, "writes": new}
+        slots, values = [], []
+        for place, (channel, value) in enumerate(encoded):
+            if (at := WRITES_IDX_MAP.get(channel, place)) < 0 or (task, at) not in stored:
+                slots.append([at, channel])
+                values.append(numbered(value, self._numbers))
+        if slots:
+            record = {
+                "ns": key[0],
+                "id": key[1],
+                "task": task,
+                "path": path,
+                "slots": slots,
+                "writes": values,
+            }
             self._thread.add_writes(self._keep(WRITES, record), record)
-            self._follow(key[0] if any(channel == self._channel for _, channel, _ in new) else None)
+            is_shown = not path.startswith(_DEFERRED) and any(slot[1] == self._channel for slot in slots)
+            self._follow(key[0] if is_shown else None)
 
     def _keep(self, format: str, record: Any) -> int:
         self._thread.unstored = {(seq := self._mirror.source(format, record)): record}
@@ -123,7 +133,7 @@ class Writing:
 
     def _conversation_in(self, encoded: Any) -> list[int]:
         if (numbers := numbers_in(encoded)) is None:
-            numbers = self._numbers(_as_messages(self._thread.codec(self._serde).decode(encoded)))
+            numbers = self._numbers(_as_messages(self._decode(encoded)))
         return numbers
 
     def _applied(self, view: list[int], key: Key, *, is_settled: bool) -> list[int]:
@@ -135,7 +145,7 @@ class Writing:
         for _, _, encoded in self._thread.pending(key, [self._channel]):
             numbers = numbers_in(encoded)
             if numbers is None or not all(stored[number].id for number in numbers):
-                value = self._thread.codec(self._serde).decode(encoded)
+                value = self._decode(encoded)
                 if isinstance(value, Overwrite):
                     view, value = [], value.value
                 messages = [message for message in _as_messages(value) if is_settled or message.id]

@@ -27,22 +27,28 @@ class Conversation(Index):
         self.seqs: dict[str, tuple[int, ...]] = {}
         # The last record. It is another conversation's in a new fork, and None after a deletion.
         self._record: dict[str, Any] | None = None
+        self._is_own = False
 
     def learn(self, seq: int, source: Source) -> None:
         if source.format == ENTRY:
             id, parent_id, message = value_of(source, self.events)
             self.entries[id], self.seqs[id] = Entry(id, parent_id, to_text(message)), (*source.seqs, seq)
         elif source.format == RECORD:
-            self._set(value_of(source, self.events))
+            self._set(value_of(source, self.events), seq)
 
-    def _set(self, record: dict[str, Any] | None) -> None:
+    def _set(self, record: dict[str, Any] | None, seq: int) -> None:
         self._record = record
+        self._is_own = self.header is not None and seq >= self.header.inherited_event_count
         if record is None:
             self.entries, self.seqs = {}, {}
 
-    def record(self, conversation_id: str) -> dict[str, Any] | None:
-        record = self._record
-        return record if record is not None and record["conversation_id"] == conversation_id else None
+    @property
+    def record(self) -> dict[str, Any] | None:
+        return self._record if self._is_own else None
+
+    @property
+    def is_deleted(self) -> bool:
+        return self._is_own and self._record is None
 
     def line(self, head_id: str | None, limit: int | None = None) -> list[Entry]:
         """The entries that lead to one, oldest first."""
@@ -60,7 +66,7 @@ class Conversation(Index):
         self, mirror: Mirror, record: dict[str, Any], copied: Sequence[Entry] = (), new: Sequence[Entry] = ()
     ) -> None:
         """`copied` are another conversation's entries, which this one builds on."""
-        earlier = self.record(record["conversation_id"])
+        earlier = self.record
         shown: object = earlier["head_id"] if earlier else ...
         for is_counted, entries in ((True, copied), (False, new)):
             for entry in entries:
@@ -76,9 +82,7 @@ class Conversation(Index):
             self._show(mirror, record["head_id"])
         if record["title"] != (earlier or {}).get("title") or earlier is not self._record:
             mirror.set_title(record["title"] or "")
-        mirror.source(RECORD, record)
-        self._set(record)
+        self._set(record, mirror.source(RECORD, record))
 
     def delete(self, mirror: Mirror) -> None:
-        mirror.source(RECORD, None)
-        self._set(None)
+        self._set(None, mirror.source(RECORD, None))

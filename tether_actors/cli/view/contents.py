@@ -1,4 +1,4 @@
-"""The data that the page draws: for each session, updates that it merges. A file has one; a server sends more."""
+"""The data that the page draws: updates that it merges. A file has one for each session; a server, more."""
 
 import itertools
 from collections.abc import Generator

@@ -1,4 +1,4 @@
-"""Markdown as a tree of `[tag, property, *children]`, which the page builds with text nodes. It has no HTML."""
+"""Markdown as a tree of `[tag, property, *children]`, which the page builds with text nodes."""
 
 import contextlib
 import re
@@ -7,7 +7,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Keyword, Name, Number, String
+from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 from pygments.util import ClassNotFound
 
 _LONGEST = 50_000
@@ -26,7 +26,9 @@ def _coloured(code: str, language: str) -> list[Any]:
     with contextlib.suppress(ClassNotFound):
         parts: list[Any] = []
         for _, kind, text in get_lexer_by_name(language).get_tokens_unprocessed(code):
-            colour = next((colour for known, colour in _COLOURS.items() if kind in known), None)
+            colour = next(
+                (colour for known, colour in _COLOURS.items() if is_token_subtype(kind, known)), None
+            )
             parts.append(["span", colour, text] if colour else text)
         return parts
     return [code]

@@ -19,7 +19,7 @@ from tether_actors.cli.web.routes import application
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, any that is free.")
 @click.option("--no-open", is_flag=True, help="Do not open a browser.")
 async def web_command(place: Place, port: int, no_open: bool) -> None:
-    """Watch a store's sessions in a browser, as they run. It only reads, and listens on this machine alone."""
+    """Watch a store's sessions in a browser, as they run. It only reads, on this machine alone."""
     async with place.open() as host:
         listener, token = socket.create_server(("127.0.0.1", port)), secrets.token_urlsafe(24)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

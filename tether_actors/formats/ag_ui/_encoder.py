@@ -45,13 +45,16 @@ class Encoder:
         self._reply: Reply | None = None
         self._pending: list[tuple[str, str]] = []
         self._replica: Replica | None = None
-        self._opening: list[Frame] = []
+        streamed: list[Frame] = []
         for event in snapshot.events_between(_after_last_run(snapshot)):
-            self._opening += self._frames(event)
-            if not self.is_running:
-                self._opening.clear()
+            streamed += [
+                f for f in self._frames(event) if event.is_a(vocabulary.ASSISTANT_CHUNK) and "runId" not in f
+            ]
+            if self._reply is None:
+                streamed.clear()
         self._replica = Replica(snapshot)
         self._learn_pending(snapshot)
+        self._start_state = snapshot, self._run.id if self._run else None, self._step, streamed
 
     @property
     def is_running(self) -> bool:
@@ -59,8 +62,16 @@ class Encoder:
         return self._run is not None
 
     def opening(self) -> list[Frame]:
-        """For a front end that joins late: what the run that was open in the snapshot had sent."""
-        return self._opening.copy()
+        """For a front end that joins late: the snapshot's conversation and its open run, if it has one."""
+        snapshot, run, step, streamed = self._start_state
+        if run is None:
+            return []
+        return [
+            {"type": "RUN_STARTED", "threadId": self._thread_id, "runId": run},
+            {"type": "MESSAGES_SNAPSHOT", "messages": list(conversation(snapshot))},
+            *([{"type": "STEP_STARTED", "stepName": step}] if step else []),
+            *streamed,
+        ]
 
     def encode(self, event: Event) -> list[Frame]:
         """AG-UI's events, as JSON. Give it each event of the log, in order."""

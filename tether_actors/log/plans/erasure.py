@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from tether_actors.errors import ArgumentError
+from tether_actors.log.plans.erasing_sources import erased_from_record
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import ERASED, Event, data_of, options_of, seal
 
@@ -30,6 +31,8 @@ _NOT_SENT = frozenset(
 _STREAM_ENDS = frozenset(
     type.name for type in (vocabulary.STEP_START, vocabulary.ASSISTANT_MESSAGE, vocabulary.SESSION_END_SEED)
 )
+# What is left of an escape in JSON when a text began inside it, as "nice" does in "\\nice".
+_CUT_ESCAPE = re.compile(rf"(?<!\\)((?:\\\\)*+)\\(?:u[0-9a-fA-F]{{0,3}})?(?={ERASED})")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "/": "/", "'": "'"}
 
 
@@ -91,6 +94,8 @@ class Eraser:
             return self._anywhere(value, str)
         if type(value) is list:
             return self._in_blocks(value) if name == "content" else [self._in_ours(item) for item in value]
+        if name == "arguments" and type(value) is str:
+            return _CUT_ESCAPE.sub(r"\1", self.text(value))
         if type(value) is not dict:
             return self.text(value) if type(value) is str and name not in _STRUCTURE else value
         result = {field: self._in_ours(member, field) for field, member in value.items() if field != "data"}
@@ -120,6 +125,9 @@ class Eraser:
         old, name = data_of(event), event.type_name
         if name in _ALL_STRUCTURE:
             return None
+        if name == vocabulary.SOURCE.name:
+            text = erased_from_record(old["text"], self.text)
+            return None if text == old["text"] else _with_data(event, old | {"text": text})
         new = self._in_ours(old) if name in _OURS else self._anywhere(old, self.text)
         if name == vocabulary.TURN_END.name and re.fullmatch("[a-z]+", old["reason"]):
             new["reason"] = old["reason"]

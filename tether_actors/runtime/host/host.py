@@ -133,7 +133,7 @@ class Host:
     ) -> Session:
         """A new session with exactly this header and these events, as from an export.
 
-        With `extend`, a stored session with this id gains the rest of the events, if its log is their start.
+        With `extend`, a stored session with this id and name only gains the events that it lacks.
         """
         return await self._create(header, events, checked_changes(labels), extend=extend)
 
@@ -145,16 +145,21 @@ class Host:
             journal = Journal(header, context.catalog)
             await load_events(journal, list(events), context.settings.max_event_bytes)
             journal.check_inheritance()
+            given = journal.fold.length
             disown_work(journal)
             if extend:
                 with suppress(SessionNotFoundError):
-                    return await self._extend(journal.snapshot())
+                    return await self._extend(journal.snapshot(), given)
             parent = await self._shared_prefix(journal.snapshot())
             return Session(self._supervisor, *await self._supervisor.create(journal, parent, labels))
 
-    async def _extend(self, whole: Snapshot) -> Session:
+    async def _extend(self, whole: Snapshot, count: int) -> Session:
+        """The first `count` events of `whole` are the caller's."""
+
         def rest(journal: Journal) -> list[Prepared]:
-            for stored, given in zip(journal.snapshot().events, whole.events, strict=False):
+            if (name := journal.snapshot().header.name) != whole.header.name:
+                raise SessionExistsError(f"the stored session {whole.header.id} has another name: {name!r}")
+            for stored, given in zip(journal.snapshot().events, islice(whole.events, count), strict=False):
                 if stored != given:
                     raise SessionExistsError(
                         f"the stored session {whole.header.id} differs from seq {given.seq}"

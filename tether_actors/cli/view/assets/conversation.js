@@ -141,7 +141,8 @@ class Conversation {
     this.follows = false;
     this.mark(row, target);
     if (focus) row.focus({ preventScroll: true });
-    this.settle(() => target.scrollIntoView({ block }));
+    // The whole row if it fits, and in any case the part that is meant.
+    this.settle(() => (row.scrollIntoView({ block }), target.scrollIntoView({ block: "nearest" })));
   }
 
   step(by) {

@@ -1,0 +1,117 @@
+"""A session as AG-UI's events."""
+
+import contextlib
+import random
+
+import pytest
+import trio
+
+import tether_actors as ta
+from tests.support import ANY
+from tests.support.ag_ui import drawn
+from tether_actors import Message, ToolCall, Usage, events
+from tether_actors.formats.ag_ui import Encoder
+
+
+async def encoded(host, ref, start=0, **options):
+    """The frames of each event from `start`."""
+    encoder = Encoder(await host.read(ref, at=start), **options)
+    return [encoder.encode(event) for event in (await host.read(ref)).events_between(start)]
+
+
+def joined(lists):
+    return [frame for frames in lists for frame in frames]
+
+
+async def test_a_streamed_turn_with_a_call(host, session):
+    async with session.turn(Message.user("Weather?")) as turn, turn.step() as step:
+        await step.stream(events.Chunk("Hm", kind="reasoning"))
+        await step.stream("Look")
+        await step.stream(events.Chunk('{"a"', kind="tool_call", call_id="c", name="f"))
+        reply = Message.assistant(ta.Reasoning("Hm"), "Looking", ToolCall("c", "f", '{"a":1}'))
+        await step.reply(reply, model="m", usage=Usage(3, 2, cache_read_tokens=10))
+        async with step.tool("c") as tool:
+            await tool.result("sun")
+    frames = joined(await encoded(host, session.id, thread_id="t"))
+    assert drawn(frames) == [("user", "Weather?"), ("assistant", "Looking"), ("tool", "sun")]
+    assert [frame["delta"] for frame in frames if "delta" in frame] == [
+        "Weather?",
+        "Hm",
+        "Look",
+        '{"a"',
+        "ing",
+        ":1}",
+    ]
+    assert (frames[-1]["threadId"], frames[-1]["usage"][0]["inputTokens"]) == ("t", 13)
+    assert drawn(joined(await encoded(host, session.id, echo=False)))[0] == ("assistant", "Looking")
+
+
+async def test_a_parked_call_interrupts_the_run_and_an_error_keeps_its_text(host, session):
+    async with session.turn(Message.user("Pay")) as turn, turn.step() as step:
+        await step.reply(Message.assistant(ToolCall("c", "pay", "{}")))
+        await step.park("c")
+    assert joined(await encoded(host, session.id))[-1]["outcome"]["interrupts"][0]["id"] == "c"
+    await session.add(Message.tool("c", "paid"))
+    with contextlib.suppress(ValueError):
+        async with session.turn():
+            raise ValueError("the database password")
+    frames = joined(await encoded(host, session.id))
+    assert (drawn(frames)[-1], frames[-1]["type"]) == (("tool", "paid"), "RUN_ERROR")
+    assert "password" not in str(frames)
+
+
+async def test_events_must_come_in_order(session):
+    encoder = Encoder(await session.snapshot())
+    _, second = await session.add(Message.user("a"), Message.user("b"))
+    with pytest.raises(ta.ArgumentError, match="seq 0"):
+        encoder.encode(second)
+
+
+async def take_step(turn, choose):
+    calls = [ToolCall(id, "f", "{}") for id in choose.sample("abc", choose.randrange(3))]
+    async with turn.step(keep_partial=choose.random() < 0.5) as step:
+        for text in choose.choices(["one ", "two "], k=choose.randrange(3)):
+            await step.stream(events.Chunk(text, kind=choose.choice(["text", "text", "reasoning"])))
+            await trio.sleep(1)
+        await step.reply(Message.assistant(choose.choice(["one two ", "other"]), *calls))
+        for call in calls:
+            async with step.tool(call) as tool:
+                await trio.sleep(1)
+                await tool.result("done")
+
+
+async def act(session, choose):
+    users = [entry.seq for entry in (await session.snapshot()).entries() if entry.message.role == "user"]
+    match choose.randrange(8):
+        case 0 if users:
+            await session.rewind(choose.choice(users))
+        case 1:
+            await session.checkout(0)
+        case 2:
+            await session.append(ANY, {"n": 1})
+        case _:
+            with trio.move_on_after(choose.uniform(0, 8)):
+                async with session.turn(Message.user(f"q{choose.random()}")) as turn:
+                    for _ in range(choose.randrange(3)):
+                        await take_step(turn, choose)
+
+
+@pytest.mark.parametrize("has_turns", [True, False])
+async def test_any_history_is_drawn_as_the_model_sees_it_and_resumes_anywhere(autojump_clock, has_turns):
+    async with ta.open_host(catalog=ta.Catalog([ANY])) as host:
+        for choose in map(random.Random, range(20)):
+            async with await host.create() as session:
+                for _ in range(6):
+                    await act(session, choose)
+            if not has_turns:
+                said = (await host.read(session.id)).messages()
+                async with await host.create() as session:
+                    await session.add(*said, Message.assistant("The end."))
+            whole, messages = await encoded(host, session.id), (await host.read(session.id)).messages()
+            assert drawn(joined(whole)) == [
+                (message.role, message.text) for message in messages if message.text
+            ]
+            for start in range(1, len(whole)):
+                assert await encoded(host, session.id, start) == whole[start:]
+                if late := Encoder(await host.read(session.id, at=start)).opening():
+                    assert drawn(late + joined(whole[start:])) == drawn(joined(whole))
