@@ -27,7 +27,7 @@ def _records(pool, time):
     return list(map(record, range(10)))
 
 
-async def _fill(place, users, each):
+async def fill(place, users, each):
     async def create(user):
         records = _records(pool, _rng.randrange(10**12))
         await store.create_labelled(header := ta.Header(), records, None, {"user": str(user)})
@@ -62,10 +62,10 @@ async def _figures(place, users, each):
             longest = max(longest, clock() - start)
             await trio.sleep(0.02)
 
-    await _fill(place, range(users // 10), each)
+    await fill(place, range(users // 10), each)
     async with ta.open_host(place) as host:
         at_a_tenth = await _median_ms(latest, range(users // 10))
-    await _fill(place, range(users // 10, users), each)
+    await fill(place, range(users // 10, users), each)
     async with ta.open_host(place) as host, await host.create() as session:
         listing, longest, start = await _median_ms(latest, range(users // 10)), 0, clock()
         async with trio.open_nursery() as nursery:

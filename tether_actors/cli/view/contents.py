@@ -26,6 +26,7 @@ def heading(info: ta.SessionInfo) -> Json:
         "label": sessions.label(header),
         "named": header.name is not None or "label" in header.metadata,
         "title": info.title,
+        "preview": info.preview,
         "parent": header.parent_id and str(header.parent_id),
         "origin": header.origin,
         "call": header.parent_call,

@@ -39,7 +39,6 @@ def _listed(info: ta.SessionInfo) -> Json:
     return heading(info) | {
         "status": status,
         "updated": info.updated_at,
-        "preview": info.preview,
         "labels": info.labels,
     }
 

@@ -178,6 +178,11 @@ class Encoder:
         if result and (call := next((c for c in reversed(self._pending) if c[0] == result.call_id), None)):
             self._pending.remove(call)
             run.parked.pop(call[1], None)
+            if (
+                call[1].rpartition("-call-")[0] not in run.replies
+            ):  # A front end may not know an earlier run's.
+                yield from self._conversation()
+                return
             ids = {"messageId": message_id(event), "toolCallId": call[1]}
             yield {"type": "TOOL_CALL_RESULT", **ids, "content": text_of(result.content), "role": "tool"}
 

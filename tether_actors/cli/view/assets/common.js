@@ -61,7 +61,9 @@ const clock = timeFormat({ timeStyle: "medium" });
 const dateAndClock = timeFormat({ dateStyle: "medium", timeStyle: "medium" });
 
 const nameOf = (session) =>
-  (session.named && session.label) || session.title || session.label || session.id.slice(-12);
+  (session.named && session.label) || session.title || session.label || opening(session) || session.id.slice(-12);
+// A fork begins as its parent does.
+const opening = ({ origin, preview }) => origin !== "fork" && preview;
 
 const STATUS_TONES = new Map([
   ["running", "live"],

@@ -116,7 +116,7 @@ class Finder {
 
   session(session) {
     const kind = { spawn: "sub-agent", fork: "fork" }[session.origin];
-    const entry = this.entry(session, `#${session.id}`, ago(session.updated ?? session.created), facts(kind, session.preview));
+    const entry = this.entry(session, `#${session.id}`, ago(session.updated ?? session.created), facts(kind, session.preview !== nameOf(session) && session.preview));
     const labels = Object.entries(session.labels).map((pair) => pair.join("="));
     entry.append(...labels.map((label) => button("chip", () => this.filter(label, true), label)));
     return entry;
