@@ -325,9 +325,13 @@ async def test_telemetry_with_an_asyncio_exporter():
         names.extend(record.name for record in records)
 
     names = []
-    async with aio.open_host() as host, aio.open_telemetry(host, exporter=exporter):
-        await (await host.create()).add(Message.user("a"))
-    assert names == ["user/message"]
+    async with (
+        aio.open_host() as host,
+        aio.open_telemetry(host, exporter=exporter, batch_delay=0) as telemetry,
+    ):
+        await (await host.create(name="chat")).add(Message.user("a"))
+        await telemetry.export("chat")
+    assert names == ["user/message"] * 2
 
 
 def test_a_fastapi_lifespan(tmp_path):

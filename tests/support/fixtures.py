@@ -24,6 +24,6 @@ def restored(name, request):
     return url
 
 
-def answers(kind):
+def answers(kind, version=1):
     """What the release itself read back from its fixture."""
-    return json.loads(gzip.decompress((FIXTURES / f"format-1-{kind}-answers.json.gz").read_bytes()))
+    return json.loads(gzip.decompress((FIXTURES / f"format-{version}-{kind}-answers.json.gz").read_bytes()))

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec
 
 import trio
 
@@ -14,7 +14,6 @@ from tether_actors.aio._bridge import Bridge
 from tether_actors.aio._host import Host
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
 
 async def _export(exporter: Callable[[Any], Awaitable[object]], records: object) -> None:
@@ -39,14 +38,25 @@ def _host_opener(
     return open_host
 
 
+class _Telemetry(telemetry.Telemetry):
+    def __init__(self, bridge: Bridge, inner: telemetry.Telemetry) -> None:
+        super().__init__(inner._pipeline, inner.enabled)
+        self._bridge = bridge
+
+    async def export(self, ref: ta.SessionId | str) -> None:
+        await self._bridge.call(super().export, ref)
+
+
 def _telemetry_opener(
-    opener: Callable[Concatenate[ta.Host, P], AbstractAsyncContextManager[T]],
-) -> Callable[Concatenate[Host, P], AbstractAsyncContextManager[T]]:
+    opener: Callable[Concatenate[ta.Host, P], AbstractAsyncContextManager[telemetry.Telemetry]],
+) -> Callable[Concatenate[Host, P], AbstractAsyncContextManager[telemetry.Telemetry]]:
     @functools.wraps(opener)
-    def open_telemetry(host: Host, /, *args: Any, **kwargs: Any) -> AbstractAsyncContextManager[T]:
+    @asynccontextmanager
+    async def open_telemetry(host: Host, /, *args: Any, **kwargs: Any) -> AsyncIterator[telemetry.Telemetry]:
         if callable(exporter := kwargs.get("exporter")):
             kwargs["exporter"] = functools.partial(_export, host._bridge.calling_back(exporter))
-        return host._bridge.enter(opener(host._inner, *args, **kwargs))
+        async with host._bridge.enter(opener(host._inner, *args, **kwargs)) as inner:
+            yield _Telemetry(host._bridge, inner)
 
     return open_telemetry
 

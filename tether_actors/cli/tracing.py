@@ -1,5 +1,7 @@
 """`trace`."""
 
+import logging
+
 import click
 
 import tether_actors as ta
@@ -14,6 +16,7 @@ from tether_actors.telemetry import open_telemetry
 @click.option("--content", is_flag=True, help="Also send what was said, and the tools' names.")
 async def trace_command(place: Place, session: str, endpoint: str | None, content: bool) -> Exit | None:
     """Send a stored run to an OpenTelemetry collector, as spans."""
+    logging.getLogger("tether_actors").addHandler(logging.NullHandler())  # Each report is printed below.
     redact = (lambda header, event: event.data) if content else None
     async with (
         place.open() as host,

@@ -79,7 +79,7 @@ class Selection:
     limit: int | None = None
 
     @classmethod
-    def of(cls, listing: Listing) -> "Selection":
+    def _of(cls, listing: Listing) -> "Selection":
         return cls(
             parent=listing.parent,
             origin=listing.origin,
@@ -88,7 +88,7 @@ class Selection:
             limit=listing.limit,
         )
 
-    def place_of(self, info: SessionInfo) -> tuple[int, SessionId]:
+    def _place_of(self, info: SessionInfo) -> tuple[int, SessionId]:
         return info.header.created_at if self.order == "created" else info.updated_at or 0, info.id
 
     def choose(self, infos: Iterable[SessionInfo]) -> list[SessionInfo]:
@@ -103,9 +103,9 @@ class Selection:
             and not (self.roots and info.header.parent_id is not None)
             and not (self.due and info.status != "due")
             and (self.updated_before is None or (info.updated_at or 0) < self.updated_before)
-            and (self.before is None or self.place_of(info) < self.before)
+            and (self.before is None or self._place_of(info) < self.before)
         ]
-        return sorted(chosen, key=self.place_of, reverse=True)[: self.limit]
+        return sorted(chosen, key=self._place_of, reverse=True)[: self.limit]
 
 
 class Indexing(Protocol):

@@ -125,7 +125,7 @@ class _MemoryConnection:
         return None if session is None else session.info()
 
     async def list_sessions(self, listing: Listing) -> list[SessionInfo]:
-        return await self.select(Selection.of(listing))
+        return await self.select(Selection._of(listing))
 
     async def select(self, selection: Selection) -> list[SessionInfo]:
         store, parent = self._store, selection.parent

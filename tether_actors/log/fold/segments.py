@@ -39,10 +39,10 @@ class Segments:
     def __getitem__(self, seq: int) -> Event:
         if seq >= self._tail_start:
             return self._tail[seq - self._tail_start]
-        return opened(self._run_of(seq).record(seq), seq)[0]
+        return opened(self._run_of(seq)._record(seq), seq)[0]
 
     def record(self, seq: int) -> bytes:
-        return self[seq]._record if seq >= self._tail_start else self._run_of(seq).record(seq)
+        return self[seq]._record if seq >= self._tail_start else self._run_of(seq)._record(seq)
 
     def bodies(self, seqs: Sequence[int]) -> list[bytes]:
         """These records' JSON. None of them is a chunk."""
@@ -51,23 +51,23 @@ class Segments:
             if index > len(self._runs):
                 bodies += [self[seq]._record[4:] for seq in group]
             else:
-                bodies += self._runs[index - 1].bodies(group)
+                bodies += self._runs[index - 1]._bodies(group)
         return bodies
 
     def without_chunks(self, start: int, stop: int) -> Iterator[Event]:
         """It may give some chunks all the same, but unpacks none."""
         for seq in range(start, stop):
-            if seq >= self._tail_start or not self._run_of(seq).is_chunk(seq):
+            if seq >= self._tail_start or not self._run_of(seq)._is_chunk(seq):
                 yield self[seq]
 
     @property
     def weight(self) -> int:
         """An estimate of the memory that it takes, with the text of its messages, which is held twice."""
         tail = 2 * self._tail_bytes + _BYTES_OF_AN_EVENTS_OBJECTS * len(self._tail)
-        return tail + sum([run.weight for run in self._runs])
+        return tail + sum([run._weight for run in self._runs])
 
     def unpacked_weight(self, start: int) -> int:
-        return sum([run.weight for run in self._runs if type(run) is Rows and run.first >= start])
+        return sum([run._weight for run in self._runs if type(run) is Rows and run.first >= start])
 
     def append(self, event: Event) -> None:
         self._tail.append(event)

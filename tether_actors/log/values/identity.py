@@ -6,8 +6,6 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, Self, TypeAlias
 
-import uuid6
-
 from tether_actors.errors import ArgumentError
 
 MAX_LABEL_BYTES = 512
@@ -29,6 +27,8 @@ class SessionId(uuid.UUID):
 
     @classmethod
     def create(cls) -> Self:
+        import uuid6  # It is slow to import, and a program that only reads never needs it.
+
         return cls(uuid6.uuid7())
 
     def __reduce__(self) -> tuple[Any, ...]:

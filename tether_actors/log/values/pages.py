@@ -28,29 +28,29 @@ def sound_count(first: int, records: Sequence[bytes]) -> int:
 class Rows:
     """Records as they were written."""
 
-    __slots__ = ("_records", "first", "stop", "weight")
+    __slots__ = ("_records", "_weight", "first", "stop")
 
     def __init__(self, first: int, records: Sequence[bytes]) -> None:
         self.first = first
         self.stop = first + len(records)
         # The garbage collector skips a tuple of plain values.
         self._records = tuple(records)
-        self.weight = 2 * sum(map(len, records))
+        self._weight = 2 * sum(map(len, records))
 
-    def check(self, session_id: object) -> None:
+    def _check(self, session_id: object) -> None:
         if (seq := self.first + sound_count(self.first, self._records)) < self.stop:
             raise CorruptSessionError(session_id, seq, "the record does not match its checksum")
 
     def records(self, start: int) -> Sequence[bytes]:
         return self._records[start - self.first :]
 
-    def record(self, seq: int) -> bytes:
+    def _record(self, seq: int) -> bytes:
         return self._records[seq - self.first]
 
-    def bodies(self, seqs: Iterable[int]) -> list[bytes]:
+    def _bodies(self, seqs: Iterable[int]) -> list[bytes]:
         return [self._records[seq - self.first][4:] for seq in seqs]
 
-    def is_chunk(self, seq: int) -> bool:
+    def _is_chunk(self, seq: int) -> bool:
         return self._records[seq - self.first].startswith(_CHUNK, 4)
 
 
@@ -60,14 +60,14 @@ class Packed:
     Streamed chunks are in a frame of their own, so that reading the messages leaves them compressed.
     """
 
-    __slots__ = ("data", "first", "stop", "weight")
+    __slots__ = ("_weight", "data", "first", "stop")
 
     def __init__(self, first: int, stop: int, data: bytes) -> None:
         self.first = first
         self.stop = stop
         self.data = data
         # The page, and the most that its messages can take once they are decoded.
-        self.weight = len(data) + int.from_bytes(data[8:12])
+        self._weight = len(data) + int.from_bytes(data[8:12])
 
     @classmethod
     def pack(cls, first: int, records: Sequence[bytes]) -> Self | None:
@@ -100,7 +100,7 @@ class Packed:
 
     def records(self, start: int) -> Sequence[bytes]:
         """Those from seq `start`. Ask `is_sound` first."""
-        return list(map(self.record, range(start, self.stop)))
+        return list(map(self._record, range(start, self.stop)))
 
     def is_sound(self) -> bool:
         data = memoryview(self.data)
@@ -108,21 +108,21 @@ class Packed:
             return False
         return bool(_HEAD.unpack_from(data, 4)[0] >= self.stop - self.first)
 
-    def check(self, session_id: object) -> None:
+    def _check(self, session_id: object) -> None:
         if not self.is_sound():
             reason = f"the page of seqs {self.first} to {self.stop - 1} does not match its checksum"
             raise CorruptSessionError(session_id, self.first, reason)
 
-    def record(self, seq: int) -> bytes:
+    def _record(self, seq: int) -> bytes:
         if (body := _said(self)[seq - self.first]) == _IN_THE_OTHER_FRAME:
             body = _everything(self)[seq - self.first]
         return crc32(body, seq).to_bytes(4) + body
 
-    def bodies(self, seqs: Iterable[int]) -> list[bytes]:
+    def _bodies(self, seqs: Iterable[int]) -> list[bytes]:
         said, first = _said(self), self.first
         return [said[seq - first] for seq in seqs]
 
-    def is_chunk(self, seq: int) -> bool:
+    def _is_chunk(self, seq: int) -> bool:
         return _said(self)[seq - self.first] == _IN_THE_OTHER_FRAME
 
 

@@ -22,12 +22,12 @@ async def select(context: Context, selection: Selection, before: SessionInfo | N
         context.need_scheduling("list_sessions(due=True)")
     if before is not None:
         before = await _timed(context, before) if selection.order == "updated" else before
-        selection = attrs.evolve(selection, before=selection.place_of(before))
+        selection = attrs.evolve(selection, before=selection._place_of(before))
     if context.indexing is not None:
         return await context.ask(context.indexing.select, selection)
     listing = Listing(parent=selection.parent, origin=selection.origin, unattended=selection.unattended)
     paged = attrs.evolve(listing, limit=selection.limit, before=before.header if before else None)
-    if Selection.of(paged) == selection:
+    if Selection._of(paged) == selection:
         return await context.ask(context.store.list_sessions, paged)
     infos = await context.ask(context.store.list_sessions, listing)
     if selection.order == "updated" or selection.updated_before is not None:

@@ -133,8 +133,8 @@ async def _read_as_kept(context: Context, journal: Journal, info: SessionInfo, s
     while (start := len(events)) < stop:
         runs, length = await context.ask(context.packing.read_runs, info.token, max(0, start - 1), stop)
         for run in runs:
-            run.check(info.id)
-        if length < stop or (start and runs and runs[0].record(start - 1) != events.record(start - 1)):
+            run._check(info.id)
+        if length < stop or (start and runs and runs[0]._record(start - 1) != events.record(start - 1)):
             raise HistoryLostError(info.id, start)
         if not runs or runs[-1].stop <= start:
             raise CorruptSessionError(info.id, start, "the record is missing")

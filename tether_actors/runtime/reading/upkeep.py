@@ -65,5 +65,5 @@ class Upkeep:
         while pages := await self._context.ask(self._context.packing.pack, token):
             for page in pages:
                 last = page.stop - 1
-                if last < journal.fold.length and page.record(last) == journal.events.record(last):
+                if last < journal.fold.length and page._record(last) == journal.events.record(last):
                     journal.events.adopt(page)

@@ -133,7 +133,7 @@ def read(db: Database, token: int, start: int, limit: int) -> Page:
             if isinstance(run, Packed) and not run.is_sound():
                 if records:  # The next read begins at the damage, and names it.
                     return Page(records, next_offset)
-                run.check(db.query("SELECT id FROM sessions$ WHERE token = ?", token)[0][0])
+                run._check(db.query("SELECT id FROM sessions$ WHERE token = ?", token)[0][0])
             records += run.records(start)
             start = run.stop
         if not runs or start >= min(stop, next_offset):
@@ -177,7 +177,7 @@ def store_pages(db: Database, token: int, packing: Packing) -> bool:
     if (
         not found
         or max(found[0]) != first
-        or _rows(db, token, stop - 1, stop) != [pages[-1].record(stop - 1)]
+        or _rows(db, token, stop - 1, stop) != [pages[-1]._record(stop - 1)]
     ):
         return False
     db.drop_rows("session = ? AND seq < ?", token, stop)

@@ -51,7 +51,7 @@ def _rewrite(db: Database, rewrite: Rewrite) -> None:
                 f"SELECT first, stop, {db.as_bytes('data')} FROM pages$ WHERE session = ? AND first <= ?"
             )
             page = Packed(*db.query(f"{holding} ORDER BY first DESC LIMIT 1", token, seq)[0])
-            page.check(info.id)
+            page._check(info.id)
             db.erase_page(token, page.first)
             mended = [new.get(at, old) for at, old in enumerate(page.records(page.first), page.first)]
             records.add_as_pages(db, token, str(info.id), page.first, mended)

@@ -98,7 +98,7 @@ class Format1Connection:
         return await self._reads.call(index.find, id, name)
 
     async def list_sessions(self, listing: Listing) -> list[SessionInfo]:
-        return await self._reads.call(index.select, Selection.of(listing))
+        return await self._reads.call(index.select, Selection._of(listing))
 
     async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
         return await self._writes.call_in_group(claims.create, Creation(header, records, parent, {}))

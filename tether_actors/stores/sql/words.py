@@ -151,6 +151,6 @@ def _own_records(db: Database, token: int, packed: int, start: int, stop: int) -
             for run in runs:
                 if not isinstance(run, Packed) or run.is_sound():
                     yield from (
-                        (seq, run.record(seq)) for seq in range(start, run.stop) if not run.is_chunk(seq)
+                        (seq, run._record(seq)) for seq in range(start, run.stop) if not run._is_chunk(seq)
                     )
                 start = run.stop
