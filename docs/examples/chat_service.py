@@ -72,9 +72,12 @@ class Service:
 
     async def frames(self, sent: ta.Snapshot, *, is_one_run: bool) -> AsyncIterator[str]:
         encoder = ag_ui.Encoder(sent, echo=not is_one_run)
-        yield encoder.sse(encoder.opening() if is_one_run else [])
+        yield encoder.sse(encoder.opening() if is_one_run and encoder.is_running else [])
         async with self.host.follow(sent.header.id, sent.next_offset) as feed:
             async for event in feed:
+                if event.is_a(ta.events.ERASURE):  # The encoder still has the text.
+                    sent = await self.host.read(sent.header.id, at=event.seq)
+                    encoder = ag_ui.Encoder(sent, echo=not is_one_run)
                 if frames := encoder.encode(event):
                     yield encoder.sse(frames, event.seq)
                     if is_one_run and not encoder.is_running:

@@ -135,3 +135,15 @@ def test_a_long_session_opens_at_its_end_and_forgets_what_is_erased(db, new_page
     expect(page.get_by_text("sk-leaked")).to_be_in_viewport()
     cli("erase-text", db, "long", input="sk-leaked\n")
     expect(page.get_by_text("my key is")).to_have_text("my key is ⟦erased⟧")
+
+
+def test_it_ends_though_a_client_has_stopped_reading(db):
+    async def write(host):
+        await (await host.create(name="large")).add(*[Message.user("word " * 200_000)] * 20)
+
+    with_host(db, write)
+    with httpx.Client(trust_env=False, timeout=30) as http, serving(db) as address:
+        response = http.send(http.build_request("GET", f"{address}run?root=large"), stream=True)
+        chunks = response.iter_raw()
+        assert next(chunks).startswith(b"retry")
+    chunks.close()

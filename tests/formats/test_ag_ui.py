@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.support import ANY
+from tests.support import ANY, texts
 from tests.support.ag_ui import drawn
 from tether_actors import Message, ToolCall, Usage, events
 from tether_actors.formats.ag_ui import Encoder
@@ -113,5 +113,20 @@ async def test_any_history_is_drawn_as_the_model_sees_it_and_resumes_anywhere(au
             ]
             for start in range(1, len(whole)):
                 assert await encoded(host, session.id, start) == whole[start:]
-                if late := Encoder(await host.read(session.id, at=start)).opening():
-                    assert drawn(late + joined(whole[start:])) == drawn(joined(whole))
+                late = Encoder(await host.read(session.id, at=start)).opening()
+                assert drawn(late + joined(whole[start:])) == drawn(joined(whole))
+
+
+async def test_encoding_a_live_session_leaves_its_host_alone(host, session):
+    encoder, frames = Encoder(await session.snapshot()), []
+    for text in ("one", "two", "three"):
+        frames += encoder.encode(*await session.add(Message.assistant(text)))
+    frames += encoder.encode(*await session.rewind(2))
+    assert [text for _, text in drawn(frames)] == texts(await session.messages()) == ["one", "two"]
+
+
+async def test_an_erasure_sends_the_conversation_again(host):
+    async with await host.create() as session:
+        await session.add(Message.assistant("The key is sk-1"))
+    await host.erase_text(session.id, "sk-1")
+    assert drawn(joined(await encoded(host, session.id, 1))) == [("assistant", "The key is ⟦erased⟧")]

@@ -275,8 +275,22 @@ class World:
         assert all(info.labels == labels for info in await host.list_sessions(labels=labels, order="updated"))
         assert not await host.search("summary", within=id), "a summary is found, though it was not said"
 
+    async def extend(self, host, name):
+        log = ta.Log.restore((stored := await host.read(name)).header, stored.events, catalog=catalog())
+        title = log.append(events.SESSION_TITLE, events.Title(self.numbered()))
+        async with await host.restore(log.header, log.snapshot().events, extend=True) as session:
+            self.ledger.acknowledge(session.id, [title])
+
+    async def give_title(self, session):
+        await self.pause()
+        drafts = [ta.Draft(events.SESSION_TITLE, events.Title(self.numbered()))]
+        told = await session.transact(
+            lambda snapshot: [] if snapshot.latest(events.SESSION_TITLE) else drafts
+        )
+        self.ledger.acknowledge(session.id, told)
+
     async def client(self, host):
-        operations = [*[self.use] * 8, self.read, self.read, self.follow, self.post, self.delete]
+        operations = [*[self.use] * 8, self.read, self.read, self.follow, self.post, self.delete, self.extend]
         operations += [
             *[self.serve] * 5,
             self.erase,
@@ -302,12 +316,16 @@ class World:
             ):
                 async with self.open_host() as host:
                     host.observe(self.observe)
+                    if is_attached := self.rng.random() < 0.2:
+                        host.attach(self.give_title)
                     async with trio.open_nursery() as nursery:
                         for _ in range(self.clients):
                             nursery.start_soon(self.client, host)
                     await self.check_no_claim_is_left(host)
                 async for report in host.errors:
-                    assert not report.source.startswith("observer"), report
+                    # An attached function's write can land after the grace period.
+                    is_late = is_attached and isinstance(report.exception, ta.MissedEventsError)
+                    assert is_late or not report.source.startswith("observer"), report
                     if report.source != "store":
                         assert not BaseExceptionGroup("", [report.exception]).split(
                             (ta.TetherError, OSError)

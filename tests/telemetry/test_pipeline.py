@@ -252,3 +252,23 @@ async def test_bad_settings_are_refused_by_name(host, options, autojump_clock):
 def test_only_otlp_needs_httpx():
     code = "import sys, tether_actors.telemetry; sys.exit('httpx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+async def test_exporting_a_stored_session_ends_under_steady_traffic(autojump_clock):
+    async def exporter(records):
+        await trio.sleep(0.1)
+
+    async def talk():
+        async with await host.create() as live:
+            while True:
+                await live.add(Message.user("more"))
+                await trio.sleep(0.05)
+
+    async with ta.open_host() as host:
+        await (await host.create(name="old")).add(Message.user("a"))
+        async with open_telemetry(host, exporter=exporter) as telemetry, trio.open_nursery() as nursery:
+            nursery.start_soon(talk)
+            with trio.fail_after(10):
+                await telemetry.export("old")
+            assert telemetry.statistics().exported > 0
+            nursery.cancel_scope.cancel()

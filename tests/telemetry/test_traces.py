@@ -116,3 +116,15 @@ async def test_the_command_sends_a_stored_run_with_its_content(tmp_path, receive
     assert asked == [{"role": "user", "parts": [{"type": "text", "content": "Task"}]}]
     receiver.stop()
     assert (await trio.run_process(command, check=False, stderr=subprocess.DEVNULL)).returncode == 1
+
+
+async def test_a_greeting_before_the_first_turn_changes_no_id(host, session, receiver):
+    async with tracing(host, receiver) as telemetry:
+        await session.add(Message.user("Hi"), Message.assistant("Hello"))
+        await telemetry.export((await host.create()).id)
+        await delegate(session)
+    live, receiver.accepted = receiver.accepted, []
+    async with tracing(host, receiver) as telemetry:
+        await telemetry.export(session.id)
+    assert shape(live) == [("chat", []), *TREE]
+    assert {span.span_id: span for span in receiver.accepted} == {span.span_id: span for span in live}

@@ -155,7 +155,10 @@ class Shelf(Generic[IndexT]):
 
 async def _make_a_gap(host: ta.Host, tree: list[ta.SessionInfo]) -> None:
     """Waiting for a session is what makes a busy owner in another process stand back for a moment."""
+    prefix = (tree[0].name or "").partition("/")[0] + "/"
     async with contextlib.AsyncExitStack() as claims:
         for info in sorted(tree, key=lambda info: str(info.id)):
             with contextlib.suppress(ta.SessionNotFoundError):
-                await claims.enter_async_context(await host.open(info.id, repair=False, on_busy="wait"))
+                # A fork that is not the framework's would otherwise never be repaired after a crash.
+                repair = not (info.name or "").startswith(prefix)
+                await claims.enter_async_context(await host.open(info.id, repair=repair, on_busy="wait"))

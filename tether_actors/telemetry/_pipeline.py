@@ -92,6 +92,8 @@ class Pipeline:
         self._throttled_until = -math.inf
         self._in_hand = self._exported = self._overflowed = self._withheld = self._failed = 0
         self._overflow_reported = 0
+        # How many events have left the queue, and how many of those have been sent or lost.
+        self._taken = self._settled = 0
 
     def statistics(self) -> TelemetryStatistics:
         pending = len(self._queue) + self._in_hand
@@ -122,7 +124,8 @@ class Pipeline:
                     self._offer(info.header, event)
             children = await self._host.list_sessions(parent=info.id, origin="spawn", limit=None)
             infos += [child for child in children if tree.setdefault(child.id, child) is child]
-        await self._wait_until(lambda: not self.statistics().pending)
+        last = self._taken + len(self._queue)  # Live events keep coming behind these.
+        await self._wait_until(lambda: self._settled >= last)
 
     async def _wait_until(self, condition: Callable[[], bool]) -> None:
         await trio.lowlevel.checkpoint()
@@ -147,6 +150,7 @@ class Pipeline:
                     with trio.move_on_after(settings.batch_delay):
                         await self._wait_for(min(settings.batch_size, (settings.capacity + 1) // 2))
                     await self._export_some(sink)
+                    self._settled = self._taken
                     self._report_overflow()
                     self._has_room.set()
                     self._has_room = trio.Event()
@@ -193,6 +197,7 @@ class Pipeline:
             diagnostic = TelemetryError(f"a record was withheld: {why}")
             self._host.report("telemetry", diagnostic, session_id=header.id, seq=event.seq)
         self._queue.popleft()
+        self._taken += 1
         encoded = [(item, size) for item, size in encoded if size <= _MAX_BATCH_BYTES]
         self._withheld += len(refusals)
         self._in_hand += len(encoded)

@@ -42,10 +42,17 @@ def _id(size: int, *parts: object) -> bytes:
     return hashlib.sha256(" ".join(map(str, parts)).encode()).digest()[:size]
 
 
+def _has_turns(snapshot: ta.Snapshot, stop: int) -> bool:
+    """Whether one began before `stop`. What comes later must not change an id."""
+    if (last := snapshot.latest(events.TURN_START)) is None:
+        return False
+    return last.seq < stop or any(event.is_a(events.TURN_START) for event in looking_back(snapshot, stop))
+
+
 def _run_start(snapshot: ta.Snapshot, seq: int) -> int:
     """Where the run with the event at `seq` begins: at its first turn, or with none at its question."""
     start, own = None, snapshot.header.inherited_event_count
-    has_turns = snapshot.latest(events.TURN_START) is not None
+    has_turns = _has_turns(snapshot, seq + 1)
     for event in looking_back(snapshot, seq + 1, own):
         if event.is_a(events.TURN_START):
             start = event.seq
@@ -77,12 +84,12 @@ class _Cursor:
         if snapshot.latest(events.REQUEST_CONTEXT) is not None:
             found = (e for e in looking_back(snapshot, self.offset) if e.is_a(events.REQUEST_CONTEXT))
             self.context = next((event.read(events.REQUEST_CONTEXT) for event in found), None)
-        self._has_turns = snapshot.latest(events.TURN_START) is not None
+        self._has_turns = _has_turns(snapshot, self.offset)
 
     def take(self, event: ta.Event) -> list[Activity]:
         match event.type_name if event.replace is None else None:
             case events.TURN_START.name:
-                self.run = self.run if self._is_paused else event.seq
+                self.run, self._has_turns = self.run if self._is_paused else event.seq, True
                 self.inputs, self.turn_inputs, self.reply = [], [], None
             case events.TURN_END.name:
                 self._is_paused = event.data["reason"] in _PAUSES

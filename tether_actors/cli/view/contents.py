@@ -90,6 +90,7 @@ class Reader:
             **self._about,
             **self._surface(snapshot),
             "title": None if is_parents else info.title or (title and title.data["title"]),
+            "length": snapshot.next_offset,
             "erasure": erasure and erasure.seq,
             "status": _status(info, snapshot),
             "stats": sessions.stats_json(snapshot.own_stats),

@@ -1,9 +1,11 @@
 """`web`: the page of `view`, served live."""
 
 import functools
+import os
 import secrets
 import signal
 import socket
+import threading
 import webbrowser
 
 import click
@@ -13,6 +15,8 @@ import trio
 from tether_actors.cli.command import Place, command
 from tether_actors.cli.web.guard import Guard
 from tether_actors.cli.web.routes import application
+
+_LEAVING_SECONDS = 2
 
 
 @command("web")
@@ -36,4 +40,7 @@ async def web_command(place: Place, port: int, no_open: bool) -> None:
                     opening = functools.partial(trio.to_thread.run_sync, abandon_on_cancel=True)
                     nursery.start_soon(opening, webbrowser.open, address)
                 await anext(signals)
+                # The server would wait for a client that has stopped reading. We have nothing to save.
+                (deadline := threading.Timer(_LEAVING_SECONDS, os._exit, [0])).daemon = True
+                deadline.start()
                 nursery.cancel_scope.cancel()

@@ -1,6 +1,7 @@
 """What the page asks for."""
 
 import base64
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -70,11 +71,15 @@ class _Routes:
         hits = await self.host.search(
             request.query_params.get("text", ""), labels=_labels(request), limit=_PAGE
         )
-        infos = {id: _listed(await self.host.info(id)) for id in {hit.session_id for hit in hits}}
+        infos = {}
+        for id in {hit.session_id for hit in hits}:
+            with contextlib.suppress(ta.SessionNotFoundError):
+                infos[id] = _listed(await self.host.info(id))
         return _json(
             [
                 {"session": infos[h.session_id], "seq": h.seq, "role": h.role, "snippet": h.snippet}
                 for h in hits
+                if h.session_id in infos
             ]
         )
 

@@ -70,15 +70,14 @@ class RunStream(Response):
         await self._add(self._root)
         for turn in itertools.count():
             await trio.sleep(_LOOK_SECONDS)
-            each = list(self._tree.values())[turn % len(self._tree)].info
+            tree = list(self._tree.values())
             infos = await self._host.list_sessions(limit=_NEWEST)
             with contextlib.suppress(ta.SessionNotFoundError):
-                infos += [await self._host.info(id) for id in {self._root.id, each.id}]
-                infos += (
-                    await self._host.list_sessions(parent=each.id, limit=_MOST_SESSIONS)
-                    if turn % 5 == 0
-                    else ()
-                )
+                infos += [await self._host.info(id) for id in {self._root.id, tree[turn % len(tree)].info.id}]
+            with contextlib.suppress(ta.SessionNotFoundError):
+                if turn % 5 == 0:  # In a busy store, a new child may never be among the newest.
+                    parent = tree[turn // 5 % len(tree)].info.id
+                    infos += await self._host.list_sessions(parent=parent, limit=_MOST_SESSIONS)
             for info in reversed(infos):
                 if (watched := self._tree.get(info.id)) is None and info.header.parent_id in self._tree:
                     await self._add(info)

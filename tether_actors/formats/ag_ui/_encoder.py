@@ -62,15 +62,18 @@ class Encoder:
         return self._run is not None
 
     def opening(self) -> list[Frame]:
-        """For a front end that joins late: the snapshot's conversation and its open run, if it has one."""
+        """For a front end that joins late: the snapshot's conversation, in the open run or its own."""
         snapshot, run, step, streamed = self._start_state
-        if run is None:
-            return []
+        ids = {
+            "threadId": self._thread_id,
+            "runId": run or f"{self._session_id}-until-{snapshot.next_offset}",
+        }
         return [
-            {"type": "RUN_STARTED", "threadId": self._thread_id, "runId": run},
+            {"type": "RUN_STARTED", **ids},
             {"type": "MESSAGES_SNAPSHOT", "messages": list(conversation(snapshot))},
             *([{"type": "STEP_STARTED", "stepName": step}] if step else []),
             *streamed,
+            *([] if run else [{"type": "RUN_FINISHED", **ids}]),
         ]
 
     def encode(self, event: Event) -> list[Frame]:
@@ -92,7 +95,7 @@ class Encoder:
             yield frame | {"timestamp": event.time}
 
     def _translate(self, event: Event) -> Iterator[Frame]:
-        if event.replace is not None or event.is_a(vocabulary.CHECKOUT):
+        if event.replace is not None or event.is_a(vocabulary.CHECKOUT) or event.is_a(vocabulary.ERASURE):
             yield from self._aside(event, self._conversation())
             return
         match event.type_name:

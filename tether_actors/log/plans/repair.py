@@ -73,8 +73,12 @@ def end_seed(journal: Journal) -> None:
     journal.commit()
 
 
+def has_work(journal: Journal) -> bool:
+    return bool(journal.fold.work.inbox or journal.fold.work.in_served_turn or journal.fold.status == "due")
+
+
 def disown_work(journal: Journal) -> None:
     """What waited in a seed or an import was another session's to do."""
-    if journal.fold.work.inbox or journal.fold.work.in_served_turn or journal.fold.status == "due":
+    if has_work(journal):
         journal.stage([Prepared(vocabulary.REST, vocabulary.Rest("copied"))])
         journal.commit()

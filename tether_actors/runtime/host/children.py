@@ -108,8 +108,15 @@ async def spawn_for(
         )
         for child in children:
             if child.header.parent_call == place:
-                async with stepping_aside(context):  # Another host may be running it.
-                    return await supervisor.open(child.id, None, True, "wait")
+                held = None
+                try:
+                    async with stepping_aside(context):  # Another host may be running it.
+                        held = await supervisor.open(child.id, None, True, "wait")
+                except BaseException:  # Leaving that block can wait, too.
+                    if held is not None:
+                        supervisor.let_go(*held)
+                    raise
+                return held
         return None
 
     try:

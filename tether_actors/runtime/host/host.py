@@ -15,7 +15,7 @@ from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.reducer import Reducer
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans.erasure import Eraser
-from tether_actors.log.plans.repair import disown_work
+from tether_actors.log.plans.repair import disown_work, has_work
 from tether_actors.log.values.event import Event, Prepared, record_of
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.gist import check_title
@@ -164,9 +164,10 @@ class Host:
                     raise SessionExistsError(
                         f"the stored session {whole.header.id} differs from seq {given.seq}"
                     )
-            return list(map(Prepared.copy_of, whole.events_between(journal.fold.length)))
+            stop = count if has_work(journal) else None  # What waits here already is this session's own.
+            return list(map(Prepared.copy_of, whole.events_between(journal.fold.length, stop)))
 
-        actor, hold = await self._supervisor.open(whole.header.id, None, False, "raise")
+        actor, hold = await self._supervisor.open(whole.header.id, None, True, "raise")
         try:
             await actor.mailbox.call(Plan(Run(), rest))
         except BaseException:

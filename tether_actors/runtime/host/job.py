@@ -187,18 +187,23 @@ class Job:
         try:
             if self._waits == 1:
                 self._employer.note_idle(self, True)
+                self._dismiss()
                 await self._recount()
             yield
         except BaseException:
             if self._waits == 1 and self._number > 1 and (actor := self.actor) is not None:
                 with contextlib.suppress(TetherError):
                     await actor.mailbox.call_uninterrupted(actor.planned(Run(), self._counting(self._number)))
+            if self._waits == 1:
+                self._employer.note_idle(self, False)
             raise
         finally:
             self._waits -= 1
+        try:  # Admission comes before a place, as for any retry, or each could wait for the other.
+            await self._recount()
+        finally:
             if not self._waits:
                 self._employer.note_idle(self, False)
-        await self._recount()
 
     async def _recount(self) -> None:
         """Only a retry pays for this: a first attempt is never the last that a crash can take."""

@@ -94,8 +94,11 @@ class Turn(Scope):
             raise TurnError(vocabulary.TURN_START.name, journal.fold.length, "the session has been stopped")
         self.number = max(journal.fold.position.last_turn, 0) + 1
         start = vocabulary.TurnStart(self.number, served=self._actor.service is not None)
+        # Input must not come between a call that is about to be resumed and its result.
+        is_resuming = journal.fold.work.is_unfinished and any(call.resumable for call in journal.fold.pending)
+        drafts = [] if is_resuming and not self._inputs else inbox.plan_delivery(journal.snapshot(), "turn")
         # The input has passed its sender's limit, and must not keep every turn from opening here.
-        queued = prepare_all(inbox.plan_delivery(journal.snapshot(), "turn"), None, MAX_SAFE_INTEGER)
+        queued = prepare_all(drafts, None, MAX_SAFE_INTEGER)
         return [Prepared(vocabulary.TURN_START, start, key=self._key), *queued, *self._inputs]
 
     def _unanswered(self, snapshot: Snapshot, since: int, error: BaseException | None) -> list[Draft[Any]]:

@@ -17,7 +17,9 @@ class Session {
 
   // Gives whether more has changed than the stream. What is sent again after a reconnection changes nothing.
   merge({ items = [], spans = [], whole, ...rest }) {
-    if (rest.erasure !== this.erasure) this.forget();
+    // A store that was restored from a backup can have other events at the same seqs.
+    const differs = (item) => this.own.has(item.seq) && this.own.get(item.seq).time !== item.time;
+    if (rest.erasure !== this.erasure || rest.length < this.length || items.some(differs)) this.forget();
     const outline = () => JSON.stringify([this.own.size, this.settled.size, this.status, this.pending, this.title]);
     const before = outline();
     for (const item of items) if (!this.own.has(item.seq)) this.own.set(item.seq, item);
