@@ -30,6 +30,8 @@ class World:
         self.ledger = Ledger(self.faults)
         self.serial = itertools.count()
         self.observed = set()
+        # Extending a log that has just been deleted would bring it back, without its later events.
+        self.deletes = self.rng.random() < 0.7
 
     def numbered(self):
         return f"#{next(self.serial)}"
@@ -290,13 +292,14 @@ class World:
         self.ledger.acknowledge(session.id, told)
 
     async def client(self, host):
-        operations = [*[self.use] * 8, self.read, self.read, self.follow, self.post, self.delete, self.extend]
+        operations = [*[self.use] * 8, self.read, self.read, self.follow, self.post]
+        operations += [self.delete if self.deletes else self.extend] * 2
         operations += [
             *[self.serve] * 5,
             self.erase,
             self.erase,
             self.find,
-            self.delete_but_for_forks,
+            self.delete_but_for_forks if self.deletes else self.find,
         ] * self.faults.is_able
         for operation in self.rng.choices(operations, k=self.rng.randint(1, 3)):
             with self.step(1000):

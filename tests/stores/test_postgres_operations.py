@@ -1,5 +1,7 @@
 """PostgreSQL as it is run: restarted, pooled, replicated and failed over."""
 
+import contextlib
+
 import psycopg
 import pytest
 import trio
@@ -119,3 +121,18 @@ async def test_a_pooler_works_in_session_mode_alone_and_keeps_none_of_our_settin
             with client:
                 assert client.execute("SHOW search_path").fetchone() == ('"$user", public',)
                 assert client.execute("SHOW idle_in_transaction_session_timeout").fetchone() == ("0",)
+
+
+async def test_a_turn_whose_end_is_lost_in_a_failover_is_repaired(cluster, schema):
+    with Cluster() as primary, contextlib.ExitStack() as stack:
+        url, standby = with_schema(primary.url, schema), Cluster(primary)
+        async with ta.open_host(url) as host, await host.create(name="chat") as session:
+            async with session.turn(Message.user("go")):
+                stack.enter_context(standby)
+            primary.crash()
+            standby.promote()
+            standby.crash()
+            standby.port = primary.port
+            standby.start()
+        async with ta.open_host(url) as host, await host.open("chat", on_busy="wait") as session:
+            assert (await session.snapshot()).events[-1].data["reason"] == "interrupted"

@@ -162,7 +162,7 @@ class Actor:
             self.tasks.open(nursery)
             try:
                 await self._serve_all()
-                if self.observers is not None:  # Those that the last write woke get to run.
+                while self.observers is not None and self.observers.is_waking:
                     await trio.lowlevel.checkpoint()
             finally:
                 for companions in (self.observers, self.attachments):

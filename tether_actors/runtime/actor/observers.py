@@ -108,6 +108,11 @@ class Observers:
     def is_busy(self) -> bool:
         return any(observer.idle is None for observer in self._running)
 
+    @property
+    def is_waking(self) -> bool:
+        """Whether any has been woken by a write, and has not had its turn to run."""
+        return self._waking > 0
+
     def cancel(self) -> None:
         for observer in self._running:
             if observer.subscribed and observer.cursor < self._offset:

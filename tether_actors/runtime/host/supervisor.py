@@ -351,11 +351,22 @@ class Supervisor:
                 self._upkeep.note(actor.token, actor.journal, closing=True)
                 try:
                     await self._release(life, actor.writer.claim, None if life.unfinished else actor.offset)
+                    if life.has_had_work and not life.unfinished:
+                        await self._check_release(actor)
                 finally:
                     self._fairness.note_release(actor.token)
         finally:
             life.end()
             del self.running[actor]
+
+    async def _check_release(self, actor: Actor) -> None:
+        """A failover just before it may have taken the end of a turn. Then the release was not clean."""
+        context, id = self.context, actor.life.id
+        with contextlib.suppress(TetherError):
+            info = await context.ask(context.store.find, id, None)
+            if info and (info.token, info.owner) == (actor.token, None) and info.next_offset < actor.offset:
+                claim = await self._claim(life := Life(id), None, context.store.claim, actor.token, False)
+                await self._release(life, claim, None)
 
     async def shut_down(self) -> None:
         context = self.context
