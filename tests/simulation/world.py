@@ -51,7 +51,8 @@ class World:
 
     def observe(self, session, event):
         self.ledger.saw(session.id, [event])
-        assert (session.id, event) not in self.observed, "an event was observed twice"
+        may_be_stored_again = self.ledger.now() and not self.deletes  # By `extend`, after a failover took it.
+        assert may_be_stored_again or (session.id, event) not in self.observed, "an event was observed twice"
         self.observed.add((session.id, event))
 
     # What a client does with a session that it has open.
