@@ -188,6 +188,8 @@ async def two_processes(job):
     """The delay runs from before the owner's append, so it includes the commit."""
     if not job.postgres:
         return {}
+    # For five seconds after the server starts, a dead owner is taken for one that has yet to reconnect.
+    await trio.sleep(job.size(5))
     count, name = job.size(100), text()[:40] + str(clock())
     async with ta.open_host(job.postgres) as host:
         await (await host.create(name=name)).aclose()
