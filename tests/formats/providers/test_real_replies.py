@@ -247,3 +247,43 @@ def test_a_gemini_history_comes_back():
     system = {"system_instruction": {"parts": [{"text": "Be brief"}]}}
     assert gemini.render(snapshot) == {"contents": contents, "config": system}
     assert [each["content"] for each in checked(snapshot)[0]["messages"][-2:]] == ['{"n":1}', '{"n":2}']
+
+
+WAV = {"type": "input_audio", "audio_url": "data:audio/wav;base64,aGk="}
+RAW = {"type": "input_audio", "file_id": "file-1", "format": {"type": "audio/pcm", "sample_rate": 8000}}
+
+
+@pytest.mark.parametrize(
+    ("returned", "sent"),
+    [
+        (WAV | {"file_id": "file-1"}, WAV),
+        (WAV | {"file_id": None, "format": {"type": "audio/wav", "sample_rate": None}}, WAV),
+        (WAV | {"format": {"type": "audio/wav"}}, WAV | {"format": {"type": "audio/wav"}}),
+        (RAW, RAW),
+        ({"type": "input_audio"}, {"type": "input_text", "text": "[Content not included: input_audio]"}),
+    ],
+)
+def test_returned_audio_goes_back_as_a_request_takes_it(returned, sent):
+    result = {"type": "function_call_output", "call_id": "c1", "output": [returned]}
+    assert requests(U("go"), *openai_responses.parse([CALL, result]))[1]["input"][-1]["output"] == [sent]
+
+
+@pytest.mark.parametrize(
+    ("call", "output", "is_sent"),
+    [
+        ({}, {"frames": [{"timestamp_seconds": 0, "image_url": "data:image/png;base64,aGk="}]}, True),
+        ({}, "The video cannot be read.", True),
+        ({"end_seconds": None}, "The video cannot be read.", False),
+        ({"status": "incomplete"}, "The video cannot be read.", False),
+        ({}, None, False),
+        ({}, {"frames": [{"timestamp_seconds": 0}]}, False),
+        ({}, {"audio": {"start_seconds": 0}}, False),
+    ],
+)
+def test_a_video_read_goes_back_only_if_it_is_whole(call, output, is_sent):
+    both = {"call_id": "v1", "status": "completed", "execution": "server"}
+    span = {"start_seconds": 0, "end_seconds": 1, "modalities": ["frames"]}
+    read = {"type": "video_read_call", "id": "vr_1", **both, **span, **call}
+    result = {"type": "video_read_call_output", "id": "vo_1", **both, "output": output}
+    reply = openai_responses.parse_reply({"output": [read, result]})
+    assert requests(U("go"), reply)[1]["input"][1:] == ([read, result] if is_sent else [])

@@ -33,7 +33,9 @@ _NULLABLE = {
     "image_generation_call": ("result",),
     "code_interpreter_call": ("code", "outputs"),
 }
-_SOURCES = ("image_url", "file_id", "file_data", "file_url")
+_VIDEO_READ_FIELDS = ("start_seconds", "end_seconds", "execution", "modalities")
+_MEDIA_PARTS = ("input_image", "input_file", "input_audio")
+_SOURCES = ("image_url", "audio_url", "file_id", "file_data", "file_url")
 # The Agents SDK adds the first, for other providers. The second is only in outputs.
 _NOT_FOR_OPENAI = "provider_data", "created_by"
 
@@ -241,7 +243,7 @@ def _lone_halves(items: list[Json]) -> set[int]:
                 lone.add(index)
         elif kind == "compaction_trigger" and index < len(items) - 1:
             lone.add(index)
-        if str(kind).startswith("video_") and item.get("status", "completed") != "completed":
+        if kind.startswith("video_read_call") and not _is_whole_video_read(item):
             lone.add(index)
         if ("program", caller := str(field(item, "caller", "caller_id"))) in awaited:
             busy.add(caller)
@@ -249,6 +251,17 @@ def _lone_halves(items: list[Json]) -> set[int]:
     return lone | {
         index for (kind, call_id), index in awaited.items() if kind != "program" or call_id not in busy
     }
+
+
+def _is_whole_video_read(item: Json) -> bool:
+    """A reply may leave out fields that a request must have."""
+    if item.get("status", "completed") != "completed":
+        return False
+    if item["type"] == "video_read_call":
+        return all(name in item for name in _VIDEO_READ_FIELDS)
+    frames, audio = field(item, "output", "frames"), field(item, "output", "audio")
+    urls = [field(frame, "image_url") for frame in frames] if type(frames) is list else []
+    return "output" in item and all(urls) and (not audio or bool(field(audio, "audio_url")))
 
 
 def _groups(items: list[Json]) -> Iterator[tuple[int, int]]:
@@ -306,13 +319,20 @@ def _input_part(block: Block) -> Json | None:
             part = _items.part_of(attrs.evolve(block, extra={})) if "image_url" in part else part
     if part is not None and part.get("type") in ("output_text", "refusal"):
         return {"type": "input_text", "text": part.get("text") or part.get("refusal")}
-    if (
-        part is not None
-        and part.get("type") in ("input_image", "input_file")
-        and not any(map(part.get, _SOURCES))
-    ):
+    if part is not None and part.get("type") in _MEDIA_PARTS and not any(map(part.get, _SOURCES)):
         return None
+    if part is not None and part.get("type") == "input_audio":
+        _mend_audio(part)
     return part and present(part)
+
+
+def _mend_audio(part: Json) -> None:
+    """A request takes just one source, and a sample rate only for raw audio. A container needs no format."""
+    if part.get("audio_url"):
+        part.pop("file_id", None)
+    encoding = part.get("format")
+    if isinstance(encoding, dict) and encoding.get("type") != "audio/pcm" and "sample_rate" in encoding:
+        del part["format"]
 
 
 def stays_open(call: ToolCall, last: ToolResult) -> bool:
