@@ -15,6 +15,7 @@ from tether_actors import Media, Message, events
 from tether_actors.formats import anthropic, dsh, openai_chat, openai_responses
 from tether_actors.log.fold import calls, journal
 from tether_actors.log.values import pages
+from tether_actors.runtime.reading import upkeep
 
 SAID = ta.EventType("test/said", str, project_message=Message.user)
 THOUGHT = ta.Reasoning("hm", extra={"anthropic": {"type": "thinking", "signature": "s"}})
@@ -232,3 +233,16 @@ async def test_a_restored_node_with_no_message_stays_out_of_sight(path):
     async with ta.open_host(path) as host, await host.open("s") as session:
         await session.compact(summarise, keep=2)
         assert texts(await session.messages()) == ["A summary.", "a", "a"]
+
+
+async def test_closed_logs_do_not_pile_up_waiting_for_their_checkpoints(path, monkeypatch):
+    shrink(monkeypatch)
+    monkeypatch.setattr(upkeep, "_BACKLOG_BYTES", 1)
+    monkeypatch.setattr(upkeep, "_PATIENCE_SECONDS", 60)
+    async with ta.open_host(path) as host:
+        for closed in range(1, 21):
+            async with await host.create() as session:
+                await session.add(*users(*"abcdef"))
+            with contextlib.closing(sqlite3.connect(path)) as database:
+                (saved,) = database.execute("SELECT count(*) FROM checkpoints_2").fetchone()
+            assert closed - saved <= 2  # One is being made, and one is next.

@@ -324,6 +324,7 @@ class Supervisor:
             if actor.observers is not None or actor.attachments is not None:
                 with trio.move_on_after(grace):
                     await actor.tasks.ended.wait()
+            await self._upkeep.keep_pace(actor.token)
         except TetherError as error:
             hold.error = error
         finally:

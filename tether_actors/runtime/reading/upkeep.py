@@ -13,6 +13,8 @@ from tether_actors.runtime.reading.loading import with_pauses
 
 _HEAD_START_SECONDS = 0.25
 _REST_SECONDS = 0.002
+_BACKLOG_BYTES = 8 << 20
+_PATIENCE_SECONDS = 1
 
 
 class Upkeep:
@@ -20,16 +22,31 @@ class Upkeep:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        # By token: the log, and whether its session has been closed.
-        self._due: dict[int, tuple[Journal, bool]] = {}
+        self._due: dict[int, Journal] = {}
+        # The weights of those whose sessions have been closed, since nothing else need be holding them.
+        self._backlog: dict[int, int] = {}
+        self._backlog_bytes = 0
+        self._progress = trio.Event()
         self._worked_at = -math.inf
         self._is_leaving = trio.Event()
         self.chore = Chore(context, self._work)
 
     def note(self, token: int, journal: Journal, *, closing: bool = False) -> None:
-        if self._context.packing is not None and (not closing or checkpoint.due_state(journal, closing=True)):
-            self._due[token] = journal, closing
+        if self._context.packing is None:
+            return
+        if not closing or token in self._due or checkpoint.due_state(journal, closing=True):
+            self._due[token] = journal
+            self._backlog_bytes -= self._backlog.pop(token, 0)
+            if closing:
+                self._backlog[token] = journal.events.weight
+                self._backlog_bytes += self._backlog[token]
             self.chore.call()
+
+    async def keep_pace(self, token: int) -> None:
+        """Holds back a closer whose log waits behind too many others, or memory would grow without end."""
+        with trio.move_on_after(_PATIENCE_SECONDS):
+            while token in self._backlog and self._backlog_bytes - self._backlog[token] > _BACKLOG_BYTES:
+                await self._progress.wait()
 
     async def finish(self) -> None:
         self._is_leaving.set()
@@ -41,7 +58,11 @@ class Upkeep:
             with trio.move_on_after(_HEAD_START_SECONDS):
                 await self._is_leaving.wait()
         while self._due:
-            journal, closing = self._due.pop(token := next(iter(self._due)))
+            journal = self._due.pop(token := next(iter(self._due)))
+            closing = token in self._backlog
+            self._backlog_bytes -= self._backlog.pop(token, 0)
+            self._progress.set()
+            self._progress = trio.Event()
             try:
                 await self._save(token, journal, closing)
                 await self._pack(token, journal)
@@ -53,7 +74,8 @@ class Upkeep:
 
     async def _rest(self) -> None:
         """A call takes several rounds of the scheduler, and should not meet this work in each."""
-        await trio.sleep(0 if self._is_leaving.is_set() else _REST_SECONDS)
+        is_urgent = self._is_leaving.is_set() or self._backlog_bytes > _BACKLOG_BYTES
+        await trio.sleep(0 if is_urgent else _REST_SECONDS)
 
     async def _save(self, token: int, journal: Journal, closing: bool) -> None:
         if (state := checkpoint.due_state(journal, closing=closing)) is not None:
