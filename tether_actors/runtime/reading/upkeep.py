@@ -36,14 +36,19 @@ class Upkeep:
             return
         if not closing or token in self._due or checkpoint.due_state(journal, closing=True):
             self._due[token] = journal
-            self._backlog_bytes -= self._backlog.pop(token, 0)
+            self._drop_from_backlog(token)
             if closing:
                 self._backlog[token] = journal.events.weight
                 self._backlog_bytes += self._backlog[token]
             self.chore.call()
 
+    def _drop_from_backlog(self, token: int) -> None:
+        self._backlog_bytes -= self._backlog.pop(token, 0)
+
     async def keep_pace(self, token: int) -> None:
         """Holds back a closer whose log waits behind too many others, or memory would grow without end."""
+        if token not in self._backlog:
+            return
         with trio.move_on_after(_PATIENCE_SECONDS):
             while token in self._backlog and self._backlog_bytes - self._backlog[token] > _BACKLOG_BYTES:
                 await self._progress.wait()
@@ -60,7 +65,7 @@ class Upkeep:
         while self._due:
             journal = self._due.pop(token := next(iter(self._due)))
             closing = token in self._backlog
-            self._backlog_bytes -= self._backlog.pop(token, 0)
+            self._drop_from_backlog(token)
             self._progress.set()
             self._progress = trio.Event()
             try:
