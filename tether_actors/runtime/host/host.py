@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
-from itertools import islice
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Literal, TypeAlias, TypeVar
 
 import attrs
@@ -15,8 +14,7 @@ from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.reducer import Reducer
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans.erasure import Eraser
-from tether_actors.log.plans.repair import disown_work, has_work
-from tether_actors.log.values.event import Event, Prepared, record_of
+from tether_actors.log.values.event import Event
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.gist import check_title
 from tether_actors.log.values.header import Header, Origin, child_header
@@ -34,19 +32,18 @@ from tether_actors.log.values.messages import Message
 from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
 from tether_actors.log.values.words import MAX_HITS, Hit
 from tether_actors.runtime.actor.posts import post_record
-from tether_actors.runtime.actor.requests import Plan, Run
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
-from tether_actors.runtime.host import control, forgetting
+from tether_actors.runtime.host import control, forgetting, restoring
 from tether_actors.runtime.host.children import fork_stored
 from tether_actors.runtime.host.serving import Server, Servers
 from tether_actors.runtime.host.session import Session, attach, subscribe
 from tether_actors.runtime.host.supervisor import Supervisor
 from tether_actors.runtime.reading import finding, reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
-from tether_actors.runtime.reading.loading import load_events, read_pages, with_pauses
+from tether_actors.runtime.reading.loading import with_pauses
 from tether_actors.stores.abilities import Selection
-from tether_actors.stores.protocol import Parent, SessionInfo
+from tether_actors.stores.protocol import SessionInfo
 
 T = TypeVar("T")
 
@@ -140,53 +137,9 @@ class Host:
     async def _create(
         self, header: Header, events: Iterable[Event], labels: LabelChanges, *, extend: bool = False
     ) -> Session:
-        context = self._context
-        with context.operation():
-            journal = Journal(header, context.catalog)
-            await load_events(journal, list(events), context.settings.max_event_bytes)
-            journal.check_inheritance()
-            given = journal.fold.length
-            disown_work(journal)
-            if extend:
-                with suppress(SessionNotFoundError):
-                    return await self._extend(journal.snapshot(), given)
-            parent = await self._shared_prefix(journal.snapshot())
-            return Session(self._supervisor, *await self._supervisor.create(journal, parent, labels))
-
-    async def _extend(self, whole: Snapshot, count: int) -> Session:
-        """The first `count` events of `whole` are the caller's."""
-
-        def rest(journal: Journal) -> list[Prepared]:
-            if (name := journal.snapshot().header.name) != whole.header.name:
-                raise SessionExistsError(f"the stored session {whole.header.id} has another name: {name!r}")
-            for stored, given in zip(journal.snapshot().events, islice(whole.events, count), strict=False):
-                if stored != given:
-                    raise SessionExistsError(
-                        f"the stored session {whole.header.id} differs from seq {given.seq}"
-                    )
-            stop = count if has_work(journal) else None  # What waits here already is this session's own.
-            return list(map(Prepared.copy_of, whole.events_between(journal.fold.length, stop)))
-
-        actor, hold = await self._supervisor.open(whole.header.id, None, True, "raise")
-        try:
-            await actor.mailbox.call(Plan(Run(), rest))
-        except BaseException:
-            await self._supervisor.wait_closed(self._supervisor.let_go(actor, hold))
-            raise
-        return Session(self._supervisor, actor, hold)
-
-    async def _shared_prefix(self, child: Snapshot) -> Parent | None:
-        """The child's parent, if the store has it and it holds the very events that the child inherits."""
-        context, parent_id, count = self._context, child.header.parent_id, child.header.inherited_event_count
-        info = None if parent_id is None else await context.ask(context.store.find, parent_id, None)
-        if info is None or info.next_offset < count:
-            return None
-        inherited = map(record_of, child.events)
-        async with aclosing(read_pages(context, info, 0, count)) as pages:
-            async for records in pages:
-                if list(records) != list(islice(inherited, len(records))):
-                    return None
-        return Parent(info.token, count)
+        with self._context.operation():
+            held = await restoring.restore(self._supervisor, header, events, labels, extend=extend)
+            return Session(self._supervisor, *held)
 
     @trio.lowlevel.enable_ki_protection
     async def open(

@@ -1,0 +1,68 @@
+"""Making a session from given events, or adding those that a stored one lacks."""
+
+from collections.abc import Iterable
+from contextlib import aclosing, suppress
+from itertools import islice
+
+from tether_actors.errors import SessionExistsError, SessionNotFoundError
+from tether_actors.log.fold.journal import Journal
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.plans.repair import disown_work, has_work
+from tether_actors.log.values.event import Event, Prepared, record_of
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import LabelChanges
+from tether_actors.runtime.actor.requests import Plan, Run
+from tether_actors.runtime.common.context import Context
+from tether_actors.runtime.host.supervisor import Held, Supervisor
+from tether_actors.runtime.reading.loading import load_events, read_pages
+from tether_actors.stores.protocol import Parent
+
+
+async def restore(
+    supervisor: Supervisor, header: Header, events: Iterable[Event], labels: LabelChanges, *, extend: bool
+) -> Held:
+    context = supervisor.context
+    journal = Journal(header, context.catalog)
+    await load_events(journal, list(events), context.settings.max_event_bytes)
+    journal.check_inheritance()
+    given = journal.fold.length
+    disown_work(journal)
+    if extend:
+        with suppress(SessionNotFoundError):
+            return await _extend(supervisor, journal.snapshot(), given)
+    return await supervisor.create(journal, await _shared_prefix(context, journal.snapshot()), labels)
+
+
+async def _extend(supervisor: Supervisor, whole: Snapshot, count: int) -> Held:
+    """The first `count` events of `whole` are the caller's."""
+
+    def rest(journal: Journal) -> list[Prepared]:
+        if (name := journal.snapshot().header.name) != whole.header.name:
+            raise SessionExistsError(f"the stored session {whole.header.id} has another name: {name!r}")
+        for stored, given in zip(journal.snapshot().events, islice(whole.events, count), strict=False):
+            if stored != given:
+                raise SessionExistsError(f"the stored session {whole.header.id} differs from seq {given.seq}")
+        stop = count if has_work(journal) else None  # What waits here already is this session's own.
+        return list(map(Prepared.copy_of, whole.events_between(journal.fold.length, stop)))
+
+    actor, hold = await supervisor.open(whole.header.id, None, True, "raise")
+    try:
+        await actor.mailbox.call(Plan(Run(), rest))
+    except BaseException:
+        await supervisor.wait_closed(supervisor.let_go(actor, hold))
+        raise
+    return actor, hold
+
+
+async def _shared_prefix(context: Context, child: Snapshot) -> Parent | None:
+    """The child's parent, if the store has it and it holds the very events that the child inherits."""
+    parent_id, count = child.header.parent_id, child.header.inherited_event_count
+    info = None if parent_id is None else await context.ask(context.store.find, parent_id, None)
+    if info is None or info.next_offset < count:
+        return None
+    inherited = map(record_of, child.events)
+    async with aclosing(read_pages(context, info, 0, count)) as pages:
+        async for records in pages:
+            if list(records) != list(islice(inherited, len(records))):
+                return None
+    return Parent(info.token, count)
