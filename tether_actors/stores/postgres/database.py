@@ -1,39 +1,23 @@
-"""Sessions in PostgreSQL, for many hosts on many machines. Needs the `postgres` extra."""
+"""One connection to the server: PostgreSQL's dialect, and the lock that shows a host to be live."""
 
 import contextlib
 import itertools
-import threading
 import time
 import zlib
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import MappingProxyType
 from typing import Any
-from urllib.parse import unquote
 
-import trio
+import attrs
+import psycopg
+from psycopg import sql
 
-from tether_actors.errors import ArgumentError, StoreError
-from tether_actors.extras import needs_extra
+from tether_actors.errors import StoreError
 from tether_actors.stores.forking import lock_descriptors
-from tether_actors.stores.protocol import ABANDONED, Connection, Notify, NotStoredError
+from tether_actors.stores.protocol import ABANDONED, Notify, NotStoredError
 from tether_actors.stores.sql import schema as tables
 from tether_actors.stores.sql.database import Database, RowsRefusedError, Write, in_format
-from tether_actors.stores.sql.threaded import connected, from_any_thread
 
-with needs_extra("postgres"):
-    import psycopg
-    from psycopg import conninfo, sql
-
-__all__ = ["PostgresStore"]
-
-_CONNECTION_DEFAULTS = {
-    "application_name": "tether_actors",
-    "connect_timeout": 10,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 15_000,
-}
 # The keepalives let the server notice a vanished machine. The timeout frees the rows of a paused process.
 _SETTINGS = """
 SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
@@ -65,76 +49,26 @@ UPDATE sessions$ SET owner = %s
 WHERE token IN (SELECT token FROM sessions$ WHERE owner = %s FOR UPDATE SKIP LOCKED)
 """
 _TERMS = "string_to_array(terms, ' ')"
-_HEARTBEAT_SECONDS = 1
+HEARTBEAT_SECONDS = 1
 # A restart frees every lock. For this long after one, an owner counts as live without its lock.
 _RESTART_GRACE_SECONDS = 5
-_STANDBY_POLL_SECONDS = 0.2
 _CREATION_LOCKS = 64
 _TOKENS_A_NOTIFICATION = 300
 _BYTES_A_STATEMENT = 64 * 2**20
 
 
-def _without_schema(url: str) -> tuple[str, str]:
-    address, _, query = url.partition("?")
-    schema, others = "tether_actors", []
-    for parameter in query.split("&"):
-        if parameter.startswith("schema="):
-            schema = unquote(parameter.removeprefix("schema="))
-        else:
-            others.append(parameter)
-    return f"{address}?{'&'.join(others)}".removesuffix("?"), schema
+@attrs.frozen(repr=False)
+class Target:
+    """What to connect to. Errors give the `name`, since the parameters may hold a password."""
+
+    name: str
+    parameters: dict[str, Any]
+    schema: str
+    read_only: bool
+    upgrade: bool
 
 
-class PostgresStore:
-    """`url` is libpq's, with one more parameter: `?schema=name`, which is "tether_actors" by default.
-
-    Each host holds three connections: one writes, one reads, one listens. With `upgrade`, connecting
-    upgrades a schema of an earlier format, which hosts of earlier releases can then no longer use.
-    """
-
-    def __init__(self, url: str, *, read_only: bool = False, upgrade: bool = False) -> None:
-        url, schema = _without_schema(url)
-        try:
-            given = conninfo.conninfo_to_dict(url)
-        except (psycopg.Error, UnicodeError):
-            # The parser's message quotes the URL.
-            raise ArgumentError(
-                "the PostgreSQL URL is malformed; percent-encode any special characters"
-            ) from None
-        # With a raw "@" or "/" in a password, parts of it are taken for the host, port or database.
-        if "@" in f"{given.get('host', '')}{given.get('dbname', '')}" or not all(
-            port.isdigit() for port in str(given.get("port", "")).split(",") if port
-        ):
-            raise ArgumentError("the PostgreSQL URL is malformed; percent-encode any special characters")
-        if not schema.isprintable() or not 0 < len(schema.encode()) < 64:
-            raise ArgumentError(f"a schema's name has 1 to 63 bytes of printable text, unlike {schema!r:.80}")
-        self._parameters: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given}
-        self._schema = schema
-        self._read_only = read_only
-        self._upgrade = upgrade
-
-    def __repr__(self) -> str:
-        where = {key: self._parameters[key] for key in ("host", "port", "dbname") if key in self._parameters}
-        return (
-            f"PostgresStore({', '.join(f'{k}={v!r}' for k, v in (*where.items(), ('schema', self._schema)))})"
-        )
-
-    @contextlib.asynccontextmanager
-    async def connect(self, host_id: int, notify: Notify) -> AsyncIterator[Connection]:
-        writer = _PostgresDatabase(self, host_id, holds_lock=not self._read_only)
-        reader = _PostgresDatabase(self, host_id, holds_lock=False)
-        writer.on_reconnect = from_any_thread(notify)
-        async with connected(
-            writer, reader, _PostgresDatabase.set_up, writer.heartbeat, _HEARTBEAT_SECONDS
-        ) as connection:
-            listener = _Listener(_PostgresDatabase(self, host_id, holds_lock=False), notify)
-            try:
-                yield connection
-            finally:
-                await listener.aclose()
-
-
-class _PostgresDatabase(Database):
+class PostgresDatabase(Database):
     for_update = " FOR UPDATE"
     as_object = "json_object_agg({})::text"
     types = MappingProxyType(
@@ -145,17 +79,17 @@ class _PostgresDatabase(Database):
         }
     )
 
-    def __init__(self, store: PostgresStore, host_id: int, holds_lock: bool) -> None:
+    def __init__(self, target: Target, host_id: int, holds_lock: bool) -> None:
         super().__init__(host_id)
-        self.schema = store._schema
-        self._store = store
+        self.schema = target.schema
+        self._target = target
         self._holds_lock = holds_lock
         self._connection: psycopg.Connection[Any] | None = None
         self._descriptor = -1
         self._in_transaction = False
         self._grace_ends = 0.0
         self.is_standby = False
-        self.is_read_only = store._read_only
+        self.is_read_only = target.read_only
         # The tokens of the sessions that this host may own.
         self._claimed: set[int] = set()
         self.on_reconnect: Notify = lambda token: None
@@ -165,10 +99,10 @@ class _PostgresDatabase(Database):
         if kind is NotStoredError and (error.sqlstate or "")[:2] in ("22", "23", "40", "54"):
             kind = RowsRefusedError
         # Only the first line of a server's error: its details can quote a row.
-        return kind(f"{self._store!r}: {error.diag.message_primary or ' '.join(str(error).split())}")
+        return kind(f"{self._target.name}: {error.diag.message_primary or ' '.join(str(error).split())}")
 
     def _dial(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(autocommit=True, **self._store._parameters)
+        return psycopg.connect(autocommit=True, **self._target.parameters)
 
     def connected(self) -> psycopg.Connection[Any]:
         if self._connection is None:
@@ -204,14 +138,14 @@ class _PostgresDatabase(Database):
             with self._dial() as other:
                 if any(backend(other) == ours or backend(connection) != ours for _ in range(8)):
                     raise NotStoredError(
-                        f"{self._store!r}: this is a pooler in transaction or statement mode, which cannot"
-                        " keep a host's lock; connect directly, or in session mode"
+                        f"{self._target.name}: this is a pooler in transaction or statement mode, which"
+                        " cannot keep a host's lock; connect directly, or in session mode"
                     )
 
     def _configure(self, connection: psycopg.Connection[Any], is_again: bool) -> None:
         connection.execute(_SETTINGS)
         connection.execute(sql.SQL("SET search_path = {}").format(sql.Identifier(self.schema)))
-        if self._store._read_only:
+        if self._target.read_only:
             connection.execute("SET default_transaction_read_only = on")
         ((self.is_standby,),) = connection.execute("SELECT pg_is_in_recovery()").fetchall()
         ((age,),) = [(0,)] if is_again else connection.execute(_SECONDS_SINCE_START).fetchall()
@@ -265,15 +199,15 @@ class _PostgresDatabase(Database):
             self._in_transaction = False
 
     def set_up(self) -> None:
-        if self._is_set_up() and not (self._store._upgrade and self.version < tables.LATEST):
+        if self._is_set_up() and not (self._target.upgrade and self.version < tables.LATEST):
             return
-        if self._store._read_only:
-            raise StoreError(f"{self._store!r}: the schema holds no sessions, or is to be upgraded")
+        if self._target.read_only:
+            raise StoreError(f"{self._target.name}: the schema holds no sessions, or is to be upgraded")
         with self.transaction():
             self.query("SELECT pg_advisory_xact_lock(hashtext('tether_actors'), hashtext(?))", self.schema)
             if not self._is_set_up():
                 self._create()
-            elif not self._store._upgrade or self.version == tables.LATEST:
+            elif not self._target.upgrade or self.version == tables.LATEST:
                 return
             self.query("LOCK TABLE sessions$")
             tables.upgrade(self)
@@ -301,15 +235,15 @@ class _PostgresDatabase(Database):
     def _is_set_up(self) -> bool:
         barred = "SELECT 1 FROM pg_namespace WHERE nspname = ? AND NOT has_schema_privilege(oid, 'USAGE')"
         if self.query(barred, self.schema):
-            raise StoreError(f"{self._store!r}: permission denied for schema: the role lacks USAGE on it")
+            raise StoreError(f"{self._target.name}: permission denied for schema: the role lacks USAGE on it")
         found = self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = ?", self.schema)
         if ("tether_format",) not in found:
             if found:
-                raise StoreError(f"{self._store!r}: the schema holds tables that are not tether_actors'")
+                raise StoreError(f"{self._target.name}: the schema holds tables that are not tether_actors'")
             return False
         table = sql.Identifier(self.schema, "tether_format")
         (self.version,) = self._execute(sql.SQL("SELECT version FROM {}").format(table)).fetchone()
-        tables.check_version(repr(self._store), self.version)
+        tables.check_version(self._target.name, self.version)
         return True
 
     def heartbeat(self) -> None:
@@ -396,49 +330,3 @@ class _PostgresDatabase(Database):
                 self._connection.execute("DISCARD ALL", prepare=False)
             self._connection.close()
             self._connection = None
-
-
-class _Listener:
-    """Relays notifications. Each second it also says "anything may have changed", which covers lost ones."""
-
-    def __init__(self, database: _PostgresDatabase, notify: Notify) -> None:
-        self._database = database
-        self._notify = from_any_thread(notify)
-        self._stopping = threading.Event()
-        self._stopped = trio.Event()
-        self._say_stopped = from_any_thread(lambda _: self._stopped.set())
-        threading.Thread(target=self._run, name="tether-listener", daemon=True).start()
-
-    async def aclose(self) -> None:
-        self._stopping.set()
-        await self._stopped.wait()
-
-    def _run(self) -> None:
-        while not self._stopping.is_set():
-            try:
-                self._listen()
-            except (psycopg.Error, StoreError):
-                self._notify(None)
-                self._stopping.wait(0.2)
-            finally:
-                self._database.close()
-        self._say_stopped(None)
-
-    def _listen(self) -> None:
-        connection = self._database.connected()
-        while self._database.is_standby:  # Which refuses LISTEN.
-            self._notify(None)
-            if self._stopping.wait(_STANDBY_POLL_SECONDS):
-                return
-            self._database.is_standby = connection.execute("SELECT pg_is_in_recovery()").fetchone() == (True,)
-        connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self._database.schema)))
-        due = 0.0
-        while not self._stopping.is_set():
-            if time.monotonic() >= due:
-                self._notify(None)
-                due = time.monotonic() + _HEARTBEAT_SECONDS
-            for notification in connection.notifies(timeout=0.05):
-                sender, _, tokens = notification.payload.partition(" ")
-                if sender != str(self._database.host_id):
-                    for token in tokens.split(" "):
-                        self._notify(int(token) if token.isdecimal() else None)
