@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar, overload
 
 from tether_actors.log.values.event import Event, opened
 from tether_actors.log.values.pages import PAGE_RECORDS, Packed, Rows
+from tether_actors.log.values.records import body_of
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ class Segments:
         bodies: list[bytes] = []
         for index, group in groupby(seqs, partial(bisect_right, (*self._starts, self._tail_start))):
             if index > len(self._runs):
-                bodies += [self[seq]._record[4:] for seq in group]
+                bodies += [body_of(self[seq]._record) for seq in group]
             else:
                 bodies += self._runs[index - 1]._bodies(group)
         return bodies

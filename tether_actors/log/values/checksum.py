@@ -2,21 +2,21 @@
 
 from hashlib import blake2b
 from typing import Any
-from zlib import crc32
 
 import orjson
 
+from tether_actors.log.values.records import body_of, is_sound, with_checksum
+
 
 def pack(data: object) -> bytes:
-    body = orjson.dumps(data)
-    return crc32(body).to_bytes(4) + body
+    return with_checksum(orjson.dumps(data), 0)
 
 
 def unpack(stored: bytes) -> Any:
     """Raises `ValueError` if the bytes are damaged."""
-    if crc32(stored[4:]).to_bytes(4) != stored[:4]:
+    if not is_sound(stored, 0):
         raise ValueError("it does not match its checksum")
-    return orjson.loads(stored[4:])
+    return orjson.loads(body_of(stored))
 
 
 def digest(record: bytes) -> str:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterable
 from sys import intern
 from typing import Any, Generic, TypeVar
-from zlib import crc32
 
 import attrs
 import orjson
@@ -22,6 +21,7 @@ from tether_actors.log.values.json_values import (
     freeze,
     is_count,
 )
+from tether_actors.log.values.records import decode_record, encode_record, is_sound, payload_of
 
 T = TypeVar("T")
 
@@ -244,7 +244,7 @@ class Event:
 
 
 def data_of(event: Event) -> Any:
-    return orjson.loads(event._record[4:])[2]
+    return payload_of(event._record)
 
 
 def options_of(event: Event) -> Options:
@@ -256,10 +256,8 @@ def record_of(event: Event) -> bytes:
 
 
 def seal(event: Event, type_name: str, seq: int, time: int, text: bytes, options: Options) -> Event:
-    """Fill in an event. Its record is a CRC-32, begun from the seq, then `[type, time, data, options?]`."""
-    tail = b"" if options is PLAIN else b"," + orjson.dumps(options.to_json())
-    body = b"[%b,%d,%b%b]" % (orjson.dumps(type_name), time, text, tail)
-    event._record = crc32(body, seq).to_bytes(4) + body
+    """Fill in an event, and make its record. `text` is the payload's JSON."""
+    event._record = encode_record(seq, type_name, time, text, None if options is PLAIN else options.to_json())
     event._type_name = type_name
     event._seq = seq
     event._time = time
@@ -269,18 +267,19 @@ def seal(event: Event, type_name: str, seq: int, time: int, text: bytes, options
 
 def opened(record: bytes, seq: int) -> tuple[Event, Any]:
     """The event in a record that is known to be sound, and its payload as plain JSON."""
-    event, fields = Event.__new__(Event), orjson.loads(record[4:])
-    event._type_name = intern(fields[0])
-    event._time = fields[1]
-    event._options = PLAIN if len(fields) == 3 else Options.from_json(fields[3])
+    type_name, time, data, options = decode_record(record)
+    event = Event.__new__(Event)
+    event._type_name = intern(type_name)
+    event._time = time
+    event._options = PLAIN if options is None else Options.from_json(options)
     event._record = record
     event._seq = seq
-    return event, fields[2]
+    return event, data
 
 
 def unseal(record: bytes, seq: int, session_id: object) -> tuple[Event, Any]:
     """`opened`, for a record as a store gave it."""
-    if crc32(record[4:], seq).to_bytes(4) != record[:4]:
+    if not is_sound(record, seq):
         raise CorruptSessionError(session_id, seq, "the record does not match its checksum")
     try:
         return opened(record, seq)

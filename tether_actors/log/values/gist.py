@@ -5,16 +5,15 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-import orjson
-
 from tether_actors.errors import ArgumentError
+from tether_actors.log.values.records import has_type, payload_of
+from tether_actors.log.values.records import time_of as time_of
 
 MAX_TITLE = 512
 _MAX_PREVIEW = 200
 
 TITLE_HEAD = b'["session/title",'
 USER_HEAD = b'["user/message",'
-_TIME = re.compile(rb'\["(?:[^"\\]|\\.)*",(-?\d{1,16}),')
 
 
 class Caption(NamedTuple):
@@ -23,11 +22,6 @@ class Caption(NamedTuple):
     kind: Literal["title", "preview", "given"]
     seq: int
     text: str
-
-
-def time_of(record: bytes) -> int | None:
-    found = _TIME.match(record, 4)
-    return None if found is None else int(found[1])
 
 
 def check_title(title: object) -> None:
@@ -45,10 +39,13 @@ def _preview(message: Any) -> str:
 def captions_in(records: Iterable[tuple[int, bytes]], *, has_preview: bool) -> Iterator[Caption]:
     """Every title, and the first user message. PostgreSQL cannot hold a NUL, so no store shows one."""
     for seq, record in records:
-        is_title = record.startswith(TITLE_HEAD, 4)
-        if is_title or (not has_preview and record.startswith(USER_HEAD, 4)):
-            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # Damage.
-                data = orjson.loads(record[4:])[2]
-                text = (data["title"][:MAX_TITLE] if is_title else _preview(data)).replace("\0", "\ufffd")
-                has_preview = has_preview or not is_title
-                yield Caption("title" if is_title else "preview", seq, text)
+        if not has_type(record, "session/title", "user/message"):
+            continue
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # Damage.
+            if has_type(record, "session/title"):
+                title = payload_of(record)["title"][:MAX_TITLE]
+                yield Caption("title", seq, title.replace("\0", "\ufffd"))
+            elif not has_preview:
+                preview = _preview(payload_of(record))
+                has_preview = True
+                yield Caption("preview", seq, preview.replace("\0", "\ufffd"))

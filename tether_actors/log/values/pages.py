@@ -2,27 +2,31 @@
 
 import functools
 import struct
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Self
-from zlib import crc32
 
 from tether_actors.errors import CorruptSessionError
+from tether_actors.log.values.records import (
+    CHECKSUM_BYTES,
+    body_of,
+    has_type,
+    is_sound,
+    sound_count,
+    split_bodies,
+    with_checksum,
+)
 
 # A page is full at either of these.
 PAGE_RECORDS = 1024
 PAGE_BYTES = 256 * 1024
 
-_CHUNK = b'["assistant/chunk",'
+_CHUNK = "assistant/chunk"
 _IN_THE_OTHER_FRAME = b"0"
+# After a page's checksum: the number of records, the bytes of all but its chunks, and the first frame's size.
 _HEAD = struct.Struct(">III")
-
-
-def sound_count(first: int, records: Sequence[bytes]) -> int:
-    """How many of the records, from the first, match their checksums."""
-    for seq, record in enumerate(records, first):
-        if crc32(record[4:], seq).to_bytes(4) != record[:4]:
-            return seq - first
-    return len(records)
+_FRAMES_START = CHECKSUM_BYTES + _HEAD.size
 
 
 class Rows:
@@ -38,7 +42,8 @@ class Rows:
         self._weight = 2 * sum(map(len, records))
 
     def _check(self, session_id: object) -> None:
-        if (seq := self.first + sound_count(self.first, self._records)) < self.stop:
+        seq = self.first + sound_count(self.first, self._records)
+        if seq < self.stop:
             raise CorruptSessionError(session_id, seq, "the record does not match its checksum")
 
     def records(self, start: int) -> Sequence[bytes]:
@@ -48,10 +53,10 @@ class Rows:
         return self._records[seq - self.first]
 
     def _bodies(self, seqs: Iterable[int]) -> list[bytes]:
-        return [self._records[seq - self.first][4:] for seq in seqs]
+        return [body_of(self._records[seq - self.first]) for seq in seqs]
 
     def _is_chunk(self, seq: int) -> bool:
-        return self._records[seq - self.first].startswith(_CHUNK, 4)
+        return has_type(self._records[seq - self.first], _CHUNK)
 
 
 class Packed:
@@ -67,36 +72,26 @@ class Packed:
         self.stop = stop
         self.data = data
         # The page, and the most that its messages can take once they are decoded.
-        self._weight = len(data) + int.from_bytes(data[8:12])
+        self._weight = len(data)
+        if len(data) >= _FRAMES_START:
+            self._weight += _HEAD.unpack_from(data, CHECKSUM_BYTES)[1]
 
     @classmethod
     def pack(cls, first: int, records: Sequence[bytes]) -> Self | None:
         """One page of the first records: until it is full, or up to a damaged one. None if there are none."""
         import zstandard
 
-        said: list[bytes] = []
-        chunks: list[bytes] = []
-        size = 0
-        for seq, record in enumerate(records[:PAGE_RECORDS], first):
-            body = record[4:]
-            if (
-                size >= PAGE_BYTES
-                or crc32(body, seq).to_bytes(4) != record[:4]
-                or body[:1] != b"["
-                or b"\n" in body
-            ):
-                break
-            size += len(record)
-            if body.startswith(_CHUNK):
-                chunks.append(body)
-                body = _IN_THE_OTHER_FRAME
-            said.append(body)
-        if not said:
+        sizes = list(accumulate(map(len, records[:PAGE_RECORDS])))
+        count = min(len(sizes), bisect_left(sizes, PAGE_BYTES) + 1)
+        lines, chunks = split_bodies(first, records[:count], _CHUNK, _IN_THE_OTHER_FRAME)
+        if not lines:
             return None
         compress = zstandard.ZstdCompressor().compress
-        frames = [compress(b"\n".join(lines)) for lines in (said, chunks)]
-        checked = _HEAD.pack(len(said), size - sum(map(len, chunks)), len(frames[0])) + b"".join(frames)
-        return cls(first, first + len(said), crc32(checked, first).to_bytes(4) + checked)
+        main_frame = compress(b"\n".join(lines))
+        chunk_frame = compress(b"\n".join(chunks))
+        size_without_chunks = sizes[len(lines) - 1] - sum(map(len, chunks))
+        head = _HEAD.pack(len(lines), size_without_chunks, len(main_frame))
+        return cls(first, first + len(lines), with_checksum(head + main_frame + chunk_frame, first))
 
     def records(self, start: int) -> Sequence[bytes]:
         """Those from seq `start`. Ask `is_sound` first."""
@@ -104,9 +99,9 @@ class Packed:
 
     def is_sound(self) -> bool:
         data = memoryview(self.data)
-        if len(data) <= 4 + _HEAD.size or crc32(data[4:], self.first).to_bytes(4) != data[:4]:
+        if len(data) <= _FRAMES_START or not is_sound(data, self.first):
             return False
-        return bool(_HEAD.unpack_from(data, 4)[0] >= self.stop - self.first)
+        return bool(_HEAD.unpack_from(data, CHECKSUM_BYTES)[0] >= self.stop - self.first)
 
     def _check(self, session_id: object) -> None:
         if not self.is_sound():
@@ -114,36 +109,35 @@ class Packed:
             raise CorruptSessionError(session_id, self.first, reason)
 
     def _record(self, seq: int) -> bytes:
-        if (body := _said(self)[seq - self.first]) == _IN_THE_OTHER_FRAME:
-            body = _everything(self)[seq - self.first]
-        return crc32(body, seq).to_bytes(4) + body
+        body = _main_lines(self)[seq - self.first]
+        if body == _IN_THE_OTHER_FRAME:
+            body = _all_lines(self)[seq - self.first]
+        return with_checksum(body, seq)
 
     def _bodies(self, seqs: Iterable[int]) -> list[bytes]:
-        said, first = _said(self), self.first
-        return [said[seq - first] for seq in seqs]
+        lines, first = _main_lines(self), self.first
+        return [lines[seq - first] for seq in seqs]
 
     def _is_chunk(self, seq: int) -> bool:
-        return _said(self)[seq - self.first] == _IN_THE_OTHER_FRAME
+        return _main_lines(self)[seq - self.first] == _IN_THE_OTHER_FRAME
 
 
-def _lines(page: Packed, frame: int) -> list[bytes]:
+def _lines(page: Packed, *, of_chunks: bool) -> list[bytes]:
     import zstandard
 
-    start = 4 + _HEAD.size
-    middle = start + _HEAD.unpack_from(page.data, 4)[2]
     data = memoryview(page.data)
-    return (
-        zstandard.ZstdDecompressor().decompress(data[middle:] if frame else data[start:middle]).split(b"\n")
-    )
+    middle = _FRAMES_START + _HEAD.unpack_from(data, CHECKSUM_BYTES)[2]
+    frame = data[middle:] if of_chunks else data[_FRAMES_START:middle]
+    return zstandard.ZstdDecompressor().decompress(frame).split(b"\n")
 
 
 # Readers go through a log in order, so a few open pages are enough, for all sessions together.
 @functools.lru_cache(maxsize=4)
-def _said(page: Packed) -> list[bytes]:
-    return _lines(page, 0)
+def _main_lines(page: Packed) -> list[bytes]:
+    return _lines(page, of_chunks=False)
 
 
 @functools.lru_cache(maxsize=4)
-def _everything(page: Packed) -> list[bytes]:
-    chunks = iter(_lines(page, 1))
-    return [next(chunks) if body == _IN_THE_OTHER_FRAME else body for body in _said(page)]
+def _all_lines(page: Packed) -> list[bytes]:
+    chunks = iter(_lines(page, of_chunks=True))
+    return [next(chunks) if body == _IN_THE_OTHER_FRAME else body for body in _main_lines(page)]

@@ -18,6 +18,7 @@ from tether_actors.errors import ArgumentError
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.messages import Role
+from tether_actors.log.values.records import decode_record, has_type
 
 MAX_QUERY = 1024
 MAX_HITS = 1000
@@ -29,16 +30,7 @@ _MOST_PARTS_JOINED = 4
 _LONGEST_IDENTIFIER = 100
 _MOST_TERMS_IN_ORDER = 2000
 _SNIPPET = 160
-_MESSAGES = tuple(
-    b'["%b",' % name
-    for name in (
-        b"user/message",
-        b"assistant/message",
-        b"tool/result",
-        b"system/message",
-        b"developer/message",
-    )
-)
+_MESSAGES = ("user/message", "assistant/message", "tool/result", "system/message", "developer/message")
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not set a word apart.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -107,12 +99,12 @@ def _unescaped(text: str) -> str:
 
 def said_in(record: bytes) -> Said | None:
     """A message as the transcript has it. A summary or an edit was not said, and neither was reasoning."""
-    if not record.startswith(_MESSAGES, 4):
+    if not has_type(record, *_MESSAGES):
         return None
     try:
-        _, _, data, *options = orjson.loads(record[4:])
+        _, _, data, options = decode_record(record)
         message = data if "role" in data else data["message"]
-        if options and "replace" in options[0]:
+        if options and "replace" in options:
             return None
         return Said(message["role"], "\n".join(_texts(message.get("content", ()))))
     except (ValueError, LookupError, TypeError):  # Damage, which opening the session reports.
