@@ -164,7 +164,7 @@ async def test_using_the_long_run_unpacks_none_of_its_hidden_history(store, monk
         live = await session.snapshot()
     unpacked, lines = [], pages._lines
     monkeypatch.setattr(
-        pages, "_lines", lambda page, frame: unpacked.append(page.first) or lines(page, frame)
+        pages, "_lines", lambda page, **which: unpacked.append(page.first) or lines(page, **which)
     )
     replayed.clear()
     async with ta.open_host(store) as host, await host.open("s") as session:

@@ -151,7 +151,7 @@ def test_a_header_and_its_seed_must_fit():
     with pytest.raises(ta.SeedError, match="unseeded"):
         ta.Header(inherited_event_count=1)
     with pytest.raises(ta.SeedError, match="needs a seed"):
-        ta.Log.create(header=ta.Header(is_seeded=True))
+        ta.Log.create(header=ta.Header(is_seeded=True, inherited_event_count=0))
     with pytest.raises(ta.SeedError, match="inherits 3"):
         ta.Log.restore(ta.Header(is_seeded=True, inherited_event_count=3), seed)
     with pytest.raises(ta.UnsupportedFormatError):

@@ -38,7 +38,8 @@ def call(id):
 
 
 def result(id, is_error=False, code=None):
-    return Draft(events.TOOL_RESULT, ToolMessage(Message.tool(id, "out", is_error=is_error), code=code))
+    message = Message.tool(id, "out", is_error=is_error or code is not None)
+    return Draft(events.TOOL_RESULT, ToolMessage(message, code=code))
 
 
 def using(model):

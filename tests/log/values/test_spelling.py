@@ -1,11 +1,10 @@
-"""Equal values are one content, no field is dropped in silence, and doubtful ones are warned of."""
+"""Equal values are one content, no field is dropped in silence, and doubtful ones are refused."""
 
 import copy
 import dataclasses
 import pickle
 import random
 import threading
-import warnings
 
 import attrs
 import pytest
@@ -79,24 +78,35 @@ def test_such_a_field_that_json_cannot_hold_is_warned_of():
         (lambda: events.RequestHeader({"model": ""}), "empty field: config.'model'"),
         (lambda: events.RequestHeader({"model": "m"}, []), "empty field: tools"),
         (lambda: events.RequestHeader({"model": "m"}, [{}]), "empty field: tools"),
-        (lambda: ta.Header(is_seeded=True), "no inherited_event_count"),
+        (lambda: ta.Header(is_seeded=True), "needs an inherited_event_count"),
     ],
 )
-def test_a_doubtful_value_is_warned_of_where_it_is_made(make, cause):
-    with pytest.warns(UserWarning, match=cause) as caught:
+def test_a_doubtful_value_is_refused_where_it_is_made(make, cause):
+    with pytest.raises((ta.PayloadError, ta.SeedError), match=cause):
         make()
-    assert [each.filename for each in caught] == [__file__]
 
 
-def test_stored_ones_open_without_a_warning():
-    log = ta.Log.create(header=ta.Header(is_seeded=True, inherited_event_count=0), seed=[])
-    with pytest.warns(UserWarning):
-        log.add(calling("c"))
-        log.append(events.TOOL_RESULT, events.ToolMessage(Message.tool("c", "fine"), code="oops"))
-        log.append(events.REQUEST_HEADER, events.RequestHeader())
-    with warnings.catch_warnings(action="error"):
-        header = ta.Header.from_json(log.header.to_json())
-        assert ta.Log.restore(header, log.snapshot().events).snapshot().messages()[-1].text == "fine"
+async def test_stored_doubtful_values_open_and_can_be_edited(host):
+    log = ta.Log.create()
+    log.add(calling("c"))
+    result = log.append(events.TOOL_RESULT, events.ToolMessage(Message.tool("c", "fine")))
+    stored = [
+        log.snapshot().events[0],
+        ta.Event("tool/result", 1, 0, {**result.data, "code": "oops"}),
+        ta.Event("request/header", 2, 0, {}),
+        ta.Event("request/header", 3, 0, {"config": {"model": ""}, "tools": [], "reason": ""}),
+    ]
+    fields = {"format_version": 1, "id": str(log.header.id), "created_at": 0, "is_seeded": True}
+    header = ta.Header.from_json(fields)
+    assert header.inherited_event_count == 0
+
+    await host.restore(header, stored)
+    async with await host.open(header.id) as session:
+        await session.shorten(1, "ok")
+        snapshot = await session.snapshot()
+    assert snapshot.latest(events.REQUEST_HEADER).read(events.REQUEST_HEADER).config == {"model": ""}
+    shortened = snapshot.latest(events.TOOL_RESULT).read(events.TOOL_RESULT)
+    assert (shortened.message.text, shortened.code) == ("ok", "oops")
 
 
 def any_block(rng, role):

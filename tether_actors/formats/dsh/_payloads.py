@@ -48,14 +48,14 @@ def _tool_result(data: Fields) -> ours.ToolMessage:
         message = tool_message_of(data.take_object("message"))
     meta = data.take("meta", dict) if isinstance(data.peek("meta"), dict) else {}
     code = _REPAIR_CODES.get(_text_at(data.peek("error"), "code") or "")
-    return ours.ToolMessage(message, code=code, meta=meta, **_position(data))
+    return ours.amend_stored_result(ours.ToolMessage(message, meta=meta, **_position(data)), code=code)
 
 
 def _request_header(data: Fields) -> ours.RequestHeader:
     header = data.open("header")
     tools = [tool.rest() for tool in header.take_objects("tools")] if "tools" in header else []
     fields = {"config": header.take("config", dict), "tools": tools, "reason": data.optional("reason", str)}
-    # Decoded, not constructed: what dsh has stored is not warned of.
+    # Decoded, not constructed: what dsh has stored is spared the checks of a new value.
     return decode_payload(ours.REQUEST_HEADER, fields, None)
 
 

@@ -85,7 +85,7 @@ def plan_shortening(snapshot: Snapshot, seq: int, content: Sequence[Block | str]
     old = event.read(vocabulary.TOOL_RESULT)
     assert old.message.tool_result is not None
     message = attrs.evolve(old.message, content=[attrs.evolve(old.message.tool_result, content=content)])
-    return [_replacing(vocabulary.TOOL_RESULT, attrs.evolve(old, message=message), [seq])]
+    return [_replacing(vocabulary.TOOL_RESULT, vocabulary.amend_stored_result(old, message=message), [seq])]
 
 
 def plan_offload(snapshot: Snapshot, keep: int, only: int | None) -> list[Draft[Any]]:

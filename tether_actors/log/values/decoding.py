@@ -99,7 +99,7 @@ class _StrictConverter(cattrs.Converter):
         return structure if set_later else hook
 
     def _our_record(self, cls: Any) -> _Hook:
-        """Fills the slots directly. That is quicker, and a stored value is not warned of a second time."""
+        """Fills the slots directly. That is quicker, and a stored value is spared the checks of a new one."""
         hints = hints_of(cls)
         fields = [
             (

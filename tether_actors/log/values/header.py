@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
-from tether_actors.errors import ArgumentError, SeedError, UnsupportedFormatError, warn
+from tether_actors.errors import ArgumentError, SeedError, UnsupportedFormatError
 from tether_actors.log.values.identity import SessionId, check_label, now_ms
 from tether_actors.log.values.json_values import EMPTY, JsonObject, frozen_object, is_count, thaw
 from tether_actors.log.values.messages import CallPlace, as_place
@@ -50,8 +50,8 @@ class Header:
     def __attrs_post_init__(self) -> None:
         if type(self.inherited_event_count) is _NotGiven:
             object.__setattr__(self, "inherited_event_count", 0)
-            if self.is_seeded:
-                warn("a seeded header has no inherited_event_count, so it inherits none of its seed")
+            if self.is_seeded is True:
+                raise SeedError("a seeded header needs an inherited_event_count; give 0 to inherit nothing")
         for field in ("format_version", "created_at", "inherited_event_count", "delegation_depth"):
             if not is_count(getattr(self, field)):
                 raise ArgumentError(f"the header's {field} must be an integer from 0 to 2**53-1")
@@ -88,7 +88,9 @@ class Header:
         for required in ("format_version", "id", "created_at"):
             if data.get(required) is None:
                 raise ArgumentError(f"the header has no {required}")
-        return cls(**{field.name: data[field.name] for field in attrs.fields(cls) if field.name in data})
+        fields = {field.name: data[field.name] for field in attrs.fields(cls) if field.name in data}
+        fields.setdefault("inherited_event_count", 0)
+        return cls(**fields)
 
 
 def child_header(

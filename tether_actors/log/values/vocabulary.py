@@ -1,11 +1,11 @@
 """The core event types and their payloads."""
 
+import copy
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import attrs
 
-from tether_actors.errors import warn
 from tether_actors.log.values.event import Draft
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject, frozen_object, is_count, mismatch
@@ -107,14 +107,28 @@ class ToolMessage(Sparse):
     def __attrs_post_init__(self) -> None:
         result = self.message.tool_result if isinstance(self.message, Message) else None
         if self.code is not None and result is not None and not result.is_error:
-            warn(
-                f"the result of {result.call_id!r:.80} has the error code {self.code!r:.80}, but is no error"
-            )
+            problem = f"{result.call_id!r:.80} has the error code {self.code!r:.80}, but is no error"
+            raise Invalid(problem).within("code").refusal(TOOL_RESULT.name)
+
+
+def amend_stored_result(result: ToolMessage, **changes: object) -> ToolMessage:
+    """`attrs.evolve` without the check of a new value, which what a log or a file holds may not pass."""
+    amended = copy.copy(result)
+    for name, value in changes.items():
+        object.__setattr__(amended, name, value)
+    return amended
+
+
+def _refuse_empty_field(name: str) -> NoReturn:
+    raise Invalid(f"the header has an empty field: {name}; leave it out or fill it in").refusal(
+        REQUEST_HEADER.name
+    )
 
 
 def _tools(tools: "list[JsonObject] | tuple[JsonObject, ...]") -> tuple[JsonObject, ...]:
+    # A stored header's tools come as a tuple, and so does the default.
     if tools == []:
-        warn("a request header has an empty field: tools; leave it out")
+        _refuse_empty_field("tools")
     return tuple(map(frozen_object, tools))
 
 
@@ -127,14 +141,16 @@ class RequestHeader(Sparse):
     reason: str | None = None
 
     def __attrs_post_init__(self) -> None:
-        fields = {
-            **{f"config[{name!r:.80}]": value for name, value in self.config.items()},
-            **{f"tools[{index}]": tool for index, tool in enumerate(self.tools)},
-            "reason": self.reason,
-            "config": self.config or self.tools or EMPTY,
-        }
-        if empty := [name for name, value in fields.items() if value in ("", [], {})]:
-            warn(f"a request header has an empty field: {', '.join(empty)}; leave it out or fill it in")
+        if not self.config and not self.tools:
+            _refuse_empty_field("config")
+        for name, value in self.config.items():
+            if value in ("", [], {}):
+                _refuse_empty_field(f"config[{name!r:.80}]")
+        for index, tool in enumerate(self.tools):
+            if not tool:
+                _refuse_empty_field(f"tools[{index}]")
+        if self.reason == "":
+            _refuse_empty_field("reason")
 
 
 @attrs.frozen
