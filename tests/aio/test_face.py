@@ -25,19 +25,6 @@ def shape(function):
     return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
 
 
-@pytest.mark.parametrize("name", ["Host", "Session", "Turn", "Step", "Tool", "Feed"])
-def test_every_public_member_has_a_counterpart(name):
-    ours, theirs = getattr(aio, name), getattr(ta, name)
-    for member in {*dir(theirs), *theirs.__annotations__}:
-        if not member.startswith("_") or member in ("__aenter__", "__aexit__", "__aiter__", "__anext__"):
-            counterpart = getattr(ours, member)
-            if callable(original := getattr(theirs, member, None)):
-                assert shape(counterpart) == shape(original), member
-                assert inspect.iscoroutinefunction(counterpart) == inspect.iscoroutinefunction(original), (
-                    member
-                )
-
-
 def test_the_openers_take_the_same_arguments():
     assert shape(aio.open_host) == shape(ta.open_host)
     assert shape(aio.open_telemetry) == shape(telemetry.open_telemetry)

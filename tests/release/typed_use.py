@@ -43,3 +43,17 @@ async def with_asyncio() -> None:
         await session.append(APPROVED, Message.user("yes"))  # type: ignore[misc]
         async with session.follow() as feed:
             assert_type(await anext(feed), ta.Event)
+        assert_type(host, aio.Host)
+        assert_type(await session.fork(), aio.Session)
+        assert_type(host.errors, aio.ErrorChannel)
+        assert_type(await host.acall(ta.Host.info, "chat"), ta.SessionInfo)
+        await host.open("chat", on_busy="never")  # type: ignore[arg-type]
+        await host.no_such_method()  # type: ignore[attr-defined]
+        async with host.serve(asyncio_agent, limit=2):
+            pass
+
+
+async def asyncio_agent(session: aio.Session) -> None:
+    async with session.turn() as turn, turn.step() as step, step.tool("c1") as tool:
+        assert_type(tool, aio.Tool)
+        assert_type(tool.call, ta.ToolCall)

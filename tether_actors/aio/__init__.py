@@ -2,11 +2,8 @@
 
 from trio import EndOfChannel, WouldBlock
 
-from tether_actors.aio._host import Host
 from tether_actors.aio._lifetime import open_host, open_telemetry
-from tether_actors.aio._scopes import Step, Tool, Turn
-from tether_actors.aio._session import Session
-from tether_actors.aio._streams import ErrorChannel, Feed
+from tether_actors.aio._types import ErrorChannel, Feed, Host, Session, Step, Tool, Turn
 
 __all__ = [
     "EndOfChannel",

@@ -4,14 +4,15 @@ import asyncio
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, cast
 
 import trio
 
 import tether_actors as ta
 from tether_actors import telemetry
+from tether_actors.aio import _faces
 from tether_actors.aio._bridge import Bridge
-from tether_actors.aio._host import Host
+from tether_actors.aio._types import Host
 
 P = ParamSpec("P")
 
@@ -33,7 +34,7 @@ def _host_opener(
             raise RuntimeError("this open_host needs asyncio; on trio use tether_actors.open_host")
         bridge = Bridge()
         async with bridge.enter(opener(*args, **kwargs)) as host:
-            yield Host(bridge, host)
+            yield cast(Host, _faces.Host(bridge, host))
 
     return open_host
 
@@ -53,10 +54,11 @@ def _telemetry_opener(
     @functools.wraps(opener)
     @asynccontextmanager
     async def open_telemetry(host: Host, /, *args: Any, **kwargs: Any) -> AsyncIterator[telemetry.Telemetry]:
-        if callable(exporter := kwargs.get("exporter")):
-            kwargs["exporter"] = functools.partial(_export, host._bridge.calling_back(exporter))
-        async with host._bridge.enter(opener(host._inner, *args, **kwargs)) as inner:
-            yield _Telemetry(host._bridge, inner)
+        face, exporter = cast(_faces.Host, host), kwargs.get("exporter")
+        if callable(exporter):
+            kwargs["exporter"] = functools.partial(_export, face._bridge.calling_back(exporter))
+        async with face._bridge.enter(opener(face._inner, *args, **kwargs)) as inner:
+            yield _Telemetry(face._bridge, inner)
 
     return open_telemetry
 

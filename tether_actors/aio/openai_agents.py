@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tether_actors as ta
-from tether_actors.aio._host import Host
+from tether_actors.aio._types import Host
 from tether_actors.crossing.background import host_at
 from tether_actors.crossing.holding import Holder
 from tether_actors.events import draft_of
