@@ -114,26 +114,6 @@ def test_a_forked_worker_can_open_any_host_but_one_on_its_parents_file(path, pos
     assert run(COUNT, path) == "1"
 
 
-def test_without_posix_all_but_sqlite_works(path):
-    program = """
-        import os, sys, trio
-        sys.modules["fcntl"] = None
-        del os.register_at_fork
-        import tether_actors as ta, tether_actors.aio, tether_actors.formats.anthropic
-
-        async def main(place):
-            async with ta.open_host(place) as host, await host.create() as session:
-                print(len(await session.add(ta.Message.user("a"))))
-
-        trio.run(main, None)
-        try:
-            trio.run(main, sys.argv[1])
-        except ta.StoreError as error:
-            print(error)
-    """
-    assert run(program, path) == f"1\n{path}: the SQLite store needs POSIX file locks (the fcntl module)"
-
-
 async def test_a_delete_that_waits_for_a_long_read_holds_up_no_append(path):
     async with ta.open_host(path) as host, await host.create() as other:
         async with await host.create(name="s") as session:

@@ -11,7 +11,6 @@ from tether_actors.stores.protocol import Connection, Notify
 from tether_actors.stores.sql.threaded import connected, from_any_thread
 from tether_actors.stores.sqlite.database import SqliteDatabase
 from tether_actors.stores.sqlite.erasing import Sweeper
-from tether_actors.stores.sqlite.locks import CAN_LOCK
 from tether_actors.stores.sqlite.opening import set_up
 
 _OLDEST_SQLITE = (3, 35)  # For RETURNING.
@@ -38,8 +37,6 @@ class SqliteStore:
         self._upgrade = upgrade
 
     def connect(self, host_id: int, notify: Notify) -> AbstractAsyncContextManager[Connection]:
-        if not CAN_LOCK:
-            raise StoreError(f"{self._path}: the SQLite store needs POSIX file locks (the fcntl module)")
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             found = ".".join(map(str, sqlite3.sqlite_version_info))
             raise StoreError(f"{self._path}: this Python has SQLite {found}, and we need 3.35 or later")

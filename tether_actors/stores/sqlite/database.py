@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
+from urllib.parse import quote
 
 from tether_actors.errors import StoreError
 from tether_actors.stores.protocol import NotStoredError
@@ -77,7 +78,8 @@ class SqliteDatabase(Database):
             self._presence = Presence.join(path)
             try:
                 self._connection = connection = sqlite3.connect(
-                    f"{path.as_uri()}?mode=rw",
+                    # Not `as_uri`, whose form of Windows' long and UNC paths SQLite refuses.
+                    f"file:{quote(bytes(path))}?mode=rw",
                     uri=True,
                     isolation_level=None,
                     timeout=self._lock_timeout,

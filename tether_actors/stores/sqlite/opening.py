@@ -53,7 +53,7 @@ def _check_file(db: SqliteDatabase) -> None:
     try:
         if not path.parent.is_dir():
             raise StoreError(f"{path}: the folder {path.parent} does not exist")
-        if not read_only:
+        if not read_only and not path.exists():
             with Presence.lock, contextlib.suppress(FileExistsError):
                 os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
         if not path.is_file():

@@ -1,0 +1,7 @@
+"""Our locks beside SQLite's own."""
+
+from tether_actors.stores.sqlite.locks.liveness import HostLocks
+from tether_actors.stores.sqlite.locks.presence import Presence
+from tether_actors.stores.sqlite.locks.writing import WriteLock
+
+__all__ = ["HostLocks", "Presence", "WriteLock"]
