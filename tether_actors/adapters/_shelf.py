@@ -11,7 +11,7 @@ import trio
 import tether_actors as ta
 from tether_actors.crossing.holding import Create, Holder
 from tether_actors.events import ERASURE, Source
-from tether_actors.log.plans.mirroring import Mirror
+from tether_actors.formats._mirroring import Mirror
 from tether_actors.log.values.sources import sources_in
 
 T = TypeVar("T")

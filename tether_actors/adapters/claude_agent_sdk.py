@@ -11,13 +11,14 @@ from tether_actors.adapters._shelf import Index, Kept, Shelf
 from tether_actors.crossing.background import Place, host_at
 from tether_actors.events import Source
 from tether_actors.extras import needs_extra
+from tether_actors.formats._holes import text_of
+from tether_actors.formats._mirroring import Mirror
 from tether_actors.formats._transcripts.rows import Row, text_at
 from tether_actors.formats._transcripts.transcript import call_in
 from tether_actors.formats.claude_code._files import labels_of, metadata_of, name_of
 from tether_actors.formats.claude_code._lines import FORMAT, Lines
-from tether_actors.log.plans.mirroring import Mirror
 from tether_actors.log.values.header import child_header
-from tether_actors.log.values.sources import JsonText, from_text, text_of, to_text
+from tether_actors.log.values.sources import JsonText, from_text, to_text
 
 with needs_extra("claude-agent-sdk"):
     from claude_agent_sdk import (

@@ -7,7 +7,7 @@ import orjson
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemMessage, ToolMessage
 
 import tether_actors as ta
-from tether_actors.log.plans.mirroring import Said
+from tether_actors.formats._mirroring import Said
 from tether_actors.log.values.json_values import is_count
 
 _MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "file": "application/octet-stream"}

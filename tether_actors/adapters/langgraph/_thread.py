@@ -9,7 +9,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from tether_actors.adapters._shelf import Index
 from tether_actors.adapters.langgraph._values import Codec, Stored
 from tether_actors.events import SOURCE, Source
-from tether_actors.log.values.sources import value_of
+from tether_actors.formats._holes import value_of
 
 MESSAGE = "langgraph/message"
 # An earlier message, which no model could see then, has joined the conversation.

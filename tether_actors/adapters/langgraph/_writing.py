@@ -14,7 +14,7 @@ from langgraph.types import Overwrite
 from tether_actors.adapters.langgraph._messages import said_in
 from tether_actors.adapters.langgraph._thread import CHECKPOINT, MESSAGE, SHOWN, WRITES, Key, Thread, identity
 from tether_actors.adapters.langgraph._values import Codec, numbered, numbers_in, record_of
-from tether_actors.log.plans.mirroring import Mirror, Said
+from tether_actors.formats._mirroring import Mirror, Said
 
 _MOST_VIEWS = 8
 # With `durability="exit"`, a run's writes come under this path, in any order, just before its checkpoint.

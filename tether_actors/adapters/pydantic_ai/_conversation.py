@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from tether_actors.adapters._shelf import Index
 from tether_actors.adapters.pydantic_ai._messages import said_in
 from tether_actors.events import Source
-from tether_actors.log.plans.mirroring import Mirror
-from tether_actors.log.values.sources import from_text, to_text, value_of
+from tether_actors.formats._holes import value_of
+from tether_actors.formats._mirroring import Mirror
+from tether_actors.log.values.sources import from_text, to_text
 
 ENTRY = "pydantic-ai/entry"
 RECORD = "pydantic-ai/record"

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 import tether_actors as ta
-from tether_actors.log.plans.mirroring import Said
+from tether_actors.formats._mirroring import Said
 
 _FROM_URL_SAFE = str.maketrans("-_", "+/")
 

@@ -10,7 +10,7 @@ from pydantic_ai.conversation_store import ConversationConflict
 import tether_actors as ta
 from tether_actors.adapters._shelf import Kept, Shelf
 from tether_actors.adapters.pydantic_ai._conversation import RECORD, Conversation, Entry
-from tether_actors.log.plans.mirroring import Mirror
+from tether_actors.formats._mirroring import Mirror
 from tether_actors.log.values.identity import name_of_parts
 from tether_actors.log.values.sources import from_text, sources_in
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tether_actors.formats._mirroring import Mirror, Said
 from tether_actors.log.fold.snapshot import Snapshot, state_of
-from tether_actors.log.plans.mirroring import Mirror, Said
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Event, Prepared, seal
 from tether_actors.log.values.event_type import EventType

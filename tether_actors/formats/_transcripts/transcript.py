@@ -10,17 +10,18 @@ import attrs
 
 from tether_actors.errors import SessionExistsError, TetherError
 from tether_actors.formats._files.lines import located, place
+from tether_actors.formats._holes import text_of
+from tether_actors.formats._mirroring import Mirror
 from tether_actors.formats._transcripts.rows import Row, rows_of
 from tether_actors.formats._transcripts.timing import TimedMirror
 from tether_actors.log.fold.calls import pair_calls
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.log import Log
-from tether_actors.log.plans.mirroring import Mirror
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import ERASED, Event
 from tether_actors.log.values.header import Header, Origin
 from tether_actors.log.values.messages import CallPlace
-from tether_actors.log.values.sources import from_text, sources_in, text_of, to_text
+from tether_actors.log.values.sources import from_text, sources_in, to_text
 
 _OPENING_ROWS = 200
 

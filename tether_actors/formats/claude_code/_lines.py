@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from tether_actors.formats._mirroring import Mirror, Said
 from tether_actors.formats._transcripts.rows import Row, text_at, time_of
 from tether_actors.formats._transcripts.transcript import Translator
 from tether_actors.formats.claude_code import _messages as reading
-from tether_actors.log.plans.mirroring import Mirror, Said
 from tether_actors.log.values.messages import Usage
 from tether_actors.log.values.sanitize import sanitize
 

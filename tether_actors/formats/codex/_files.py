@@ -8,6 +8,7 @@ from typing import Any
 
 from tether_actors.errors import FormatError
 from tether_actors.formats._files.lines import place, warn_of_loss
+from tether_actors.formats._holes import value_of
 from tether_actors.formats._transcripts.rows import Row, rows_of, text_at, time_of
 from tether_actors.formats._transcripts.transcript import Copied, Transcript, opening
 from tether_actors.formats.codex._lines import FORMAT, Lines
@@ -15,7 +16,7 @@ from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import derived_id, name_of_parts
 from tether_actors.log.values.sanitize import sanitize
-from tether_actors.log.values.sources import sources_in, value_of
+from tether_actors.log.values.sources import sources_in
 
 _ABOUT = "id", "cli_version", "originator", "source", "model_provider", "git"
 # A rollout lies in sessions/YYYY/MM/DD under the folder that has the index.

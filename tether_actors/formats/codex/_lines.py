@@ -10,9 +10,9 @@ import orjson
 
 from tether_actors.errors import FormatError
 from tether_actors.formats import openai_responses
+from tether_actors.formats._mirroring import Mirror, Said
 from tether_actors.formats._transcripts.rows import Row, text_at, time_of
 from tether_actors.formats._transcripts.transcript import Translator
-from tether_actors.log.plans.mirroring import Mirror, Said
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.json_values import is_count
 from tether_actors.log.values.messages import Message, Usage

@@ -4,69 +4,105 @@ import json
 import re
 from collections.abc import Callable
 
+import attrs
+
 from tether_actors.errors import ArgumentError
 from tether_actors.log.values.event import ERASED
+from tether_actors.log.values.sources import HOLE
 
-# Fields that hold no user's text, but say what a record is and link it to others: at its top, and anywhere.
-_LINKS = frozenset(
-    {"id", "parent", "ns", "task", "path", "slots", "class", "checkpoint", "new_versions"}
-    | {"conversation_id", "head_id", "revision", "scope", "forked_from"}
-    | {"uuid", "parentUuid", "logicalParentUuid", "leafUuid", "sessionId", "agentId"}
+_NUMBERED_HOLE = re.compile(f"({HOLE}.)")
+# A string, with a colon if it names a field; a hole; a bracket; or a bare value such as a number.
+_TOKEN = re.compile(
+    rf'(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|{HOLE}.|[\[\]{{}}]|[^\s"\[\]{{}},:{HOLE}]+'
 )
-_OPAQUE = frozenset({"$messages", "$message", "$serde", "tether_types", "usage", "usage_metadata"})
-_TAGS = frozenset({"type", "kind", "part_kind", "role", "state", "status", "outcome", "finish_reason"})
-
-_HOLE = re.compile("(\x01.)")
-_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|\x01.|[\[\]{}]|[^\s"\[\]{},:\x01]+')
-_WORD = re.compile(r"[$_a-z][A-Za-z_:-]*")
+_IDENTIFIER = re.compile(r"[$_a-z][A-Za-z_:-]*")
 _MACHINE_MADE = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}|\d{4}-\d\d-\d\dT[\d:.+Z-]+|PT[\d.HMS]+")
 _LITERAL = re.compile(r"true|false|null|NaN|-?Infinity|-?\d\d?")
 
 
-def erased_from_record(record: str, erase: Callable[[str], str]) -> str:
+@attrs.frozen(kw_only=True)
+class ForeignFields:
+    """The names of other people's fields that erasing must treat apart."""
+
+    # At the top of a record, these link it to others. They are left whole.
+    links: frozenset[str]
+    # Anywhere in a record, these hold no user's text. They are left whole.
+    opaque: frozenset[str]
+    # Anywhere in a record, these say what kind of thing it is. They are left if they hold one identifier.
+    tags: frozenset[str]
+    # What providers keep in a reply's `extra`. It is bound to all that came before, and may hold that,
+    # encrypted, so it is dropped.
+    seals: frozenset[str]
+    # The same, in the `extra` of reasoning alone.
+    reasoning_seals: frozenset[str]
+
+
+def erased_from_record(record: str, erase: Callable[[str], str], fields: ForeignFields) -> str:
     """`record` is JSON with holes. A chance match within an id, a time or a field's name is left."""
-    # For each open object or list, the name of the field that is being read.
-    path: list[str] = []
+    if erase(record) == record:
+        return record
+    return _TOKEN.sub(_RecordEraser(erase, fields).in_token, record)
 
-    def in_piece(piece: str) -> str:
-        try:
-            text = json.loads(f'"{piece}"')
-        except ValueError:  # A hole has cut an escape in two.
-            return erase(piece)
-        return piece if (erased := erase(text)) == text else json.dumps(erased)[1:-1]
 
-    def in_string(text: str) -> str:
-        return "".join(each if at % 2 else in_piece(each) for at, each in enumerate(_HOLE.split(text)))
+class _RecordEraser:
+    """Is given the tokens of one record, in order."""
 
-    def is_bookkeeping(names: list[str]) -> bool:
-        return names in ([], [""]) or names[0] in _LINKS or not _OPAQUE.isdisjoint(names)
+    def __init__(self, erase: Callable[[str], str], fields: ForeignFields) -> None:
+        self._erase = erase
+        self._fields = fields
+        # For each open object or list, the name of the field that is being read. A list has "".
+        self._path: list[str] = []
 
-    def in_name(name: str) -> str:
-        if is_bookkeeping(path[:-1]) and path[:-1] != [""]:
+    def in_token(self, found: re.Match[str]) -> str:
+        token = found[0]
+        if token in ("[", "{"):
+            self._path.append("")
+            return token
+        if token in ("]", "}"):
+            del self._path[-1:]
+            return token
+        if found["colon"]:
+            name = found["string"][1:-1]
+            self._path[-1:] = [name]
+            return f'"{self._in_name(name)}"{found["colon"]}'
+        if token[0] == HOLE or self._is_bookkeeping(self._path) or _LITERAL.fullmatch(token):
+            return token
+        if found["string"]:
+            return f'"{self._in_value(token[1:-1])}"'
+        erased = self._erase(token)
+        return token if erased == token else f'"{erased}"'
+
+    def _is_bookkeeping(self, path: list[str]) -> bool:
+        if path in ([], [""]):
+            return True
+        return path[0] in self._fields.links or not self._fields.opaque.isdisjoint(path)
+
+    def _in_name(self, name: str) -> str:
+        outer = self._path[:-1]
+        if outer != [""] and self._is_bookkeeping(outer):
             return name
-        if not _WORD.fullmatch(name) or "-" in name:
-            return in_string(name)
-        if erase(name) == ERASED:
+        if not _IDENTIFIER.fullmatch(name) or "-" in name:
+            return self._around_holes(name)
+        if self._erase(name) == ERASED:
             raise ArgumentError("nothing was erased: the text is the name of a field in a framework's record")
         return name
 
-    def in_token(found: re.Match[str]) -> str:
-        token, text = found[0], (found[1] or "")[1:-1]
-        if token in "[{":
-            path.append("")
-        elif token in "]}":
-            del path[-1:]
-        elif found[2]:
-            path[-1:] = [text]
-            return f'"{in_name(text)}"{found[2]}'
-        elif token[0] == "\x01" or is_bookkeeping(path) or _LITERAL.fullmatch(token):
-            pass
-        elif not found[1]:
-            return token if erase(token) == token else f'"{erase(token)}"'
-        elif _MACHINE_MADE.fullmatch(text):
-            return f'"{ERASED}"' if erase(text) == ERASED else token
-        elif path[-1] not in _TAGS or not _WORD.fullmatch(text):
-            return f'"{in_string(text)}"'
-        return token
+    def _in_value(self, text: str) -> str:
+        if _MACHINE_MADE.fullmatch(text):
+            return ERASED if self._erase(text) == ERASED else text
+        if self._path[-1] in self._fields.tags and _IDENTIFIER.fullmatch(text):
+            return text
+        return self._around_holes(text)
 
-    return record if erase(record) == record else _TOKEN.sub(in_token, record)
+    def _around_holes(self, text: str) -> str:
+        parts = _NUMBERED_HOLE.split(text)
+        parts[::2] = [self._in_escaped(part) for part in parts[::2]]
+        return "".join(parts)
+
+    def _in_escaped(self, escaped: str) -> str:
+        try:
+            text = json.loads(f'"{escaped}"')
+        except ValueError:  # A hole has cut an escape in two.
+            return self._erase(escaped)
+        erased = self._erase(text)
+        return escaped if erased == text else json.dumps(erased)[1:-1]

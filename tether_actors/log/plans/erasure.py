@@ -9,20 +9,18 @@ from typing import Any
 import orjson
 
 from tether_actors.errors import ArgumentError
-from tether_actors.log.plans.erasing_sources import erased_from_record
+from tether_actors.log.plans.erasing_sources import ForeignFields, erased_from_record
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import ERASED, Event, data_of, options_of, seal
 
 MAX_TEXT = 16_384
 
-_SLICE = 512
-_OURS = frozenset(type.name for type in vocabulary.ALL)
+_EVENTS_BETWEEN_PAUSES = 512
+_OUR_TYPES = frozenset(type.name for type in vocabulary.ALL)
 # In our own payloads: fields that hold one of our words, and fields that hold a user's JSON.
-_STRUCTURE = frozenset({"role", "type", "kind", "when", "code", "media_type", "format"})
-_FREE = frozenset({"meta", "config", "tools"})
-_ALL_STRUCTURE = frozenset({vocabulary.REST.name, vocabulary.ERASURE.name})
-# What providers keep with reasoning. It is bound to all that came before, and may hold that, encrypted.
-_SEALS = frozenset({"signature", "encrypted_content", "thought_signature", "reasoning_details"})
+_STRUCTURAL_FIELDS = frozenset({"role", "type", "kind", "when", "code", "media_type", "format"})
+_USER_JSON_FIELDS = frozenset({"meta", "config", "tools"})
+_TYPES_WITHOUT_TEXT = frozenset({vocabulary.REST.name, vocabulary.ERASURE.name})
 _NOT_SENT = frozenset(
     type.name
     for type in vocabulary.ALL
@@ -70,14 +68,17 @@ class Eraser:
         """Pieces of one text. The marker goes where the text began."""
         whole = "".join(pieces)
         spans = [found.span() for found in self._pattern.finditer(whole)][::-1]
-        result, at, end = [], 0, 0
+        result = []
+        copied_up_to = piece_end = 0
         for piece in pieces:
-            kept, end = "", end + len(piece)
-            while spans and spans[-1][0] < end:
+            piece_end += len(piece)
+            kept = ""
+            while spans and spans[-1][0] < piece_end:
                 start, stop = spans.pop()
-                kept, at = kept + whole[at:start] + ERASED, stop
-            result.append(kept + whole[at:end])
-            at = max(at, end)
+                kept += whole[copied_up_to:start] + ERASED
+                copied_up_to = stop
+            result.append(kept + whole[copied_up_to:piece_end])
+            copied_up_to = max(copied_up_to, piece_end)
         return result
 
     def _anywhere(self, value: Any, key: Callable[[str], str]) -> Any:
@@ -88,7 +89,7 @@ class Eraser:
         return self.text(value) if type(value) is str else value
 
     def _in_ours(self, value: Any, name: str = "") -> Any:
-        if name in _FREE:
+        if name in _USER_JSON_FIELDS:
             return self._anywhere(value, self.text)
         if name == "extra":  # Its keys are providers' names for their fields.
             return self._anywhere(value, str)
@@ -97,7 +98,7 @@ class Eraser:
         if name == "arguments" and type(value) is str:
             return _CUT_ESCAPE.sub(r"\1", self.text(value))
         if type(value) is not dict:
-            return self.text(value) if type(value) is str and name not in _STRUCTURE else value
+            return self.text(value) if type(value) is str and name not in _STRUCTURAL_FIELDS else value
         result = {field: self._in_ours(member, field) for field, member in value.items() if field != "data"}
         if "data" in value:
             is_media = value.get("type") == "media"
@@ -107,7 +108,8 @@ class Eraser:
     def _in_file(self, media: dict[str, Any]) -> Any:
         with contextlib.suppress(ValueError, TypeError):  # It is no text file.
             text = base64.b64decode(media["data"]).decode()
-            if (erased := self.text(text)) != text:
+            erased = self.text(text)
+            if erased != text:
                 return base64.b64encode(erased.encode()).decode()
         return media["data"]
 
@@ -120,20 +122,20 @@ class Eraser:
                 blocks[at] = text if type(blocks[at]) is str else blocks[at] | {"text": text}
         return blocks
 
-    def event(self, event: Event) -> Event | None:
+    def event(self, event: Event, foreign: ForeignFields) -> Event | None:
         """The event without the text, or None if it has none."""
         old, name = data_of(event), event.type_name
-        if name in _ALL_STRUCTURE:
+        if name in _TYPES_WITHOUT_TEXT:
             return None
         if name == vocabulary.SOURCE.name:
-            text = erased_from_record(old["text"], self.text)
+            text = erased_from_record(old["text"], self.text, foreign)
             return None if text == old["text"] else _with_data(event, old | {"text": text})
-        new = self._in_ours(old) if name in _OURS else self._anywhere(old, self.text)
+        new = self._in_ours(old) if name in _OUR_TYPES else self._anywhere(old, self.text)
         if name == vocabulary.TURN_END.name and re.fullmatch("[a-z]+", old["reason"]):
             new["reason"] = old["reason"]
         return None if new == old else _with_data(event, new)
 
-    def log(self, events: Iterable[Event]) -> Generator[None, None, dict[int, Event]]:
+    def log(self, events: Iterable[Event], foreign: ForeignFields) -> Generator[None, None, dict[int, Event]]:
         """The events of a log that hold the text, or a piece of it, without that. It pauses often."""
         changed: dict[int, Event] = {}
         streamed: list[Event] = []
@@ -144,9 +146,10 @@ class Eraser:
                 if event.type_name in _STREAM_ENDS:
                     changed |= self._in_stream(streamed)
                     streamed = []
-                if (new := self.event(event)) is not None:
+                new = self.event(event, foreign)
+                if new is not None:
                     changed[event.seq] = new
-            if not event.seq % _SLICE:
+            if event.seq % _EVENTS_BETWEEN_PAUSES == 0:
                 yield
         return changed | self._in_stream(streamed)
 
@@ -165,11 +168,13 @@ class Eraser:
         for stream in (*by_kind.values(), *by_call.values()):
             for data, text in zip(stream, self._across([data["text"] for data in stream]), strict=True):
                 data["text"] = text
-        return {
-            chunk.seq: _with_data(chunk, after)
-            for chunk, before, data in zip(chunks, old, new, strict=True)
-            if (after := self._in_ours(data) if "name" in data or "call_id" in data else data) != before
-        }
+        changed = {}
+        for chunk, before, after in zip(chunks, old, new, strict=True):
+            if "name" in after or "call_id" in after:
+                after = self._in_ours(after)
+            if after != before:
+                changed[chunk.seq] = _with_data(chunk, after)
+        return changed
 
 
 def _with_data(event: Event, data: Any) -> Event:
@@ -185,19 +190,32 @@ def _without(value: Any, names: frozenset[str]) -> Any:
     return [_without(item, names) for item in value] if type(value) is list else value
 
 
-def unbound(events: Iterable[Event], changed: dict[int, Event]) -> Generator[None, None, dict[int, Event]]:
+def _without_seals(reply: Event, foreign: ForeignFields) -> Event | None:
+    """None if the reply has no seal."""
+    data = data_of(reply)
+    message = data["message"]
+    for part in (message, *message.get("content", ())):
+        if type(part) is dict and "extra" in part:
+            seals = foreign.seals
+            if part.get("type") == "reasoning":
+                seals |= foreign.reasoning_seals
+            part["extra"] = _without(part["extra"], seals)
+    return None if data == data_of(reply) else _with_data(reply, data)
+
+
+def unbound(
+    events: Iterable[Event], changed: dict[int, Event], foreign: ForeignFields
+) -> Generator[None, None, dict[int, Event]]:
     """The replies from the first change on, without the seals that bind their reasoning to the old text."""
     first = min((seq for seq, event in changed.items() if event.type_name not in _NOT_SENT), default=None)
+    if first is None:
+        return {}
     replies = {}
-    for event in events if first is not None else ():
-        if event.type_name == vocabulary.ASSISTANT_MESSAGE.name and event.seq >= (first or 0):
-            data = data_of(event := changed.get(event.seq, event))
-            for holder in (data["message"], *data["message"].get("content", ())):
-                if type(holder) is dict and "extra" in holder:
-                    more = {"data", "id"} if holder.get("type") == "reasoning" else ()
-                    holder["extra"] = _without(holder["extra"], _SEALS.union(more))
-            if data != data_of(event):
-                replies[event.seq] = _with_data(event, data)
-        if not event.seq % _SLICE:
+    for event in events:
+        if event.type_name == vocabulary.ASSISTANT_MESSAGE.name and event.seq >= first:
+            reply = _without_seals(changed.get(event.seq, event), foreign)
+            if reply is not None:
+                replies[event.seq] = reply
+        if event.seq % _EVENTS_BETWEEN_PAUSES == 0:
             yield
     return replies

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 import trio
 
 from tether_actors.errors import EventError, SessionBusyError, SessionNotFoundError, StoreError
+from tether_actors.formats._foreign_fields import FOREIGN_FIELDS
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.plans.erasure import Eraser, unbound
 from tether_actors.log.values import vocabulary
@@ -92,7 +93,7 @@ class _Erasure:
             events = await self._read(info)
             # A descendant may hold only the start of a text that an ancestor's chunks complete.
             mended = [self._changes.get(event, event) for event in events]
-            changed = await with_pauses(self._eraser.log(mended))
+            changed = await with_pauses(self._eraser.log(mended, FOREIGN_FIELDS))
             self._changes |= {events[seq]: event for seq, event in changed.items()}
         targets = {info.token for info in tree}
         family = tree + [info for info in await self._relatives(root) if info.token not in targets]
@@ -123,7 +124,7 @@ class _Erasure:
         children = frozenset(child.token for child in await children_of(self._context, info))
         events = await self._read(info) if self._changes else []
         changed = {event.seq: self._changes[event] for event in events if event in self._changes}
-        replies = await with_pauses(unbound(events, changed))
+        replies = await with_pauses(unbound(events, changed, FOREIGN_FIELDS))
         self._replies.update(events[seq] for seq in replies)
         changed |= replies
         if changed:
@@ -147,7 +148,8 @@ class _Erasure:
     async def _mended_posts(self, info: SessionInfo) -> dict[int, bytes]:
         context, mended = self._context, {}
         for post in await context.ask(context.need_forgetting("erase_text").posts_for, info.token):
-            if (event := self._eraser.event(unseal(post.record, 0, info.id)[0])) is not None:
+            event = self._eraser.event(unseal(post.record, 0, info.id)[0], FOREIGN_FIELDS)
+            if event is not None:
                 if (type := context.catalog._definitions.types.get(event.type_name)) is not None:
                     decode_payload(type, data_of(event), None)
                 mended[post.id] = record_of(event)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from tether_actors.formats._holes import source_of
 from tether_actors.log.fold.calls import pair_calls
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans.editing import checkout
@@ -16,7 +17,7 @@ from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.gist import MAX_TITLE
 from tether_actors.log.values.messages import Message, Usage
 from tether_actors.log.values.sanitize import sanitize
-from tether_actors.log.values.sources import message_in, source_of
+from tether_actors.log.values.sources import message_in
 
 
 class Said(NamedTuple):
