@@ -1,6 +1,6 @@
 """AI agents' conversations as append-only logs, each served by a trio actor."""
 
-from tether_actors import _moved, events
+from tether_actors import events
 from tether_actors.crossing.background import BackgroundHost
 from tether_actors.errors import (
     ArgumentError,
@@ -29,7 +29,6 @@ from tether_actors.errors import (
     ToolCallError,
     TurnError,
     UnknownEventTypeError,
-    UnsupportedError,
     UnsupportedFormatError,
 )
 from tether_actors.log.fold.calls import PendingCall
@@ -65,9 +64,8 @@ from tether_actors.runtime.reading.feeds import Feed
 from tether_actors.runtime.reading.reducing import RollUp
 from tether_actors.runtime.scopes.tool import Tool
 from tether_actors.runtime.scopes.turn import Step, Turn
-from tether_actors.stores.protocol import SessionInfo, Store
-
-_moved.keep_old_names()
+from tether_actors.stores.protocol import Store
+from tether_actors.stores.values import SessionInfo
 
 __all__ = [
     "ArgumentError",
@@ -136,7 +134,6 @@ __all__ = [
     "Turn",
     "TurnError",
     "UnknownEventTypeError",
-    "UnsupportedError",
     "UnsupportedFormatError",
     "Usage",
     "derive_messages",

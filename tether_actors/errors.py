@@ -135,16 +135,12 @@ class HasDescendantsError(TetherError):
         self.descendants: tuple[str, ...] = tuple(descendants)
 
 
-class UnsupportedError(TetherError):
-    """The store lacks an ability that the call needs, or has an earlier format. Nothing was changed."""
-
-
 class StoreError(TetherError):
     """The store failed. From an append, it means that nothing was stored."""
 
 
 class UnsupportedFormatError(StoreError):
-    """The data was written by a newer release, and was left untouched."""
+    """The data is a newer release's, or must be upgraded first. It was left untouched."""
 
 
 class CorruptSessionError(StoreError):

@@ -177,10 +177,10 @@ def test_a_missing_store_is_not_created(tmp_path, arguments):
 
 async def test_readers_change_nothing_and_work_beside_a_host(db, tmp_path):
     async with ta.open_host(db) as host, await host.open("root") as session:
-        before = execute(db, "SELECT * FROM sessions_2"), execute(db, "SELECT * FROM checkpoints_2")
+        before = execute(db, "SELECT * FROM sessions_3"), execute(db, "SELECT * FROM checkpoints_3")
         for name, *rest in [*READERS, ["export"], ["view", "root", "-o", tmp_path / "run.html"]]:
             await trio.to_thread.run_sync(cli, name, db, *rest)
-        assert (execute(db, "SELECT * FROM sessions_2"), execute(db, "SELECT * FROM checkpoints_2")) == before
+        assert (execute(db, "SELECT * FROM sessions_3"), execute(db, "SELECT * FROM checkpoints_3")) == before
         await session.add(Message.user("still mine"))
 
 
@@ -200,9 +200,9 @@ async def test_tail_follows_a_writer_until_ctrl_c(db):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE events_2 SET record = CAST(record || ' ' AS BLOB) WHERE session = 1 AND seq = 10",
-        "DELETE FROM events_2 WHERE session = 1 AND seq = 10",
-        "DELETE FROM events_2 WHERE session = 1 AND seq >= 10",
+        "UPDATE events_3 SET record = CAST(record || ' ' AS BLOB) WHERE session = 1 AND seq = 10",
+        "DELETE FROM events_3 WHERE session = 1 AND seq = 10",
+        "DELETE FROM events_3 WHERE session = 1 AND seq >= 10",
     ],
     ids=["changed", "missing", "cut"],
 )
@@ -223,8 +223,8 @@ def test_verify_finds_the_first_damage_and_its_advice_works(tmp_path, damage):
 
 def test_verify_finds_a_broken_rule_under_a_good_checksum(db):
     # The fork's turn/start is sealed for seq 10, where the root is already inside a turn.
-    forks_record = "SELECT record FROM events_2 WHERE session = 3 AND seq = 10"
-    execute(db, f"UPDATE events_2 SET record = ({forks_record}) WHERE session = 1 AND seq = 10")
+    forks_record = "SELECT record FROM events_3 WHERE session = 3 AND seq = 10"
+    execute(db, f"UPDATE events_3 SET record = ({forks_record}) WHERE session = 1 AND seq = 10")
     (found,) = cli_json("verify", db, "root", code=4)
     assert (found["status"], found["seq"]) == ("damaged", 10)
     assert "turn/start" in found["reason"]

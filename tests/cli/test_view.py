@@ -154,7 +154,7 @@ def test_what_was_cut_short_is_marked(view):
 
 
 def test_a_damaged_descendant_does_not_hide_the_rest(view):
-    page = view(*family(), spoil="DELETE FROM events_2 WHERE session = 2 AND seq = 3")
+    page = view(*family(), spoil="DELETE FROM events_3 WHERE session = 2 AND seq = 3")
     press(page, "s", "ArrowDown")
     expect(page.locator(".note.error")).to_contain_text("damaged at seq 3")
     expect(page.get_by_role("treeitem")).to_have_count(3)

@@ -31,14 +31,14 @@ def sql(path, statement):
     ("damage", "error"),
     [
         (
-            "UPDATE pages_2 SET data = substr(data, 1, 99) WHERE first = 1024",
+            "UPDATE pages_3 SET data = substr(data, 1, 99) WHERE first = 1024",
             "seq 1024: the page of seqs 1024 to 2047",
         ),
         (
-            "UPDATE pages_2 SET data = (SELECT data FROM pages_2 WHERE first = 0) WHERE first = 1024",
+            "UPDATE pages_3 SET data = (SELECT data FROM pages_3 WHERE first = 0) WHERE first = 1024",
             "seqs 1024 to 2047",
         ),
-        ("DELETE FROM pages_2 WHERE first = 1024", "seq 1024: the record is missing"),
+        ("DELETE FROM pages_3 WHERE first = 1024", "seq 1024: the record is missing"),
     ],
 )
 async def test_a_damaged_page_is_named_even_if_hidden_and_the_sound_prefix_can_be_forked(path, damage, error):
@@ -67,7 +67,7 @@ async def test_deletion_leaves_no_text_in_rows_pages_or_the_gaps_that_packing_ma
     async with ta.open_host(path) as host:
         for marker in rng.sample(markers, len(markers)):
             pages = [
-                data for (data,) in sql(path, f"SELECT data FROM pages_2 WHERE session = {tokens[marker]}")
+                data for (data,) in sql(path, f"SELECT data FROM pages_3 WHERE session = {tokens[marker]}")
             ]
             await host.delete(sessions[marker].id)
             stored = b"".join(file.read_bytes() for file in path.parent.iterdir())
@@ -96,7 +96,7 @@ async def test_old_rows_of_short_sessions_are_packed_too(path, monkeypatch):
                 await session.add(*users(*[str(number)] * 5))
         await host.delete("39")
         with trio.fail_after(20):
-            while sql(path, "SELECT count(*) FROM events_2") > [(50,)]:  # noqa: ASYNC110
+            while sql(path, "SELECT count(*) FROM events_3") > [(50,)]:  # noqa: ASYNC110
                 await trio.sleep(0.02)
     async with ta.open_host(path) as host, await host.open("3") as session:
         await session.add(Message.user("more"))

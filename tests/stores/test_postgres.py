@@ -90,7 +90,7 @@ async def test_hosts_that_start_at_once_make_one_schema(postgres_url):
 async def test_a_schemas_name_is_only_a_name(cluster, admin):
     async with ta.open_host(with_schema(cluster.url, "A%22b%3B%20%25s%20%3F")) as host:
         await (await host.create(name="s")).add(Message.user("a"))
-    assert admin.execute('SELECT name FROM "A""b; %s ?".sessions_2').fetchall() == [("s",)]
+    assert admin.execute('SELECT name FROM "A""b; %s ?".sessions_3').fetchall() == [("s",)]
 
 
 async def test_a_host_uses_three_connections_however_many_sessions(url, admin, schema):
@@ -144,7 +144,7 @@ async def test_a_role_needs_no_more_than_its_own_schema(url, admin, schema):
 
 
 async def test_a_foreign_schema_and_a_newer_one_are_refused(url, admin, schema):
-    admin.execute(f"CREATE SCHEMA {schema} CREATE TABLE sessions_2 (theirs int)")
+    admin.execute(f"CREATE SCHEMA {schema} CREATE TABLE sessions_3 (theirs int)")
     assert "not tether_actors'" in await failure_of(url)
     admin.execute("CREATE TABLE tether_format AS SELECT 3 AS version")
     assert "newer release" in await failure_of(url)
@@ -197,24 +197,24 @@ async def test_a_connection_cut_during_a_slow_commit_stores_and_publishes_once(p
     async with ta.open_host(proxy.url) as host:
         session, seen, found = await host.create(), [], {}
         session.observe(lambda _, event: seen.append(event))
-        let_through = gate(admin, "AFTER INSERT ON events_2 INITIALLY DEFERRED")
+        let_through = gate(admin, "AFTER INSERT ON events_3 INITIALLY DEFERRED")
         async with meanwhile(found, "add", session.add, Message.user("once")):
             await until_waiting(admin)
             proxy.frozen = True
             proxy.cut()
             let_through()
-            await until(admin, "SELECT FROM events_2")
+            await until(admin, "SELECT FROM events_3")
             proxy.frozen = False
         assert found["add"] == seen == (await session.snapshot()).events
         assert (len(seen), [report.source for report in reports(host)].count("store")) == (1, 1)
         await session.add(Message.user("next"))
-    assert admin.execute("SELECT count(*) FROM events_2").fetchall() == [(2,)]
+    assert admin.execute("SELECT count(*) FROM events_3").fetchall() == [(2,)]
 
 
 async def test_a_commit_that_is_still_stuck_at_the_reconnect_never_lands(proxy, admin):
     async with ta.open_host(proxy.url) as host:
         session, found = await host.create(), {}
-        let_through = gate(admin, "AFTER INSERT ON events_2 INITIALLY DEFERRED")
+        let_through = gate(admin, "AFTER INSERT ON events_3 INITIALLY DEFERRED")
         async with meanwhile(found, "add", session.add, Message.user("never")):
             await until_waiting(admin)
             proxy.cut()
@@ -226,7 +226,7 @@ async def test_a_commit_that_is_still_stuck_at_the_reconnect_never_lands(proxy, 
 async def test_a_takeover_waits_for_a_write_that_has_passed_its_check(url, admin):
     async with ta.open_host(url) as host, ta.open_host(url) as other:
         session, found = await host.create(name="s"), {}
-        let_through = gate(admin, "AFTER UPDATE OF next_offset ON sessions_2")
+        let_through = gate(admin, "AFTER UPDATE OF next_offset ON sessions_3")
         async with meanwhile(found, "add", session.add, Message.user("in time")):
             await until_waiting(admin)
             async with meanwhile(found, "taken", other.open, "s", on_busy="takeover"):
@@ -254,7 +254,7 @@ async def test_of_a_delete_and_a_fork_that_race_the_second_is_refused(url, admin
             "delete": lambda: other.delete("s", cascade=cascade),
         }
         (second,), found = calls.keys() - {first}, {}
-        let_through = gate(admin, "AFTER INSERT OR DELETE ON sessions_2")
+        let_through = gate(admin, "AFTER INSERT OR DELETE ON sessions_3")
         async with meanwhile(found, first, calls[first]):
             await until_waiting(admin)
             async with meanwhile(found, second, calls[second]):
@@ -296,7 +296,7 @@ async def test_a_follower_gets_an_event_whose_notification_was_lost(url, admin):
             await trio.sleep(0.1)
             # Moved from another session behind the hosts' backs, so that nothing is announced.
             (event,) = await (await host.create()).add(Message.user("silent"))
-            admin.execute("UPDATE events_2 SET session = 1; UPDATE sessions_2 SET next_offset = 2 - token")
+            admin.execute("UPDATE events_3 SET session = 1; UPDATE sessions_3 SET next_offset = 2 - token")
         assert found["event"] == event
 
 
@@ -338,10 +338,10 @@ async def test_two_hosts_groups_take_their_locks_in_one_order(cluster, url, admi
         admin.execute(
             "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql"
             " AS 'BEGIN PERFORM pg_sleep(0.05); RETURN NULL; END';"
-            " CREATE TRIGGER slow AFTER INSERT OR UPDATE ON sessions_2 FOR EACH ROW EXECUTE FUNCTION slow()"
+            " CREATE TRIGGER slow AFTER INSERT OR UPDATE ON sessions_3 FOR EACH ROW EXECUTE FUNCTION slow()"
         )
         # Each writer is held up in a creation, so that what comes next forms one group.
-        let_through, found = gate(admin, "AFTER INSERT ON sessions_2"), {}
+        let_through, found = gate(admin, "AFTER INSERT ON sessions_3"), {}
         with trio.fail_after(20):
             async with meanwhile(found, 0, host.create), meanwhile(found, 1, other.create):
                 await until_waiting(admin, 2)

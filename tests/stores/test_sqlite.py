@@ -188,19 +188,19 @@ async def test_a_fault_at_any_step_leaves_no_lock_and_memory_agrees_with_disk(
 @pytest.mark.parametrize(
     ("damage", "seq"),
     [
-        ("UPDATE events_2 SET record = CAST(replace(record, '\"3\"', '\"X\"') AS BLOB) WHERE seq = 3", 3),
-        ("UPDATE events_2 SET record = substr(record, 1, 2) WHERE seq = 3", 3),
-        ("UPDATE events_2 SET record = 'text' WHERE seq = 3", 3),
-        ("UPDATE events_2 SET record = (SELECT record FROM events_2 WHERE seq = 4) WHERE seq = 3", 3),
-        ("DELETE FROM events_2 WHERE seq = 3", 3),
-        ("DELETE FROM events_2 WHERE seq = 9", 9),
+        ("UPDATE events_3 SET record = CAST(replace(record, '\"3\"', '\"X\"') AS BLOB) WHERE seq = 3", 3),
+        ("UPDATE events_3 SET record = substr(record, 1, 2) WHERE seq = 3", 3),
+        ("UPDATE events_3 SET record = 'text' WHERE seq = 3", 3),
+        ("UPDATE events_3 SET record = (SELECT record FROM events_3 WHERE seq = 4) WHERE seq = 3", 3),
+        ("DELETE FROM events_3 WHERE seq = 3", 3),
+        ("DELETE FROM events_3 WHERE seq = 9", 9),
     ],
 )
 async def test_damage_is_named_nothing_is_cut_and_the_sound_prefix_can_be_forked(path, damage, seq):
     id = await filled(path)
     sql(path, damage)
     await filled(path, "healthy")
-    before = sql(path, "SELECT * FROM events_2 WHERE session = 1")
+    before = sql(path, "SELECT * FROM events_3 WHERE session = 1")
 
     async def follow(ref):
         async with host.follow(ref, live=False) as feed:
@@ -214,7 +214,7 @@ async def test_damage_is_named_nothing_is_cut_and_the_sound_prefix_can_be_forked
         await host.fork("s", seq, name="rescued")
     async with ta.open_host(path) as host:
         assert len(await (await host.open("rescued")).messages()) == seq
-    assert sql(path, "SELECT * FROM events_2 WHERE session = 1") == before
+    assert sql(path, "SELECT * FROM events_3 WHERE session = 1") == before
 
 
 @pytest.mark.parametrize("rebuilt", [True, False], ids=["small file", "huge file"])
@@ -253,7 +253,7 @@ async def test_hosts_that_start_together_on_a_new_file_all_get_in(path):
     async with trio.open_nursery() as nursery:
         for number in range(8):
             nursery.start_soon(filled, path, str(number))
-    assert sql(path, "SELECT count(*) FROM sessions_2") == [(8,)]
+    assert sql(path, "SELECT count(*) FROM sessions_3") == [(8,)]
 
 
 async def test_a_host_that_comes_by_a_link_sees_the_owner(path):

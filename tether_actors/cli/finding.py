@@ -23,10 +23,8 @@ async def search_command(
     async with contextlib.AsyncExitStack() as stack:
         host = await stack.enter_async_context(place.open())
         root = None if within is None else (await sessions.find(host, within)).id
-        # Writing keeps the index for the next search. Format 1 has none, and is not upgraded for it.
-        if any(info.status is not None for info in await host.list_sessions(limit=1)):
-            with contextlib.suppress(ta.StoreError):
-                host = await stack.enter_async_context(place.open(write=True))
+        with contextlib.suppress(ta.StoreError):  # Writing keeps the index for the next search.
+            host = await stack.enter_async_context(place.open(write=True))
         with terminal.progress("Searching", None):
             hits = await host.search(" ".join(words), labels=labels, within=root, limit=limit)
         infos = {id: await host.info(id) for id in {hit.session_id for hit in hits}}

@@ -27,7 +27,6 @@ _Outcome: TypeAlias = tuple[ta.Header, int, _Status]
 _REMEDY = "to replace it, rm it first"
 _REFUSALS = (
     ta.ArgumentError,
-    ta.UnsupportedError,
     ta.EventError,
     ta.FormatError,
     ta.SessionBusyError,

@@ -7,20 +7,16 @@ from contextlib import asynccontextmanager
 import attrs
 
 from tether_actors.errors import HasDescendantsError, SessionExistsError
-from tether_actors.log.values.gist import captions_in, time_of
+from tether_actors.log.values.gist import captions_in
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import LabelChanges, Labels, SessionId, merged_labels
-from tether_actors.stores.abilities import Mark, Rewrite, Selection
+from tether_actors.log.values.pages import PAGE_RECORDS, Packed, Rows
+from tether_actors.log.values.records import time_of
+from tether_actors.log.values.words import Hit, Hits, Query, Terms
 from tether_actors.stores.protocol import (
     ABANDONED,
-    Claim,
     Connection,
-    Listing,
     Notify,
-    Page,
-    Parent,
-    Post,
-    SessionInfo,
     busy,
     gone,
     lost,
@@ -28,6 +24,7 @@ from tether_actors.stores.protocol import (
     too_new,
     with_posts,
 )
+from tether_actors.stores.values import Claim, Mark, Page, Parent, Post, Rewrite, Selection, SessionInfo
 
 _NO_MARK = Mark()
 
@@ -51,6 +48,8 @@ class _Session:
     # The log's title and preview, as far as it has been looked at.
     captions: dict[str, str] = attrs.Factory(dict)
     captioned: int = 0
+    knocks: int = 0
+    erased_at: int = 0
 
     @property
     def next_offset(self) -> int:
@@ -80,6 +79,7 @@ class _Session:
             title=self.given_title or captions.get("title"),
             preview=captions.get("preview"),
             labels=self.labels.copy(),
+            knocks=self.knocks,
         )
 
 
@@ -104,7 +104,7 @@ class MemoryStore:
 
 
 class _MemoryConnection:
-    writes_wait = False
+    is_durable = False
 
     def __init__(self, store: MemoryStore, host_id: int) -> None:
         self._store = store
@@ -124,10 +124,47 @@ class _MemoryConnection:
         session = self._store._by_ref.get(id) or self._store._by_ref.get(name)
         return None if session is None else session.info()
 
-    async def list_sessions(self, listing: Listing) -> list[SessionInfo]:
-        return await self.select(Selection._of(listing))
+    def _tree(self, token: int, forks: bool) -> list[_Session]:
+        tree = [self._session(token)]
+        for session in tree:
+            for child in self._store._children.get(session.header.id, {}).values():
+                if child.token != token and (forks or child.header.origin != "fork"):
+                    tree.append(child)
+        return tree
 
-    async def select(self, selection: Selection) -> list[SessionInfo]:
+    async def tree(self, token: int, forks: bool) -> list[SessionInfo]:
+        return [session.info() for session in self._tree(token, forks)]
+
+    async def search(self, text: str, labels: Labels, within: int | None, limit: int) -> list[Hit]:
+        query, terms = Query(text), Terms()
+        scope = self._store._by_token.values() if within is None else self._tree(within, forks=True)
+        matches: list[tuple[float, int, int, bytes]] = []
+        seen: set[tuple[int, bytes]] = set()
+        for session in sorted(scope, key=lambda each: each.token):
+            if not labels.items() <= session.labels.items():
+                continue
+            for seq, record in enumerate(session.read(0, session.next_offset)):
+                is_copy = seq < session.header.inherited_event_count and (seq, record) in seen
+                if not is_copy and query.matches(words := terms.of(record)):
+                    seen.add((seq, record))
+                    matches.append((query.score(words), session.token, seq, record))
+        hits = Hits(query)
+        for _, token, seq, record in sorted(matches, reverse=True):
+            if len(hits.found) < limit:
+                hits.add(self._session(token).header, seq, record)
+        return hits.found
+
+    async def knock(self, token: int) -> None:
+        self._session(token).knocks += 1
+
+    async def read_runs(self, token: int, start: int, stop: int) -> tuple[list[Packed | Rows], int]:
+        records, next_offset = await self.read(token, start, min(stop - start, 4 * PAGE_RECORDS))
+        return [Rows(start, records)] if records else [], next_offset
+
+    async def pack(self, token: int) -> list[Packed]:
+        return []
+
+    async def list_sessions(self, selection: Selection) -> list[SessionInfo]:
         store, parent = self._store, selection.parent
         posted = {post.token for post in store._posts.values()}
         return selection.choose(
@@ -138,10 +175,7 @@ class _MemoryConnection:
             or session.owner not in (None, *store._hosts)
         )
 
-    async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
-        return await self.create_labelled(header, records, parent, {})
-
-    async def create_labelled(
+    async def create(
         self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: LabelChanges
     ) -> Claim:
         store = self._store
@@ -168,13 +202,20 @@ class _MemoryConnection:
         has_posts = any(post.token == token for post in self._store._posts.values())
         return Claim(token, session.epoch, session.next_offset, was_clean, has_posts)
 
-    async def write(self, claim: Claim, start: int, records: Sequence[bytes]) -> None:
+    async def write(
+        self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark | None, seconds: float
+    ) -> None:
         session = self._store._by_token.get(claim.token)
         if session is None or session.owner != self._host_id or session.epoch != claim.epoch:
             raise lost()
         if session.shared + len(session.records) != start:
             raise lost()
         session.records += records
+        if mark is not None:
+            if mark.status != session.mark.status:
+                session.marked_at = next(self._store._serial)
+            session.mark = mark
+            self._store._active.add(claim.token)
         if len(self._store._hosts) > 1:
             self._changed(claim.token)
 
@@ -200,25 +241,21 @@ class _MemoryConnection:
         sessions = self._store._by_token
         return {token: sessions[token].next_offset for token in tokens if token in sessions}
 
-    async def delete(self, token: int, cascade: bool) -> list[int]:
-        return await self.delete_some(token, cascade, False, None)
-
-    async def delete_some(
+    async def delete(
         self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
     ) -> list[int]:
         store = self._store
-        tree, kept = [self._session(token)], list[_Session]()
-        for session in tree:
-            for child in store._children.get(session.header.id, {}).values():
-                if child.token != token:
-                    (kept if keep_forks and child.header.origin == "fork" else tree).append(child)
+        tree = self._tree(token, forks=not keep_forks)
+        doomed = {session.token for session in tree}
+        children = [child for each in tree for child in store._children.get(each.header.id, {}).values()]
+        kept = [child for child in children if child.token not in doomed]
         if len(tree) > 1 and not cascade:
             raise HasDescendantsError(str(tree[0].header.id), [str(child.header.id) for child in tree[1:]])
         for session in tree + kept:
             if session.owner in store._hosts:
                 raise busy(session.header.id)
         for session in tree:
-            if updated_before is not None and (session.info().updated_at or 0) >= updated_before:
+            if updated_before is not None and session.info().updated_at >= updated_before:
                 raise too_new(session.header.id)
         for fork in kept:
             self._leave_parent(fork)
@@ -244,9 +281,6 @@ class _MemoryConnection:
         session.labels = merged_labels(session.labels, labels)
         session.given_title = session.given_title if title is None else title
 
-    async def posts_for(self, token: int) -> list[Post]:
-        return [post for post in self._store._posts.values() if post.token == token]
-
     async def rewrite(self, rewrites: Sequence[Rewrite]) -> bool:
         store = self._store
         for each in rewrites:
@@ -263,7 +297,9 @@ class _MemoryConnection:
             for seq, record in each.records.items():
                 if seq >= session.shared:
                     session.records[seq - session.shared] = record
-            session.records += each.appended
+            if each.appended:
+                session.records += each.appended
+                session.erased_at = session.next_offset
             session.checkpoints, session.captions, session.captioned = {}, {}, 0
             session.given_title = session.given_title and (each.title or "")
             for id in each.posts.keys() & store._posts.keys():
@@ -271,12 +307,17 @@ class _MemoryConnection:
             self._changed(session.token)
         return True
 
-    async def post(self, token: int, record: bytes) -> None:
+    async def post(self, token: int, record: bytes, inputs: int | None) -> None:
         post = Post(next(self._store._serial), self._session(token).token, record)
         self._store._posts[post.id] = post
+        if inputs is not None:
+            self._session(token).waking[post.id] = inputs
+            self._store._active.add(token)
         self._changed(token)
 
-    async def posts(self) -> list[Post]:
+    async def posts(self, token: int | None) -> list[Post]:
+        if token is not None:
+            return [post for post in self._store._posts.values() if post.token == token]
         return [
             post for post in self._store._posts.values() if self._session(post.token).owner == self._host_id
         ]
@@ -289,21 +330,10 @@ class _MemoryConnection:
         session = self._store._by_token.get(token)
         return None if session is None else session.checkpoints.get(key)
 
-    async def save_checkpoint(self, token: int, key: str, checkpoint: bytes) -> None:
-        self._session(token).checkpoints[key] = checkpoint
-
-    async def write_marked(self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark) -> None:
-        await self.write(claim, start, records)
-        session = self._session(claim.token)
-        if mark.status != session.mark.status:
-            session.marked_at = next(self._store._serial)
-        session.mark = mark
-        self._store._active.add(claim.token)
-
-    async def post_waking(self, token: int, record: bytes, inputs: int) -> None:
-        await self.post(token, record)
-        self._session(token).waking[next(reversed(self._store._posts))] = inputs
-        self._store._active.add(token)
+    async def save_checkpoint(self, token: int, key: str, checkpoint: bytes, known: int) -> None:
+        session = self._session(token)
+        if known >= session.erased_at:
+            session.checkpoints[key] = checkpoint
 
     async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
         store = self._store

@@ -1,10 +1,8 @@
-"""What a store must do. It indexes headers; records are opaque bytes."""
+"""What a store must do. It indexes headers and keeps records, and folds nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol, TypeAlias
-
-import attrs
+from typing import Protocol, TypeAlias
 
 from tether_actors.errors import (
     SeedError,
@@ -14,8 +12,11 @@ from tether_actors.errors import (
     StoreError,
 )
 from tether_actors.log.fold.work import Status
-from tether_actors.log.values.header import Header, Origin
-from tether_actors.log.values.identity import Labels, SessionId
+from tether_actors.log.values.header import Header
+from tether_actors.log.values.identity import LabelChanges, Labels, SessionId
+from tether_actors.log.values.pages import Packed, Rows
+from tether_actors.log.values.words import Hit
+from tether_actors.stores.values import Claim, Mark, Page, Parent, Post, Rewrite, Selection, SessionInfo
 
 Notify: TypeAlias = Callable[[int | None], None]
 
@@ -27,83 +28,6 @@ class NotStoredError(StoreError):
     """The store is certain that the write, or the claim, has not landed and never will."""
 
 
-@attrs.frozen
-class SessionInfo:
-    """A session as its store has it, without its log.
-
-    `token` is never given to another session, even one with the same id. `owner` is the id of the host
-    that claimed it last, alive or not, or None after a clean release. If `is_damaged`, the header has only
-    what the store's index remembers, and the session can be listed and deleted but not read. `status` and
-    `inbox_size` take in undelivered input. They, `updated_at`, `title` and `preview` are None where the
-    store does not keep them.
-    """
-
-    header: Header
-    next_offset: int
-    token: int
-    epoch: int
-    owner: int | None
-    is_damaged: bool = False
-    status: Status | None = None
-    inbox_size: int | None = None
-    updated_at: int | None = None
-    title: str | None = None
-    preview: str | None = None
-    labels: Labels = attrs.field(factory=dict, hash=False)
-
-    @property
-    def id(self) -> SessionId:
-        return self.header.id
-
-    @property
-    def name(self) -> str | None:
-        return self.header.name
-
-
-@attrs.frozen
-class Claim:
-    """The right to write, and what the session was like when it was given.
-
-    `last_record` may be left out. It spares a host that has the log cached a read to check that.
-    """
-
-    token: int
-    epoch: int
-    next_offset: int
-    was_clean: bool = True
-    has_posts: bool = False
-    last_record: bytes | None = attrs.field(default=None, eq=False, repr=False)
-
-
-class Parent(NamedTuple):
-    """The session that a new one descends from, and how many of its records the new one shares."""
-
-    token: int
-    shared: int
-
-
-class Page(NamedTuple):
-    records: Sequence[bytes]
-    next_offset: int
-
-
-class Post(NamedTuple):
-    id: int
-    token: int
-    record: bytes
-
-
-@attrs.frozen(kw_only=True)
-class Listing:
-    """Which sessions to list. They are ordered by `(created_at, id)`, greatest first."""
-
-    parent: SessionId | None = None
-    origin: Origin | None = None
-    unattended: bool = False
-    limit: int | None = None
-    before: Header | None = None
-
-
 class Connection(Protocol):
     """One host's use of a store. The host is live for as long as this is open.
 
@@ -111,28 +35,50 @@ class Connection(Protocol):
     `SessionNotFoundError`, unless a method says otherwise.
     """
 
-    # False promises that `write` never waits, and spares each append a timer.
-    writes_wait: bool = True
+    # Whether sessions outlive the process. If not, the host makes no pages or checkpoints of its logs.
+    is_durable: bool
+
+    # Finding sessions.
 
     async def find(self, id: SessionId | None, name: str | None) -> SessionInfo | None:
         """The session with the id, or failing that the one with the name."""
 
-    async def list_sessions(self, listing: Listing) -> list[SessionInfo]: ...
+    async def list_sessions(self, selection: Selection) -> list[SessionInfo]: ...
 
-    async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
+    async def tree(self, token: int, forks: bool) -> list[SessionInfo]:
+        """A session and its descendants, each once, in any order. Without `forks`, it stops at those."""
+
+    async def search(self, text: str, labels: Labels, within: int | None, limit: int) -> list[Hit]:
+        """`host.search`, with `within` as a token. It may have an index to catch up, so it has no timeout."""
+
+    async def update(self, token: int, title: str | None, labels: LabelChanges) -> None:
+        """Change the labels and, unless it is None, the title. An empty one brings back the log's."""
+
+    # Owning a session.
+
+    async def create(
+        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: LabelChanges
+    ) -> Claim:
         """Create and claim a session in one step. Its records follow the shared ones.
 
-        Raises `SessionExistsError` if the id or the name is taken.
+        It starts with its parent's labels, as `labels` changes them. Raises `SessionExistsError` if the id
+        or the name is taken.
         """
 
     async def claim(self, token: int, takeover: bool) -> Claim:
         """Raise the epoch and own the session. Raises `SessionBusyError` if another live host does."""
 
-    async def write(self, claim: Claim, start: int, records: Sequence[bytes]) -> None:
-        """Store all the records durably, or none.
+    async def knock(self, token: int) -> None:
+        """Add one to `knocks`, which tells the owner that another host waits for the session."""
 
-        Raises `SessionLostError` unless the owner, the epoch and the offset all match. After any error but
-        that or `NotStoredError`, the host asks `fence` and `read` what happened.
+    async def write(
+        self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark | None, seconds: float
+    ) -> None:
+        """Store all the records durably, with the mark if there is one; or nothing.
+
+        Raises `SessionLostError` unless the owner, the epoch and the offset all match. It keeps its own time,
+        and raises after `seconds`. After any error but that or `NotStoredError`, the host asks `fence` and
+        `read` what happened.
         """
 
     async def fence(self, claim: Claim) -> Claim | None:
@@ -144,23 +90,58 @@ class Connection(Protocol):
     async def release(self, id: SessionId, epoch: int | None, clean: bool) -> None:
         """Let go, if this host owns the session at this epoch (at any, for None). Otherwise do nothing."""
 
+    # Reading logs, and keeping them quick to read. None of this needs a claim.
+
     async def read(self, token: int, start: int, limit: int) -> Page:
         """`limit` records from `start`, shared ones included; fewer only at the end of the log."""
 
-    async def delete(self, token: int, cascade: bool) -> list[int]:
-        """Delete all or nothing, and return the tokens. Raises `HasDescendantsError`, `SessionBusyError`."""
+    async def read_runs(self, token: int, start: int, stop: int) -> tuple[Sequence[Packed | Rows], int]:
+        """Records as they are kept, packed or not, and the session's `next_offset`.
 
-    async def post(self, token: int, record: bytes) -> None: ...
+        The first run holds seq `start`, and none leaves a gap or goes past `stop`. They may stop short.
+        """
 
-    async def posts(self) -> list[Post]:
-        """The posts for the sessions that this host owns, oldest first."""
+    async def lengths(self, tokens: Sequence[int]) -> Mapping[int, int]:
+        """The `next_offset` of each of these sessions that exists."""
 
-    async def drop_post(self, id: int) -> None: ...
+    async def pack(self, token: int) -> Sequence[Packed]:
+        """Put full pages in place of some of the oldest records, and give them. It may always give none."""
 
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
         """None if there is no such checkpoint, or no such session."""
 
-    async def save_checkpoint(self, token: int, key: str, checkpoint: bytes) -> None: ...
+    async def save_checkpoint(self, token: int, key: str, checkpoint: bytes, known: int) -> None:
+        """Keep it, unless a `rewrite` has appended to the log after its first `known` events."""
+
+    # Posts, and finding work.
+
+    async def post(self, token: int, record: bytes, inputs: int | None) -> None:
+        """Keep a record for the session's owner. With `inputs`, it makes the session due."""
+
+    async def posts(self, token: int | None) -> list[Post]:
+        """The posts for a session, or for all that this host owns, oldest first."""
+
+    async def drop_post(self, id: int) -> None: ...
+
+    async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
+        """The sessions with these labels that this host can claim and should open, longest waiting first."""
+
+    # Forgetting.
+
+    async def delete(
+        self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
+    ) -> list[int]:
+        """Delete all or nothing, and give the tokens. Raises `HasDescendantsError` or `SessionBusyError`.
+
+        A fork that is kept gets its own copy of what it inherits, and loses its `parent_id`. A session is
+        busy if it is open, or if it is not as old as `updated_before`.
+        """
+
+    async def rewrite(self, rewrites: Sequence[Rewrite]) -> bool:
+        """Do all or nothing, and drop all that was derived from the old records, checkpoints too.
+
+        Gives False if a session has changed since it was read. Raises `SessionBusyError`.
+        """
 
 
 class Store(Protocol):

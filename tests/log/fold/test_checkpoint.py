@@ -183,7 +183,7 @@ async def test_a_damaged_checkpoint_costs_a_replay(path, replayed, damage):
     async with ta.open_host(path) as host, await host.create(name="s") as session:
         await session.add(*users(*"a" * 500))
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
-        assert database.execute(f"UPDATE checkpoints_2 SET state = {damage}").rowcount == 1
+        assert database.execute(f"UPDATE checkpoints_3 SET state = {damage}").rowcount == 1
     replayed.clear()
     async with ta.open_host(path) as host:
         assert (len((await host.read("s")).messages()), len(replayed)) == (500, 500)
@@ -193,11 +193,11 @@ async def test_a_checkpoint_of_a_history_that_was_lost_is_not_believed(path):
     async with ta.open_host(path) as host, await host.create(name="s") as session:
         await session.add(*users(*"a" * 500))
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
-        database.executescript("DELETE FROM events_2 WHERE seq > 99; UPDATE sessions_2 SET next_offset = 100")
-        stale = database.execute("SELECT state FROM checkpoints_2").fetchone()
+        database.executescript("DELETE FROM events_3 WHERE seq > 99; UPDATE sessions_3 SET next_offset = 100")
+        stale = database.execute("SELECT state FROM checkpoints_3").fetchone()
         async with ta.open_host(path) as host, await host.open("s") as session:
             await session.append_many([ta.Draft(events.SESSION_TITLE, events.Title("t"))] * 500)
-        database.execute("UPDATE checkpoints_2 SET state = ?", stale)
+        database.execute("UPDATE checkpoints_3 SET state = ?", stale)
     async with ta.open_host(path) as host:
         assert len((await host.read("s")).messages()) == 100
 
@@ -244,5 +244,5 @@ async def test_closed_logs_do_not_pile_up_waiting_for_their_checkpoints(path, mo
             async with await host.create() as session:
                 await session.add(*users(*"abcdef"))
             with contextlib.closing(sqlite3.connect(path)) as database:
-                (saved,) = database.execute("SELECT count(*) FROM checkpoints_2").fetchone()
+                (saved,) = database.execute("SELECT count(*) FROM checkpoints_3").fetchone()
             assert closed - saved <= 2  # One is being made, and one is next.

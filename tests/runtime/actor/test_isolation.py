@@ -28,7 +28,7 @@ async def test_a_damaged_header_spares_the_listing_and_can_be_deleted(path):
     async with ta.open_host(path) as host:
         for name in ("bad", "good"):
             await (await host.create(name=name)).aclose()
-        run_sql(path, "UPDATE sessions_2 SET header = substr(header, 2) WHERE name = 'bad'")
+        run_sql(path, "UPDATE sessions_3 SET header = substr(header, 2) WHERE name = 'bad'")
         assert {info.name: info.is_damaged for info in await host.list_sessions()} == {
             "bad": True,
             "good": False,
@@ -43,7 +43,7 @@ async def test_a_post_that_cannot_be_stored_fails_no_other_open(path):
     async with ta.open_host(path) as host:
         await (await host.create(name="good")).aclose()
         await host.create(name="bad")
-        run_sql(path, "INSERT INTO events_2 VALUES (?, 0, x'00')", (await host.info("bad")).token)
+        run_sql(path, "INSERT INTO events_3 VALUES (?, 0, x'00')", (await host.info("bad")).token)
         for name in ("bad", "good"):
             await host.post(name, events.USER_MESSAGE, Message.user(name))
         assert texts(await (await host.open("good")).messages()) == ["good"]
@@ -84,7 +84,7 @@ async def test_a_delete_that_could_not_empty_the_wal_still_ends_followers_and_th
 
             nursery.start_soon(wait)
             with closing(sqlite3.connect(path, isolation_level=None)) as reader:
-                reader.execute("BEGIN").execute("SELECT * FROM events_2").fetchall()
+                reader.execute("BEGIN").execute("SELECT * FROM events_3").fetchall()
                 with pytest.raises(ta.StoreError, match="is deleted"):
                     await host.delete("s")
         assert host.statistics().cached_sessions == 0

@@ -65,13 +65,13 @@ def stored_bytes(place):
     """Every file or row, and every page decompressed."""
     if "://" not in str(place):
         with contextlib.closing(sqlite3.connect(place)) as database:
-            pages = database.execute("SELECT first, stop, data FROM pages_2 WHERE data != x''").fetchall()
+            pages = database.execute("SELECT first, stop, data FROM pages_3 WHERE data != x''").fetchall()
         # By another process, since closing the file in this one would drop SQLite's locks.
         found = subprocess.run(["cat", *glob.glob(f"{place}*")], capture_output=True, check=True).stdout
     else:
         server, _, schema = place.rpartition("schema=")
         with psycopg.connect(server[:-1], options=f"-c search_path={schema}") as database:
-            pages = database.execute("SELECT first, stop, data FROM pages_2").fetchall()
+            pages = database.execute("SELECT first, stop, data FROM pages_3").fetchall()
             tables = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = %s", [schema])
             rows = [database.execute(f"SELECT * FROM {name}").fetchall() for (name,) in tables.fetchall()]
             found = repr(rows).encode()

@@ -1,8 +1,6 @@
 """Pairing tool calls with their results."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
@@ -74,21 +72,6 @@ def runs_on(newest_first: Iterable[Message], call_id: str) -> bool:
     """Whether the latest result under an id leaves room for another."""
     results = (message.tool_result for message in newest_first)
     return next((is_interim(result) for result in results if result and result.call_id == call_id), False)
-
-
-def has_further_result(
-    pending: Iterable[PendingCall], newest_first: Callable[[], Iterable[Message]], added: Sequence[Message]
-) -> bool:
-    """Whether one of the added messages is a result that follows an interim one."""
-    awaited = Counter(call.id for call in pending)
-    for index, message in enumerate(added):
-        awaited.update(call.id for call in message.tool_calls)
-        if (result := message.tool_result) is None:
-            continue
-        if not awaited[result.call_id]:
-            return runs_on(chain(reversed(added[:index]), newest_first()), result.call_id)
-        awaited[result.call_id] -= 1
-    return False
 
 
 def pair_calls(

@@ -7,13 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from tether_actors.errors import ArgumentError
 from tether_actors.log.values.records import has_type, payload_of
-from tether_actors.log.values.records import time_of as time_of
 
 MAX_TITLE = 512
 _MAX_PREVIEW = 200
-
-TITLE_HEAD = b'["session/title",'
-USER_HEAD = b'["user/message",'
 
 
 class Caption(NamedTuple):

@@ -354,8 +354,6 @@ CHECKOUT = EventType("tether/checkout", Checkout)
 ERASURE = EventType("tether/erasure", Erasure, required_on_read=False)
 SOURCE = EventType("tether/source", Source, required_on_read=False)
 
-# A host of format 1 would refuse a log with any of these.
-NEW_IN_FORMAT_2 = (ENQUEUE, DEQUEUE, ATTEMPT, REST, CHECKOUT)
 ALL: tuple[EventType[Any], ...] = (
     TURN_START,
     TURN_END,
@@ -379,7 +377,11 @@ ALL: tuple[EventType[Any], ...] = (
     LATE_RESULT,
     ERASURE,
     SOURCE,
-    *NEW_IN_FORMAT_2,
+    ENQUEUE,
+    DEQUEUE,
+    ATTEMPT,
+    REST,
+    CHECKOUT,
 )
 
 _BARE_MESSAGE_TYPES = {"system": SYSTEM_MESSAGE, "developer": DEVELOPER_MESSAGE, "user": USER_MESSAGE}

@@ -34,8 +34,7 @@ from tether_actors.runtime.actor.turn_lock import TurnLock
 from tether_actors.runtime.actor.writer import Writer
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context
-from tether_actors.stores.abilities import Mark
-from tether_actors.stores.protocol import Claim
+from tether_actors.stores.values import Claim, Mark
 
 T = TypeVar("T")
 
@@ -239,8 +238,6 @@ class Actor:
         if request.key is not None and (first := journal.repeated(request.key, batch)):
             request.result = first
             return first[0].seq >= self.offset
-        if self.context.is_format_1:
-            self.context.check_for_format_1(batch, journal)
         events: list[Event] = journal.stage(batch) if batch else []
         if type(request) is Plan and request.on_staged is not None:
             request.on_staged(journal)
@@ -251,9 +248,9 @@ class Actor:
 
     async def _flush(self) -> None:
         work, mark = self.journal.fold.work, _mark_of(self.journal._head)
-        is_news = mark is not self._mark and mark != self._mark and self.context.scheduling is not None
+        is_news = mark is not self._mark and mark != self._mark
         error = await self.writer.write(self.offset, self._records, mark if is_news else None)
-        if self.context.packing is not None:
+        if self.context.store.is_durable:
             self._grown += max(
                 sum(map(len, self._records)), len(self._records) * (PAGE_BYTES // PAGE_RECORDS)
             )

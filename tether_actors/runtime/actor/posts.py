@@ -26,7 +26,7 @@ from tether_actors.runtime.actor.life import State
 from tether_actors.runtime.actor.requests import Plan, Run, Write
 from tether_actors.runtime.common.chores import Chore
 from tether_actors.runtime.common.context import Context
-from tether_actors.stores.protocol import Post
+from tether_actors.stores.values import Post
 
 _RETRY_SECONDS = 1
 
@@ -88,7 +88,7 @@ class Postman:
         context, round, self._next = self._context, self._next, _Round()
         by_token: dict[int, list[Post]] = {}
         try:
-            for post in await context.ask(context.store.posts):
+            for post in await context.ask(context.store.posts, None):
                 by_token.setdefault(post.token, []).append(post)
             self._waiting &= {post.id for posts in by_token.values() for post in posts}
         except TetherError as error:

@@ -1,15 +1,16 @@
 """Writing under a claim, and learning what became of a write that failed."""
 
+import itertools
 from collections.abc import Sequence
 
 import trio
 
+from tether_actors.backoff import pause_after
 from tether_actors.errors import OutcomeUnknownError, SessionLostError, SessionNotFoundError, StoreError
 from tether_actors.runtime.actor.life import Life
 from tether_actors.runtime.common.context import Context
-from tether_actors.stores.abilities import Mark
-from tether_actors.stores.protocol import Claim, NotStoredError
-from tether_actors.stores.sql.threaded import Format1Connection
+from tether_actors.stores.protocol import NotStoredError
+from tether_actors.stores.values import Claim, Mark
 
 # The rest of `store_timeout` is kept for finding out what happened.
 _SHARE_FOR_THE_WRITE = 0.8
@@ -26,29 +27,13 @@ class Writer:
     async def write(self, start: int, records: Sequence[bytes], mark: Mark | None) -> Exception | None:
         """Gives None once the records are stored, and otherwise the error for their callers."""
         context = self._context
-        store, timeout = context.store, context.settings.store_timeout
-        began = None
+        timeout, began = context.settings.store_timeout, trio.current_time()
         try:
-            if isinstance(store, Format1Connection):  # Ours keep the time themselves.
-                began = trio.current_time()
-                await store.write_within(self.claim, start, records, timeout * _SHARE_FOR_THE_WRITE, mark)
-                return None
-            if mark is None or context.scheduling is None:
-                writing = store.write(self.claim, start, records)
-            else:
-                writing = context.scheduling.write_marked(self.claim, start, records, mark)
-            if not getattr(store, "writes_wait", True):
-                await writing
-                return None
-            began = trio.current_time()
-            with trio.move_on_at(began + timeout * _SHARE_FOR_THE_WRITE):
-                await writing
-                return None
-            cause: Exception = StoreError("the store did not answer in time")
+            await context.store.write(self.claim, start, records, mark, timeout * _SHARE_FOR_THE_WRITE)
+            return None
         except Exception as error:
             cause = error
-        deadline = (trio.current_time() if began is None else began) + timeout
-        verdict = await self._resolve(start, records, cause, deadline)
+        verdict = await self._resolve(start, records, cause, began + timeout)
         context.reporter.report(self._life.id, start, "store", verdict or cause)
         return verdict
 
@@ -74,8 +59,8 @@ class Writer:
         return verdict
 
     async def _find_out(self, start: int, records: Sequence[bytes]) -> bool | None:
-        store, pause = self._context.store, 0.01
-        while True:
+        store = self._context.store
+        for failures in itertools.count(1):
             try:
                 if (fenced := await store.fence(self.claim)) is not None:
                     self.claim = fenced
@@ -87,5 +72,5 @@ class Writer:
             except SessionNotFoundError:
                 return None
             except Exception:
-                await trio.sleep(pause)
-                pause = min(2 * pause, 0.5)
+                await trio.sleep(pause_after(failures, first=0.01, longest=0.5))
+        return None

@@ -2,41 +2,24 @@
 
 import enum
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import attrs
 import trio
 
-from tether_actors.errors import ArgumentError, StoreError, TetherError, UnsupportedError
-from tether_actors.log.fold.calls import has_further_result
+from tether_actors.errors import ArgumentError, StoreError, TetherError
 from tether_actors.log.fold.catalog import Catalog
-from tether_actors.log.fold.journal import Journal
-from tether_actors.log.fold.snapshot import state_of
-from tether_actors.log.values.event import Prepared
 from tether_actors.log.values.identity import SessionId
-from tether_actors.log.values.vocabulary import NEW_IN_FORMAT_2, TOOL_RESULT, AssistantMessage, ToolMessage
 from tether_actors.runtime.common.changes import Changes, Signal
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.nesting import Nesting, detached_context
 from tether_actors.runtime.common.reports import Reporter
-from tether_actors.stores.abilities import (
-    Forgetting,
-    Indexing,
-    Measuring,
-    Packing,
-    Scheduling,
-    Searching,
-    ability,
-)
 from tether_actors.stores.forking import in_forked_child
 from tether_actors.stores.protocol import Connection
-from tether_actors.stores.sql.threaded import Format1Connection
 
 T = TypeVar("T")
-
-_NEW_TYPES = frozenset(type.name for type in NEW_IN_FORMAT_2)
 
 
 @attrs.frozen(kw_only=True)
@@ -74,13 +57,6 @@ class Phase(enum.Enum):
 
 class Context:
     store: Connection
-    packing: Packing | None
-    measuring: Measuring | None
-    scheduling: Scheduling | None
-    indexing: Indexing | None
-    searching: Searching | None
-    forgetting: Forgetting | None
-    is_format_1: bool
     nursery: trio.Nursery
 
     def __init__(self, settings: Settings, catalog: Catalog, host_id: int, body: trio.CancelScope) -> None:
@@ -104,51 +80,6 @@ class Context:
         self._operations: set[trio.CancelScope] = set()
         self._operation_ended = Signal()
         _contexts.add(self)
-
-    def connect(self, store: Connection) -> None:
-        self.store = store
-        self.packing, self.measuring = ability(store, Packing), ability(store, Measuring)
-        self.indexing, self.searching = ability(store, Indexing), ability(store, Searching)
-        self.forgetting = ability(store, Forgetting)
-        self.scheduling, self.is_format_1 = ability(store, Scheduling), type(store) is Format1Connection
-
-    def need_format_2(self, what: str) -> None:
-        if self.is_format_1:
-            raise UnsupportedError(
-                f"{what} needs format 2, and this store has format 1; see 'tether-actors upgrade'"
-            )
-
-    def check_types(self, names: Iterable[str]) -> None:
-        """Hosts of an earlier release may share a store of format 1, and would refuse these."""
-        for name in _NEW_TYPES.intersection(names):
-            self.need_format_2(f"the event type {name!r}")
-
-    def check_for_format_1(self, batch: Sequence[Prepared], journal: Journal) -> None:
-        self.check_types([new.type.name for new in batch])
-        if any(new.type is TOOL_RESULT for new in batch):
-            state = state_of(journal.staged_snapshot())
-            added = [
-                new.value.message
-                for new in batch
-                if isinstance(new.value, AssistantMessage | ToolMessage) and new.options.replace is None
-            ]
-            if has_further_result(state.pending, state.nodes.newest_first, added):
-                self.need_format_2("a second result for a call")
-
-    def need_scheduling(self, what: str) -> Scheduling:
-        return self._need(self.scheduling, "Scheduling", what)
-
-    def need_indexing(self, what: str) -> Indexing:
-        return self._need(self.indexing, "Indexing", what)
-
-    def need_forgetting(self, what: str) -> Forgetting:
-        return self._need(self.forgetting, "Forgetting", what)
-
-    def _need(self, found: T | None, name: str, what: str) -> T:
-        self.need_format_2(what)
-        if found is None:
-            raise UnsupportedError(f"{what} needs a store with the methods of stores.{name}")
-        return found
 
     @property
     def is_connected(self) -> bool:

@@ -25,7 +25,7 @@ from tether_actors.runtime.host.job import stepping_aside
 from tether_actors.runtime.host.supervisor import Held, Supervisor
 from tether_actors.runtime.reading.loading import erased_since, with_pauses
 from tether_actors.runtime.scopes.tool import AnyCall, unstarted
-from tether_actors.stores.protocol import Listing, Parent, SessionInfo
+from tether_actors.stores.values import Parent, Selection, SessionInfo
 
 
 def branching(header: Header, cut: Callable[[Snapshot], int]) -> Callable[[Journal], Journal]:
@@ -98,13 +98,12 @@ async def spawn_for(
 ) -> Held:
     """The child that serves a call. Its id follows from the call, so two who ask at once get one child."""
     context = supervisor.context
-    context.need_format_2("spawn(call=)")
     place, made_at = await parent.read(lambda journal: _place_of(journal.snapshot(), call, parent.actor))
     id = header.id if has_id else derived_id(made_at, f"spawn:{header.parent_id}:{place}")
 
     async def existing() -> Held | None:
         children = await context.ask(
-            context.store.list_sessions, Listing(parent=header.parent_id, origin="spawn")
+            context.store.list_sessions, Selection(parent=header.parent_id, origin="spawn")
         )
         for child in children:
             if child.header.parent_call == place:

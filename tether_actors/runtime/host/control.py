@@ -22,7 +22,8 @@ from tether_actors.runtime.actor.posts import post_record
 from tether_actors.runtime.host.job import stepping_aside
 from tether_actors.runtime.host.serving import Servers
 from tether_actors.runtime.host.supervisor import Supervisor
-from tether_actors.stores.protocol import Listing, SessionInfo, gone
+from tether_actors.stores.protocol import gone
+from tether_actors.stores.values import Selection, SessionInfo
 
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 2
@@ -43,10 +44,7 @@ async def post(supervisor: Supervisor, token: int, record: bytes, inputs: int | 
     context = supervisor.context
     await trio.lowlevel.checkpoint()
     try:
-        if inputs is None or context.scheduling is None:
-            await context.ask(context.store.post, token, record, shield=True)
-        else:
-            await context.ask(context.scheduling.post_waking, token, record, inputs, shield=True)
+        await context.ask(context.store.post, token, record, inputs, shield=True)
     finally:
         supervisor.postman.notice(token)
         supervisor.note_work(None)
@@ -64,7 +62,7 @@ async def cancel(supervisor: Supervisor, root: SessionInfo) -> None:
                 with contextlib.suppress(SessionNotFoundError):
                     record = post_record(vocabulary.REST, stop, None, context.settings.max_event_bytes)
                     await post(supervisor, info.token, record, 0)
-            listings = [Listing(parent=info.id, origin="spawn") for info in level]
+            listings = [Selection(parent=info.id, origin="spawn") for info in level]
             level = [
                 c
                 for each in listings
@@ -145,7 +143,7 @@ async def _is_served(servers: Servers, info: SessionInfo) -> bool:
     if info.token in servers.jobs or any(not server.labels for server in servers.active):
         return True
     for server in list(servers.active):
-        due = await context.ask(context.need_scheduling("wait").list_due, server.labels, 2**31)
+        due = await context.ask(context.store.list_due, server.labels, 2**31)
         if any(each.token == info.token for each in due):
             return True
     return False

@@ -1,11 +1,7 @@
-"""Giving another host's waiter its turn, when this host's requests never leave a session free.
-
-A waiter knocks by writing a new value under a checkpoint's key, which every store can do.
-"""
+"""Giving another host's waiter its turn, when this host's requests never leave a session free."""
 
 import contextlib
 import math
-import secrets
 from collections import OrderedDict
 
 import attrs
@@ -14,9 +10,8 @@ import trio
 from tether_actors.errors import TetherError
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.common.context import Context
+from tether_actors.stores.values import SessionInfo
 
-_KEY = "tether/wanted"
-_NOT_YET_READ = b""
 # An owner's death sends no notification, so a waiter has to ask.
 _POLL_SECONDS = 0.05
 _KNOCK_SECONDS = 0.2
@@ -32,7 +27,7 @@ class _Streak:
 
     listened_at: float
     closed_at: float = math.inf
-    knock: bytes | None = _NOT_YET_READ
+    knocks: int | None = None
     wanted_since: float | None = None
     closed: trio.Event | None = None
 
@@ -49,7 +44,7 @@ class Fairness:
         if trio.current_time() - knocked_at < _KNOCK_SECONDS:
             return knocked_at
         with contextlib.suppress(TetherError):
-            await self._context.ask(self._context.store.save_checkpoint, token, _KEY, secrets.token_bytes(8))
+            await self._context.ask(self._context.store.knock, token)
         return trio.current_time()
 
     def _streak(self, token: int) -> _Streak | None:
@@ -69,12 +64,14 @@ class Fairness:
                 streak.closed.set()
                 streak.closed = None
 
-    async def give_way(self, token: int, owners: dict[int, Actor]) -> None:
+    async def give_way(self, info: SessionInfo, owners: dict[int, Actor]) -> None:
         """If another host waits, let the present handles finish before a new one, and leave a gap."""
-        if (streak := self._streak(token)) is None:
+        token = info.token
+        streak = self._streak(token)
+        if streak is None:
             return
         if trio.current_time() - streak.listened_at >= _LISTEN_SECONDS:
-            await self._listen(token, streak)
+            self._listen(streak, info.knocks)
         if (wanted_since := streak.wanted_since) is None:
             return
         if self._open.get(token) is streak:
@@ -91,12 +88,10 @@ class Fairness:
                 return
         await trio.sleep_until(streak.closed_at + _GAP_SECONDS + 0.001)
 
-    async def _listen(self, token: int, streak: _Streak) -> None:
+    def _listen(self, streak: _Streak, knocks: int) -> None:
         streak.listened_at = trio.current_time()
-        with contextlib.suppress(TetherError):
-            knock = await self._context.ask(self._context.store.load_checkpoint, token, _KEY)
-            if streak.knock in (_NOT_YET_READ, knock):
-                streak.wanted_since = None
-            elif streak.wanted_since is None:
-                streak.wanted_since = trio.current_time()
-            streak.knock = knock
+        if streak.knocks in (None, knocks):
+            streak.wanted_since = None
+        elif streak.wanted_since is None:
+            streak.wanted_since = trio.current_time()
+        streak.knocks = knocks

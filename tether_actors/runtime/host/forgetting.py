@@ -1,7 +1,7 @@
 """Deleting sessions, and erasing a text from them."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 
 import trio
 
@@ -16,10 +16,10 @@ from tether_actors.log.values.gist import MAX_TITLE
 from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.json_values import MAX_SAFE_INTEGER
 from tether_actors.runtime.host.supervisor import Supervisor
-from tether_actors.runtime.reading.finding import children_of, with_descendants
 from tether_actors.runtime.reading.loading import load_events, read_pages, with_pauses
-from tether_actors.stores.abilities import Rewrite
-from tether_actors.stores.protocol import SessionInfo, busy
+from tether_actors.runtime.reading.trees import tree_of
+from tether_actors.stores.protocol import busy
+from tether_actors.stores.values import Rewrite, Selection, SessionInfo
 
 _ATTEMPTS = 5
 
@@ -43,21 +43,17 @@ async def delete(
     supervisor: Supervisor, info: SessionInfo, cascade: bool, keep_forks: bool, updated_before: int | None
 ) -> None:
     context = supervisor.context
-    call: Callable[..., Awaitable[list[int]]] = context.store.delete
-    more: tuple[object, ...] = ()
-    if keep_forks or updated_before is not None:
-        what = "delete(keep_forks=True)" if keep_forks else "delete(updated_before=)"
-        call, more = context.need_forgetting(what).delete_some, (keep_forks, updated_before)
     async with supervisor.locks[info.id]:
         await trio.lowlevel.checkpoint_if_cancelled()
         with _changing(supervisor) as tokens:
-            tokens += await context.ask(call, info.token, cascade, *more, shield=True)
+            tokens += await context.ask(
+                context.store.delete, info.token, cascade, keep_forks, updated_before, shield=True
+            )
 
 
 async def erase_text(supervisor: Supervisor, root: SessionInfo, eraser: Eraser) -> int:
     """It reads with no lock, so it begins again if the store finds that a session has changed meanwhile."""
     context = supervisor.context
-    store = context.need_forgetting("erase_text")
     for _ in range(_ATTEMPTS):
         erasure = _Erasure(supervisor, eraser)
         try:
@@ -66,7 +62,7 @@ async def erase_text(supervisor: Supervisor, root: SessionInfo, eraser: Eraser) 
             rewrites = []
         await trio.lowlevel.checkpoint_if_cancelled()
         with _changing(supervisor) as tokens:
-            if bool(rewrites) and await context.ask(store.rewrite, rewrites, shield=True):
+            if bool(rewrites) and await context.ask(context.store.rewrite, rewrites, shield=True):
                 tokens += [each.info.token for each in rewrites]
                 return erasure.count
         root = await supervisor.find(root.id)
@@ -86,7 +82,7 @@ class _Erasure:
         return len(self._changes.keys() | self._replies) + self._posts
 
     async def plan(self, root: SessionInfo) -> list[Rewrite]:
-        tree = await with_descendants(self._context, root)
+        tree = await tree_of(self._context, root)
         for info in tree:
             if info.token in self._supervisor.owners:
                 raise busy(info.id)
@@ -107,11 +103,11 @@ class _Erasure:
             while top.header.inherited_event_count > first and top.header.parent_id not in (None, *seen):
                 top = await self._supervisor.find(top.header.parent_id or top.id)
                 seen.add(top.id)
-        found = [top]
-        for info in found:
-            children = await children_of(self._context, info)
-            found += [c for c in children if c.header.inherited_event_count > first and c.id != top.id]
-        return found
+        found = {top.id: top}
+        for info in (await tree_of(self._context, top))[1:]:
+            if info.header.parent_id in found and info.header.inherited_event_count > first:
+                found[info.id] = info
+        return list(found.values())
 
     async def _read(self, info: SessionInfo) -> list[Event]:
         events: list[Event] = []
@@ -121,7 +117,7 @@ class _Erasure:
         return events
 
     async def _rewrite(self, info: SessionInfo, *, is_target: bool) -> Rewrite:
-        children = frozenset(child.token for child in await children_of(self._context, info))
+        children = await self._context.ask(self._context.store.list_sessions, Selection(parent=info.id))
         events = await self._read(info) if self._changes else []
         changed = {event.seq: self._changes[event] for event in events if event in self._changes}
         replies = await with_pauses(unbound(events, changed, FOREIGN_FIELDS))
@@ -137,7 +133,7 @@ class _Erasure:
         is_holder = is_target or bool(changed)
         return Rewrite(
             info=info,
-            children=children,
+            children=frozenset(child.token for child in children),
             must_be_closed=is_holder,
             records={seq: record_of(event) for seq, event in changed.items()},
             appended=[_notice(info.next_offset, sorted(changed))] if changed else [],
@@ -147,7 +143,7 @@ class _Erasure:
 
     async def _mended_posts(self, info: SessionInfo) -> dict[int, bytes]:
         context, mended = self._context, {}
-        for post in await context.ask(context.need_forgetting("erase_text").posts_for, info.token):
+        for post in await context.ask(context.store.posts, info.token):
             event = self._eraser.event(unseal(post.record, 0, info.id)[0], FOREIGN_FIELDS)
             if event is not None:
                 if (type := context.catalog._definitions.types.get(event.type_name)) is not None:

@@ -30,7 +30,7 @@ from tether_actors.log.values.identity import (
 from tether_actors.log.values.json_values import JsonObject, is_count
 from tether_actors.log.values.messages import Message
 from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
-from tether_actors.log.values.words import MAX_HITS, Hit
+from tether_actors.log.values.words import MAX_HITS, Hit, Query
 from tether_actors.runtime.actor.posts import post_record
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
@@ -39,11 +39,11 @@ from tether_actors.runtime.host.children import fork_stored
 from tether_actors.runtime.host.serving import Server, Servers
 from tether_actors.runtime.host.session import Session, attach, subscribe
 from tether_actors.runtime.host.supervisor import Supervisor
-from tether_actors.runtime.reading import finding, reducing
+from tether_actors.runtime.reading import reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
 from tether_actors.runtime.reading.loading import with_pauses
-from tether_actors.stores.abilities import Selection
-from tether_actors.stores.protocol import SessionInfo
+from tether_actors.runtime.reading.trees import tree_of
+from tether_actors.stores.values import Selection, SessionInfo
 
 T = TypeVar("T")
 
@@ -236,12 +236,21 @@ class Host:
                 labels=labels,
                 cwd=_as_text(cwd),
                 roots=roots,
-                due=due,
+                status="due" if due else None,
                 updated_before=updated_before,
                 order=order,
                 limit=limit,
             )
-            return await finding.select(context, selection, before)
+            if before is not None:
+                selection = attrs.evolve(selection, before=selection.place_of(before))
+            return await context.ask(context.store.list_sessions, selection)
+
+    async def tree(self, ref: SessionRef, *, forks: bool = True) -> list[SessionInfo]:
+        """A session and its descendants, each after its parent. Without `forks`, only its sub-agents."""
+        with self._context.operation():
+            await trio.lowlevel.checkpoint()
+            root = await self._supervisor.find(ref, even_damaged=True)
+            return await tree_of(self._context, root, forks=forks)
 
     @trio.lowlevel.enable_ki_protection
     async def update(
@@ -249,13 +258,12 @@ class Host:
     ) -> SessionInfo:
         """Rename or label a session, whoever owns it. A label set to None goes, as does an empty title."""
         context, labels = self._context, checked_changes(labels)
-        store = context.need_indexing("update")
         if title is not None:
             check_title(title)
         with context.operation():
             info = await self._supervisor.find(ref)
             await trio.lowlevel.checkpoint()
-            await context.ask(store.update, info.token, title, labels, shield=True)
+            await context.ask(context.store.update, info.token, title, labels, shield=True)
             self._supervisor.note_work(None)
             return await context.ask(context.store.find, info.id, None, shield=True) or info
 
@@ -269,7 +277,9 @@ class Host:
         with self._context.operation():
             await trio.lowlevel.checkpoint()
             root = None if within is None else await self._supervisor.find(within)
-            return await finding.search(self._context, text, labels, root, limit)
+            if not Query(text).terms or not limit:
+                return []
+            return await self._context.store.search(text, labels, root.token if root else None, limit)
 
     @trio.lowlevel.enable_ki_protection
     async def delete(
@@ -319,7 +329,6 @@ class Host:
     ) -> Callable[[], Awaitable[None]]:
         """Copies the payload now, and gives the rest of the work."""
         record = post_record(type, data, key, self._context.settings.max_event_bytes)
-        self._context.check_types([type.name])
 
         async def send() -> None:
             with self._context.operation():
@@ -339,7 +348,6 @@ class Host:
         labels: Labels | None = None,
     ) -> None:
         """Durably queue input for a session, whoever owns it. `labels` are for one that this creates."""
-        self._context.need_scheduling("host.enqueue")
         labels, send = checked_labels(labels), self._posting(ref, ENQUEUE, Enqueue(messages, when), key)
         try:
             await send()
@@ -353,13 +361,11 @@ class Host:
     @trio.lowlevel.enable_ki_protection
     async def cancel(self, ref: SessionRef) -> None:
         """Stop a session and its spawned descendants, whoever runs them. They rest until new input comes."""
-        self._context.need_scheduling("cancel")
         with self._context.operation():
             await control.cancel(self._supervisor, await self._supervisor.find(ref))
 
     async def wait(self, ref: SessionRef) -> Snapshot:
         """The session, once it is neither due nor running."""
-        self._context.need_scheduling("wait")
         with self._context.operation():
             return await control.wait(self._servers, await self._supervisor.find(ref))
 

@@ -101,7 +101,7 @@ async def _supervise(
     try:
         with trio.move_on_after(settings.store_timeout) as scope:
             async with store.connect(context.host_id, supervisor.notify) as connection:
-                context.connect(connection)
+                context.store = connection
                 await trio.lowlevel.checkpoint()
                 async with trio.open_nursery() as context.nursery:
                     scope.shield, scope.deadline, connected = True, math.inf, True

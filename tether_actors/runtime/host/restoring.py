@@ -15,7 +15,7 @@ from tether_actors.runtime.actor.requests import Plan, Run
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.host.supervisor import Held, Supervisor
 from tether_actors.runtime.reading.loading import load_events, read_pages
-from tether_actors.stores.protocol import Parent
+from tether_actors.stores.values import Parent
 
 
 async def restore(

@@ -15,7 +15,7 @@ from tether_actors.runtime.host.job import Job, pause_after
 from tether_actors.runtime.host.retries import Retries
 from tether_actors.runtime.host.session import Session
 from tether_actors.runtime.host.supervisor import Supervisor
-from tether_actors.stores.protocol import SessionInfo
+from tether_actors.stores.values import SessionInfo
 
 # An owner's death sends no notification.
 _LOOK_SECONDS = 0.5
@@ -89,7 +89,7 @@ class Server:
         self._servers = servers
         self._supervisor = servers.supervisor
         self._context = servers.supervisor.context
-        self._store = self._context.need_scheduling("serve")
+        self._store = self._context.store
         self._agent = agent
         self._limit = limit
         self._variables = detached_context()

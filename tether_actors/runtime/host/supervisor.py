@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Literal, TypeAlias, TypeVar
 
 import trio
@@ -34,8 +33,8 @@ from tether_actors.runtime.host.stray_claims import StrayClaims
 from tether_actors.runtime.reading.loading import LogCache, is_stored
 from tether_actors.runtime.reading.lookout import Lookout
 from tether_actors.runtime.reading.upkeep import Upkeep
-from tether_actors.stores.abilities import Indexing
-from tether_actors.stores.protocol import Claim, NotStoredError, Parent, SessionInfo, outgrown
+from tether_actors.stores.protocol import NotStoredError, outgrown
+from tether_actors.stores.values import Claim, Parent, SessionInfo
 
 T = TypeVar("T")
 
@@ -128,7 +127,7 @@ class Supervisor:
                 continue
             info = _found(ref, info)
             if on_busy != "takeover":
-                await self._fairness.give_way(info.token, self.owners)
+                await self._fairness.give_way(info, self.owners)
             passing = (SessionBusyError,) * (on_busy == "wait") + (SessionNotFoundError,) * (new is not None)
             held = await _unless(passing, self._open(info, repair, on_busy == "takeover"))
             if held is None:
@@ -139,10 +138,6 @@ class Supervisor:
         self, journal: Journal, parent: Parent | None, labels: LabelChanges | None = None
     ) -> Held:
         context, header, life = self.context, journal.header, Life(journal.header.id)
-        context.check_types(journal.fold.latest)
-        create: Callable[..., Awaitable[Claim]] = context.store.create
-        if labels:
-            create = partial(_with_labels, context.need_indexing("a label"), labels)
         shared = parent.shared if parent else 0
         records = list(map(record_of, journal.snapshot().events_between(shared)))
         async with self.locks[header.id]:
@@ -150,7 +145,9 @@ class Supervisor:
                 await self.find(header.parent_id or header.id)
                 raise outgrown()
             notice = self.postman.next_notice
-            claim = await self._claim(life, journal.fold.length, create, header, records, parent)
+            claim = await self._claim(
+                life, journal.fold.length, context.store.create, header, records, parent, labels or {}
+            )
             actor = self._start(life, journal, claim, must_repair=False)
             if notice.is_set():
                 self.postman.call()
@@ -411,12 +408,6 @@ class Supervisor:
                 await self._close(actor)
         except TetherError as error:
             self.context.fail_exit(error)
-
-
-def _with_labels(
-    store: Indexing, labels: LabelChanges, header: Header, records: list[bytes], parent: Parent | None
-) -> Awaitable[Claim]:
-    return store.create_labelled(header, records, parent, labels)
 
 
 async def _unless(refusals: type[Exception] | tuple[type[Exception], ...], attempt: Awaitable[T]) -> T | None:

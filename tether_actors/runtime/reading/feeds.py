@@ -14,7 +14,8 @@ from tether_actors.runtime.common.changes import Signal
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.reading.loading import PAGE, HistoryLostError, erased_since, read_after
-from tether_actors.stores.protocol import SessionInfo, gone
+from tether_actors.stores.protocol import gone
+from tether_actors.stores.values import SessionInfo
 
 
 class Feed(abc.ABC):

@@ -13,15 +13,15 @@ from tether_actors.log.fold import checkpoint
 from tether_actors.log.fold.journal import Journal, decoded_seed
 from tether_actors.log.values.event import Event, unseal
 from tether_actors.log.values.identity import SessionId
+from tether_actors.log.values.records import has_type
 from tether_actors.log.values.vocabulary import ERASURE
 from tether_actors.runtime.common.context import Context
-from tether_actors.stores.protocol import Page, SessionInfo
+from tether_actors.stores.values import Page, SessionInfo
 
 T = TypeVar("T")
 
 PAGE = 1024
 _FEW_EVENTS = 256
-_ERASURE = b'["%b",' % ERASURE.name.encode()
 _CACHED_LOGS = 1024
 _BYTES_OF_A_MESSAGES_OBJECTS = 300
 
@@ -77,17 +77,13 @@ async def is_stored(context: Context, token: int, journal: Journal, length: int)
     return True
 
 
-def is_erasure(record: bytes) -> bool:
-    return record.startswith(_ERASURE, 4)
-
-
 async def erased_since(context: Context, info: SessionInfo, offset: int) -> set[int]:
     """The seqs that `erase_text` has changed since the log had this length."""
     seqs: set[int] = set()
-    while context.forgetting is not None:
+    while True:
         records, length = await context.ask(context.store.read, info.token, offset, PAGE)
         for seq, record in enumerate(records, offset):
-            if is_erasure(record):
+            if has_type(record, ERASURE.name):
                 seqs.update(unseal(record, seq, info.id)[0].read(ERASURE).seqs)
         if not records or (offset := offset + len(records)) >= length:
             break
@@ -125,13 +121,12 @@ async def _read_and_fold(context: Context, journal: Journal, info: SessionInfo, 
 
 async def _read_as_kept(context: Context, journal: Journal, info: SessionInfo, stop: int) -> None:
     """Every page is checked, and held as it is. With a checkpoint, few of them are unpacked."""
-    assert context.packing is not None
     events, saved = journal.events, None
     if is_cold := not len(events):
         with suppress(StoreError):
             saved = await context.ask(context.store.load_checkpoint, info.token, checkpoint.KEY)
     while (start := len(events)) < stop:
-        runs, length = await context.ask(context.packing.read_runs, info.token, max(0, start - 1), stop)
+        runs, length = await context.ask(context.store.read_runs, info.token, max(0, start - 1), stop)
         for run in runs:
             run._check(info.id)
         if length < stop or (start and runs and runs[0]._record(start - 1) != events.record(start - 1)):
@@ -186,14 +181,15 @@ class LogCache:
                 return journal
             erased_at, end = journal.fold.latest.get(ERASURE.name), max(stop, info.next_offset)
             # What lies past `stop` is no bar, however bad it is.
-            with suppress(HistoryLostError, *(EventError, CorruptSessionError) * (end > stop)):
+            past_stop = (EventError, CorruptSessionError) if end > stop else ()
+            with suppress(HistoryLostError, *past_stop):
                 await self._extend(journal, info, end)
                 if journal.fold.latest.get(ERASURE.name) == erased_at:
                     return journal
         return await self._extend(Journal(info.header, self._context.catalog), info, stop)
 
     async def _extend(self, journal: Journal, info: SessionInfo, stop: int) -> Journal:
-        is_long = self._context.packing is not None and stop - journal.fold.length > _FEW_EVENTS
+        is_long = stop - journal.fold.length > _FEW_EVENTS
         try:
             await (_read_as_kept if is_long else _read_and_fold)(self._context, journal, info, stop)
         except EventError as error:

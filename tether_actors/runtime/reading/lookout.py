@@ -22,17 +22,16 @@ class Lookout:
 
     def notify(self, token: int | None) -> None:
         context = self._context
-        if token is None and len(context.changes.watched) > _FEW and context.measuring is not None:
+        if token is None and len(context.changes.watched) > _FEW:
             self.chore.call()
         else:
             context.changes.notify(token)
 
     async def _look(self) -> None:
         context, began = self._context, trio.current_time()
-        assert context.measuring is not None
         watched, before = context.changes.watched, self._lengths
         try:
-            self._lengths = await context.ask(context.measuring.lengths, watched)
+            self._lengths = await context.ask(context.store.lengths, watched)
         except TetherError:  # Each feed will meet the failure for itself.
             self._lengths = {}
         for token in watched:

@@ -16,9 +16,12 @@ from tether_actors.log.values.encoding import encoder_for, is_record
 from tether_actors.log.values.event import unseal
 from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.json_values import MAX_EVENT_BYTES, Budget, is_count
+from tether_actors.log.values.records import has_type
+from tether_actors.log.values.vocabulary import ERASURE
 from tether_actors.runtime.common.context import Context
-from tether_actors.runtime.reading.loading import erased_since, is_erasure, read_pages
-from tether_actors.stores.protocol import Listing, SessionInfo
+from tether_actors.runtime.reading.loading import read_pages
+from tether_actors.runtime.reading.trees import tree_of
+from tether_actors.stores.values import SessionInfo
 
 S = TypeVar("S")
 
@@ -90,16 +93,14 @@ async def _reduce_from(
         return state
     async with contextlib.aclosing(read_pages(context, info, offset, info.next_offset, last)) as pages:
         async for records in pages:
-            if resumed and any(map(is_erasure, records)):  # It was saved too late to be dropped.
+            if resumed and any(has_type(record, ERASURE.name) for record in records):  # Since it was loaded.
                 return await _reduce_from(context, info, reducer, *_beginning(reducer, info))
             events = [unseal(record, seq, info.id)[0] for seq, record in enumerate(records, offset)]
             state = advance(reducer, state, events)
             offset += len(records)
     if (checkpoint := _checkpoint(reducer, info, _Progress(offset, digest(records[-1]), state))) is not None:
         with contextlib.suppress(TetherError):
-            await context.ask(context.store.save_checkpoint, info.token, reducer.key, checkpoint)
-            if await erased_since(context, info, offset):
-                await context.ask(context.store.save_checkpoint, info.token, reducer.key, b"")
+            await context.ask(context.store.save_checkpoint, info.token, reducer.key, checkpoint, offset)
     return state
 
 
@@ -125,18 +126,13 @@ async def _own_stats(context: Context, info: SessionInfo) -> Stats:
 
 
 async def roll_up(context: Context, root: SessionInfo) -> RollUp:
-    async def children(parent: SessionInfo) -> list[SessionInfo]:
-        found = await context.ask(context.store.list_sessions, Listing(parent=parent.id))
-        return [child for child in found if child.id != root.id]  # Restored headers can form a ring.
-
     by_session = {root.id: await _own_stats(context, root)}
     groups = {"forks": Stats(), "spawned": Stats()}
-    for child in await children(root):
-        group = "forks" if child.header.origin == "fork" else "spawned"
-        branch = [child]
-        for info in branch:
-            with contextlib.suppress(SessionNotFoundError):  # Deleted since it was listed.
-                by_session[info.id] = await _own_stats(context, info)
-                groups[group] += by_session[info.id]
-                branch += await children(info)
+    group_of: dict[SessionId | None, str] = {}
+    for info in (await tree_of(context, root))[1:]:
+        own_group = "forks" if info.header.origin == "fork" else "spawned"
+        group = group_of[info.id] = group_of.get(info.header.parent_id, own_group)
+        with contextlib.suppress(SessionNotFoundError):  # Deleted since it was listed.
+            by_session[info.id] = await _own_stats(context, info)
+            groups[group] += by_session[info.id]
     return RollUp(own=by_session[root.id], by_session=by_session, **groups)

@@ -32,7 +32,7 @@ class Upkeep:
         self.chore = Chore(context, self._work)
 
     def note(self, token: int, journal: Journal, *, closing: bool = False) -> None:
-        if self._context.packing is None:
+        if not self._context.store.is_durable:
             return
         if not closing or token in self._due or checkpoint.due_state(journal, closing=True):
             self._due[token] = journal
@@ -85,11 +85,12 @@ class Upkeep:
     async def _save(self, token: int, journal: Journal, closing: bool) -> None:
         if (state := checkpoint.due_state(journal, closing=closing)) is not None:
             saved = await with_pauses(checkpoint.make(journal, state), self._rest)
-            await self._context.ask(self._context.store.save_checkpoint, token, checkpoint.KEY, saved)
+            await self._context.ask(
+                self._context.store.save_checkpoint, token, checkpoint.KEY, saved, journal.fold.length
+            )
 
     async def _pack(self, token: int, journal: Journal) -> None:
-        assert self._context.packing is not None
-        while pages := await self._context.ask(self._context.packing.pack, token):
+        while pages := await self._context.ask(self._context.store.pack, token):
             for page in pages:
                 last = page.stop - 1
                 if last < journal.fold.length and page._record(last) == journal.events.record(last):

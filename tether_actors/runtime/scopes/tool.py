@@ -117,8 +117,6 @@ class Tool(Scope):
             resumable = self._resumable and (call.state != "parked" or snapshot.open_turn is not None)
             return marking(snapshot, vocabulary.TOOL_CALL, call, self._turn_number, self._step, resumable)
 
-        if self._resumable:
-            self._actor.context.need_format_2("a resumable call")
         await self._handle.write_planned(start)
 
     def _after(self) -> None:

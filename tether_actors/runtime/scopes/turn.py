@@ -264,8 +264,7 @@ class Step(Scope):
 
     def _placed(self, reply: AssistantMessage, snapshot: Snapshot) -> Draft[Any]:
         landed = state_of(snapshot).nodes.after(self._seq)
-        # Hosts of format 1 would send another order, and void the thinking that is bound to this one.
-        if any(m and m.role != "assistant" for m in landed) and not self._actor.context.is_format_1:
+        if any(m and m.role != "assistant" for m in landed):
             reply = attrs.evolve(reply, overtaken=True)
         return Draft(vocabulary.ASSISTANT_MESSAGE, reply)
 

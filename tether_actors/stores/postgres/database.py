@@ -15,8 +15,8 @@ from psycopg import sql
 from tether_actors.errors import StoreError
 from tether_actors.stores.forking import lock_descriptors
 from tether_actors.stores.protocol import ABANDONED, Notify, NotStoredError
-from tether_actors.stores.sql import schema as tables
-from tether_actors.stores.sql.database import Database, RowsRefusedError, Write, in_format
+from tether_actors.stores.sql import migrations
+from tether_actors.stores.sql.database import Database, RowsRefusedError, Write
 
 # The keepalives let the server notice a vanished machine. The timeout frees the rows of a paused process.
 _SETTINGS = """
@@ -27,12 +27,13 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 """
 _ADVANCE = """
 WITH matching AS (
-    SELECT s.token, w.stop, w.time FROM sessions$ s
+    SELECT s.token, w.stop, w.time FROM sessions_3 s
     JOIN unnest(%b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[])
     AS w (token, epoch, start, stop, time)
     ON s.token = w.token AND s.epoch = w.epoch AND s.next_offset = w.start
     WHERE s.owner = %b ORDER BY s.token FOR UPDATE OF s
-) UPDATE sessions$ s SET next_offset = stop{} FROM matching WHERE s.token = matching.token
+) UPDATE sessions_3 s SET next_offset = stop, updated_at = coalesce(time, updated_at)
+FROM matching WHERE s.token = matching.token
 """
 _END_OWN_OLD_BACKEND = """
 SELECT pg_terminate_backend(pid) FROM pg_locks
@@ -45,8 +46,8 @@ SELECT extract(epoch FROM clock_timestamp() - greatest(pg_postmaster_start_time(
 FROM pg_stat_activity WHERE backend_type = 'walwriter'
 """
 _ABANDON = """
-UPDATE sessions$ SET owner = %s
-WHERE token IN (SELECT token FROM sessions$ WHERE owner = %s FOR UPDATE SKIP LOCKED)
+UPDATE sessions_3 SET owner = %s
+WHERE token IN (SELECT token FROM sessions_3 WHERE owner = %s FOR UPDATE SKIP LOCKED)
 """
 _TERMS = "string_to_array(terms, ' ')"
 HEARTBEAT_SECONDS = 1
@@ -69,6 +70,7 @@ class Target:
 
 
 class PostgresDatabase(Database):
+    dialect = "postgres"
     for_update = " FOR UPDATE"
     as_object = "json_object_agg({})::text"
     types = MappingProxyType(
@@ -102,7 +104,7 @@ class PostgresDatabase(Database):
         return kind(f"{self._target.name}: {error.diag.message_primary or ' '.join(str(error).split())}")
 
     def _dial(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(autocommit=True, **self._target.parameters)
+        return psycopg.connect(autocommit=True, **self._target.parameters | {"client_encoding": "UTF8"})
 
     def connected(self) -> psycopg.Connection[Any]:
         if self._connection is None:
@@ -165,7 +167,6 @@ class PostgresDatabase(Database):
     ) -> Any:
         # Outside a transaction nothing is at stake, so a connection that has gone stale gets a second try.
         may_retry = self._connection is not None and not self._in_transaction
-        statement = in_format(statement, self.version) if isinstance(statement, str) else statement
         try:
             return self.connected().execute(statement, parameters, binary=True)
         except psycopg.Error as error:
@@ -199,40 +200,38 @@ class PostgresDatabase(Database):
             self._in_transaction = False
 
     def set_up(self) -> None:
-        if self._is_set_up() and not (self._target.upgrade and self.version < tables.LATEST):
+        ((encoding,),) = self.query("SELECT current_setting('server_encoding')")
+        if encoding != "UTF8":
+            raise StoreError(
+                f"{self._target.name}: the database's encoding is {encoding}, which cannot hold all text;"
+                " use one that was created with ENCODING 'UTF8'"
+            )
+        if self._format() == migrations.LATEST:
             return
-        if self._target.read_only:
-            raise StoreError(f"{self._target.name}: the schema holds no sessions, or is to be upgraded")
-        with self.transaction():
+        with self.transaction():  # A host that is migrating the schema holds this lock, so we wait for it.
             self.query("SELECT pg_advisory_xact_lock(hashtext('tether_actors'), hashtext(?))", self.schema)
-            if not self._is_set_up():
-                self._create()
-            elif not self._target.upgrade or self.version == tables.LATEST:
+            version = self._format()
+            if version == migrations.LATEST:
                 return
-            self.query("LOCK TABLE sessions$")
-            tables.upgrade(self)
+            if version and (self._target.read_only or not self._target.upgrade):
+                raise migrations.needs_upgrade(self._target.name, version)
+            if self._target.read_only:
+                raise StoreError(f"{self._target.name}: the schema holds no sessions")
+            if not version:
+                self._create_schema()
+            # Reading a large database between two statements may take longer than a paused host gets.
+            self._execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+            migrations.migrate(self, version)
 
-    def _create(self) -> None:
+    def _create_schema(self) -> None:
         # Asked first, since even IF NOT EXISTS needs the right to create schemas.
         if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", self.schema):
             self._execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(self.schema)))
         # A host that waited for the lock may have cached that the schema does not exist.
         self.query("LOCK TABLE pg_catalog.pg_namespace IN ACCESS SHARE MODE")
-        tables.create(self)
-        self.query("CREATE TABLE tether_format AS SELECT 1 AS version")
 
-    def migrated(self) -> None:
-        if self.version == 2:  # Pages are compressed already.
-            self.query("ALTER TABLE pages_2 ALTER COLUMN data SET STORAGE EXTERNAL")
-            self.query('CREATE TABLE words_2 (id BIGINT PRIMARY KEY, terms TEXT COLLATE "C" NOT NULL)')
-            # Every search reads the pending list through, and every flush of it holds up a step.
-            self.query(
-                f"CREATE INDEX words_by_term ON words_2 USING gin ({_TERMS})"
-                " WITH (gin_pending_list_limit = 256)"
-            )
-        self.query("UPDATE tether_format SET version = ?", self.version)
-
-    def _is_set_up(self) -> bool:
+    def _format(self) -> int:
+        """0 for an empty schema. Refuses one that is neither empty nor ours."""
         barred = "SELECT 1 FROM pg_namespace WHERE nspname = ? AND NOT has_schema_privilege(oid, 'USAGE')"
         if self.query(barred, self.schema):
             raise StoreError(f"{self._target.name}: permission denied for schema: the role lacks USAGE on it")
@@ -240,11 +239,11 @@ class PostgresDatabase(Database):
         if ("tether_format",) not in found:
             if found:
                 raise StoreError(f"{self._target.name}: the schema holds tables that are not tether_actors'")
-            return False
+            return 0
         table = sql.Identifier(self.schema, "tether_format")
-        (self.version,) = self._execute(sql.SQL("SELECT version FROM {}").format(table)).fetchone()
-        tables.check_version(self._target.name, self.version)
-        return True
+        version: int = self._execute(sql.SQL("SELECT version FROM {}").format(table)).fetchone()[0]
+        migrations.refuse_newer(self._target.name, version)
+        return version
 
     def heartbeat(self) -> None:
         """Notices a server restart, so that an idle host takes its lock again."""
@@ -253,8 +252,7 @@ class PostgresDatabase(Database):
 
     def advance(self, writes: list[Write]) -> int:
         rows = [(w.token, w.epoch, w.start, w.start + len(w.records), w.time) for w in writes]
-        advance = _ADVANCE.format(", updated_at = coalesce(time, updated_at)" * (self.version > 1))
-        changed: int = self._execute(advance, [*map(list, zip(*rows, strict=True)), self.host_id]).rowcount
+        changed: int = self._execute(_ADVANCE, [*map(list, zip(*rows, strict=True)), self.host_id]).rowcount
         return changed
 
     def insert(self, writes: list[Write]) -> None:
@@ -262,13 +260,13 @@ class PostgresDatabase(Database):
         sizes = itertools.accumulate(len(row[2]) for row in rows)
         for _, part in itertools.groupby(rows, lambda _: next(sizes) // _BYTES_A_STATEMENT):
             self._execute(
-                "INSERT INTO events$ SELECT * FROM unnest(%b::bigint[], %b::bigint[], %b::bytea[])",
+                "INSERT INTO events_3 SELECT * FROM unnest(%b::bigint[], %b::bigint[], %b::bytea[])",
                 list(map(list, zip(*part, strict=True))),
             )
 
     def add_words(self, rows: Sequence[tuple[int, str]]) -> None:
         if rows:
-            adding = "INSERT INTO words$ SELECT * FROM unnest(%b::bigint[], %b::text[])"
+            adding = "INSERT INTO words_3 SELECT * FROM unnest(%b::bigint[], %b::text[])"
             self._execute(adding, list(map(list, zip(*rows, strict=True))))
 
     def find_words(self, terms: Sequence[str], one_of: Sequence[str], below: int, limit: int) -> list[Any]:
@@ -277,7 +275,7 @@ class PostgresDatabase(Database):
         with self.transaction():
             self._execute("SET LOCAL enable_seqscan = off")
             finding = (
-                f"SELECT id, terms FROM words$ WHERE {having} AND id + 0 < %b ORDER BY id + 0 DESC LIMIT %b"
+                f"SELECT id, terms FROM words_3 WHERE {having} AND id + 0 < %b ORDER BY id + 0 DESC LIMIT %b"
             )
             rows: list[Any] = self._execute(
                 finding, [terms, *[one_of] * bool(one_of), below, limit]
@@ -285,7 +283,7 @@ class PostgresDatabase(Database):
         return rows
 
     def drop_words(self, start: int, stop: int) -> None:
-        self.query("DELETE FROM words$ WHERE id >= ? AND id < ?", start, stop)
+        self.query("DELETE FROM words_3 WHERE id >= ? AND id < ?", start, stop)
 
     def is_live(self, host_id: int) -> bool:
         if not self.query("SELECT pg_try_advisory_xact_lock_shared(?)", host_id)[0][0]:
@@ -307,7 +305,7 @@ class PostgresDatabase(Database):
         self.query("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {named}")
 
     def lock_in_order(self, column: str, values: Sequence[object]) -> list[int]:
-        locking = f"SELECT token FROM sessions$ WHERE {column} = ANY(%b) ORDER BY token FOR UPDATE"
+        locking = f"SELECT token FROM sessions_3 WHERE {column} = ANY(%b) ORDER BY token FOR UPDATE"
         return [token for (token,) in self._execute(locking, [values])] if values else []
 
     def lock_names(self, names: Iterable[str]) -> None:
@@ -319,7 +317,7 @@ class PostgresDatabase(Database):
     def close(self) -> None:
         if self._connection is not None and self._claimed:
             with contextlib.suppress(psycopg.Error):  # So that these are not given a restart's grace.
-                self._connection.execute(in_format(_ABANDON, self.version), [ABANDONED, self.host_id])
+                self._connection.execute(_ABANDON, [ABANDONED, self.host_id])
         self.hang_up()
 
     def hang_up(self) -> None:

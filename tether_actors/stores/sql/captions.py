@@ -5,32 +5,37 @@ Every title of a log is kept, with its seq, so that a fork finds its own without
 
 from collections.abc import Iterable
 
-from tether_actors.log.values.gist import TITLE_HEAD, USER_HEAD, Caption, captions_in
+from tether_actors.log.values.gist import Caption, captions_in
 from tether_actors.log.values.identity import LabelChanges, Labels, merged_labels
+from tether_actors.log.values.records import has_type
 from tether_actors.stores.sql.database import Database, Write, listed
 
-_HEADS = TITLE_HEAD, USER_HEAD
+_TITLE = ("session/title",)
+_TITLE_OR_PREVIEW = "session/title", "user/message"
 _MOST_REMEMBERED = 100_000
 
 
 def add(db: Database, captions: Iterable[tuple[int, Caption]]) -> None:
-    db.insert_rows("captions$ (session, kind, seq, text)", [(token, *caption) for token, caption in captions])
+    db.insert_rows(
+        "captions_3 (session, kind, seq, text)", [(token, *caption) for token, caption in captions]
+    )
+
+
+def _may_have_caption(write: Write, *, has_preview: bool) -> bool:
+    types = _TITLE if has_preview else _TITLE_OR_PREVIEW
+    return any(has_type(record, *types) for record in write.records)
 
 
 def note(db: Database, writes: list[Write]) -> None:
     """Keep the titles, and the first user message, of what is being written."""
     known = db.previewed
-    writes = [
-        write
-        for write in writes
-        if any(r.startswith(TITLE_HEAD if write.token in known else _HEADS, 4) for r in write.records)
-    ]
+    writes = [write for write in writes if _may_have_caption(write, has_preview=write.token in known)]
     if not writes:
         return
     if len(known) > _MOST_REMEMBERED:
         known.clear()
     if unknown := {write.token for write in writes} - known:
-        having = f"SELECT session FROM captions$ WHERE session IN ({listed(unknown)}) AND kind = 'preview'"
+        having = f"SELECT session FROM captions_3 WHERE session IN ({listed(unknown)}) AND kind = 'preview'"
         known.update(token for (token,) in db.query(having))
     add(
         db,
@@ -47,18 +52,20 @@ def note(db: Database, writes: list[Write]) -> None:
 def inherit(db: Database, token: int, base: int | None, shared: int) -> None:
     if shared:
         db.query(
-            "INSERT INTO captions$ (session, kind, seq, text) SELECT ?, kind, seq, text FROM captions$"
+            "INSERT INTO captions_3 (session, kind, seq, text) SELECT ?, kind, seq, text FROM captions_3"
             " WHERE session = ? AND kind != 'given' AND seq < ?",
             *(token, base, shared),
         )
 
 
 def labels_of(db: Database, token: int | None) -> Labels:
-    return {} if token is None else dict(db.query("SELECT name, value FROM labels$ WHERE session = ?", token))
+    return (
+        {} if token is None else dict(db.query("SELECT name, value FROM labels_3 WHERE session = ?", token))
+    )
 
 
 def label(db: Database, token: int, labels: Labels) -> None:
-    db.insert_rows("labels$", [(token, *pair) for pair in labels.items()])
+    db.insert_rows("labels_3", [(token, *pair) for pair in labels.items()])
 
 
 def give_title(db: Database, token: int, title: str) -> None:
@@ -70,7 +77,7 @@ def update(db: Database, token: int, title: str | None, changes: LabelChanges) -
     with db.transaction():
         db.locked(token, "1")
         if (labels := merged_labels(old := labels_of(db, token), changes)) != old:
-            db.query("DELETE FROM labels$ WHERE session = ?", token)
+            db.query("DELETE FROM labels_3 WHERE session = ?", token)
             label(db, token, labels)
         if title is not None:
             give_title(db, token, title)

@@ -12,20 +12,15 @@ from tether_actors.errors import (
     SessionNotFoundError,
 )
 from tether_actors.log.values.checksum import pack
-from tether_actors.log.values.gist import time_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import LabelChanges, merged_labels
-from tether_actors.stores.protocol import (
-    ABANDONED,
-    Claim,
-    Parent,
-    busy,
-    outgrown,
-)
+from tether_actors.log.values.records import time_of
+from tether_actors.stores.protocol import ABANDONED, busy, outgrown
 from tether_actors.stores.sql import captions
 from tether_actors.stores.sql import records as logs
 from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.sql.index import cwd_digest
+from tether_actors.stores.values import Claim, Parent
 
 T = TypeVar("T")
 
@@ -93,26 +88,26 @@ def _create(db: Database, creation: Creation) -> Claim:
         "owner": db.host_id,
         "header": pack(header.to_json()),
     }
-    if db.version > 1:
-        labels = merged_labels(captions.labels_of(db, base), changes)
-        last = records[-1:] or (logs.read(db, base, shared - 1, 1).records if base and shared else ())
-        time = next((time for time in map(time_of, last) if time is not None), header.created_at)
-        row |= {"updated_at": time, "rested_at": time, "cwd_digest": cwd_digest(header.cwd)}
+    labels = merged_labels(captions.labels_of(db, base), changes)
+    last = records[-1:] or (logs.read(db, base, shared - 1, 1).records if base and shared else ())
+    time = next((time for time in map(time_of, last) if time is not None), header.created_at)
+    row |= {"updated_at": time, "rested_at": time, "cwd_digest": cwd_digest(header.cwd)}
     rows = db.query(
-        f"INSERT INTO sessions$ ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        f"INSERT INTO sessions_3 ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
         " ON CONFLICT DO NOTHING RETURNING token",
         *row.values(),
     )
     if not rows:
-        taken = header.id if db.query("SELECT 1 FROM sessions$ WHERE id = ?", str(header.id)) else header.name
+        taken = (
+            header.id if db.query("SELECT 1 FROM sessions_3 WHERE id = ?", str(header.id)) else header.name
+        )
         raise SessionExistsError(f"there is already a session {str(taken)!r}")
     token = rows[0][0]
     if records:
         db.insert([Write(token, 1, shared, records)])
-    if db.version > 1:
-        captions.label(db, token, labels)
-        captions.inherit(db, token, base, shared)
-        captions.note(db, [Write(token, 1, shared, records)])
+    captions.label(db, token, labels)
+    captions.inherit(db, token, base, shared)
+    captions.note(db, [Write(token, 1, shared, records)])
     return Claim(token, 1, shared + len(records))
 
 
@@ -131,9 +126,9 @@ def _claim(db: Database, wanted: tuple[int, bool]) -> Claim:
     if not takeover and owner != db.host_id and db.is_held(owner):
         raise busy(id)
     ((posted, last),) = db.query(
-        f"UPDATE sessions$ SET epoch = ?, owner = ?{', is_behind = 1' * (db.version > 1)} WHERE token = ?"
-        " RETURNING EXISTS (SELECT 1 FROM posts$ WHERE session = token),"
-        " (SELECT record FROM events$ WHERE session = token AND seq = next_offset - 1"
+        "UPDATE sessions_3 SET epoch = ?, owner = ?, is_behind = 1 WHERE token = ?"
+        " RETURNING EXISTS (SELECT 1 FROM posts_3 WHERE session = token),"
+        " (SELECT record FROM events_3 WHERE session = token AND seq = next_offset - 1"
         " AND length(record) < ?)",
         epoch + 1,
         db.host_id,
@@ -141,6 +136,11 @@ def _claim(db: Database, wanted: tuple[int, bool]) -> Claim:
         _LARGEST_LAST_RECORD,
     )
     return Claim(token, epoch + 1, next_offset, owner is None, bool(posted), last)
+
+
+def knock(db: Database, token: int) -> None:
+    with db.transaction(durable=False):
+        db.query("UPDATE sessions_3 SET knocks = knocks + 1 WHERE token = ?", token)
 
 
 def release(db: Database, releases: list[Release]) -> Sequence[Exception | None]:
@@ -154,7 +154,7 @@ def _release(db: Database, releases: list[Release]) -> list[None]:
         db.announce(tokens)
     for id, epoch, clean in releases:
         db.query(
-            f"UPDATE sessions$ SET owner = ?{', rested_at = updated_at' * (db.version > 1)}"
+            "UPDATE sessions_3 SET owner = ?, rested_at = updated_at"
             " WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",
             None if clean else ABANDONED,
             id,
@@ -167,7 +167,7 @@ def _release(db: Database, releases: list[Release]) -> list[None]:
 def fence(db: Database, claim: Claim) -> Claim | None:
     with db.transaction():
         rows = db.query(
-            "UPDATE sessions$ SET epoch = ? WHERE token = ? AND owner = ? AND epoch IN (?, ?)"
+            "UPDATE sessions_3 SET epoch = ? WHERE token = ? AND owner = ? AND epoch IN (?, ?)"
             " RETURNING next_offset",
             claim.epoch + 1,
             claim.token,

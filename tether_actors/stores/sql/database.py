@@ -1,33 +1,24 @@
 """One connection to a database, and what its dialect must supply."""
 
 import abc
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from tether_actors.errors import (
-    SessionLostError,
+    StoreError,
 )
-from tether_actors.log.values.gist import time_of
-from tether_actors.stores.abilities import Mark
-from tether_actors.stores.protocol import (
-    ABANDONED,
-    NotStoredError,
-    gone,
-)
+from tether_actors.log.values.records import time_of
+from tether_actors.stores.protocol import ABANDONED, NotStoredError, gone
+from tether_actors.stores.values import Mark
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+# Each with the column that holds them.
+TABLES_OF_EVENTS = {"events_3": "record", "pages_3": "data"}
 _ROWS_A_STATEMENT = 256
-
-
-@functools.lru_cache(maxsize=512)
-def in_format(sql: str, version: int) -> str:
-    """Each format has tables of its own, so that a host of an earlier one fails and cannot misread."""
-    return sql.replace("$", "" if version == 1 else f"_{version}")
 
 
 def listed(numbers: Iterable[int]) -> str:
@@ -54,6 +45,7 @@ class RowsRefusedError(NotStoredError):
 class Database(abc.ABC):
     """One connection, used from one thread. Its errors are `TetherError`s."""
 
+    dialect: Literal["sqlite", "postgres"]
     for_update = ""
     types: Mapping[str, str]
     # The aggregate of names and values into the text of a JSON object.
@@ -62,7 +54,6 @@ class Database(abc.ABC):
 
     def __init__(self, host_id: int) -> None:
         self.host_id = host_id
-        self.version = 1
         # Sessions that are known to have a preview, so that their appends need not ask.
         self.previewed: set[int] = set()
 
@@ -71,7 +62,7 @@ class Database(abc.ABC):
 
     @abc.abstractmethod
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        """Give the rows of a statement with `?` placeholders, and a `$` after each table's name."""
+        """Give the rows of a statement with `?` placeholders."""
 
     @abc.abstractmethod
     def transaction(self, durable: bool = True) -> AbstractContextManager[None]:
@@ -104,10 +95,10 @@ class Database(abc.ABC):
     def drop_words(self, start: int, stop: int) -> None: ...
 
     def erase_captions(self, condition: str, *parameters: object) -> None:
-        self.query(f"DELETE FROM captions$ WHERE {condition}", *parameters)
+        self.query(f"DELETE FROM captions_3 WHERE {condition}", *parameters)
 
     def erase_page(self, token: int, first: int) -> None:
-        self.query("DELETE FROM pages$ WHERE session = ? AND first = ?", token, first)
+        self.query("DELETE FROM pages_3 WHERE session = ? AND first = ?", token, first)
 
     def note_rewrite(self) -> None:  # noqa: B027
         """Called in a transaction that has put new text in place of old, which must leave no trace."""
@@ -140,30 +131,26 @@ class Database(abc.ABC):
         """Called in a transaction that releases these sessions."""
 
     def erase_events(self, token: int) -> None:
-        for table in self.tables_of_events:
-            self.query(f"DELETE FROM {table}$ WHERE session = ?", token)
-
-    @property
-    def tables_of_events(self) -> dict[str, str]:
-        """Each with the column that holds them."""
-        return {"events": "record", "pages": "data"} if self.version > 1 else {"events": "record"}
+        for table in TABLES_OF_EVENTS:
+            self.query(f"DELETE FROM {table} WHERE session = ?", token)
 
     def drop_rows(self, condition: str, *parameters: object) -> None:
-        self.query(f"DELETE FROM events$ WHERE {condition}", *parameters)
+        self.query(f"DELETE FROM events_3 WHERE {condition}", *parameters)
 
     def wipe(self, waited: float) -> bool:
         """Go on removing the traces of what was erased. Gives whether none that it can reach is left."""
         return True
 
     @abc.abstractmethod
-    def migrated(self) -> None:
-        """Do the dialect's part of the migration to `version`, and record that."""
-
-    @abc.abstractmethod
     def close(self) -> None: ...
 
+    def run_script(self, script: str) -> None:
+        """Statements parted by semicolons, in which `{text}` and the like stand for the dialect's types."""
+        for statement in script.format_map(self.types).split(";"):
+            self.query(statement)
+
     def locked(self, token: int, columns: str) -> Any:
-        rows = self.query(f"SELECT {columns} FROM sessions$ WHERE token = ?{self.for_update}", token)
+        rows = self.query(f"SELECT {columns} FROM sessions_3 WHERE token = ?{self.for_update}", token)
         if not rows:
             raise gone()
         return rows[0]
@@ -181,10 +168,13 @@ class Database(abc.ABC):
         try:
             with self.transaction(durable):
                 return action(self, items)
-        except (SessionLostError, RowsRefusedError) as error:
-            if len(items) == 1:
-                return [error]
+        except Exception as error:
+            if len(items) == 1 or _is_the_databases_fault(error):
+                return [error] * len(items)
             halves = items[: len(items) // 2], items[len(items) // 2 :]
             return [outcome for half in halves for outcome in self.together(action, half, durable)]
-        except Exception as error:
-            return [error] * len(items)
+
+
+def _is_the_databases_fault(error: Exception) -> bool:
+    """Then every item would meet it, or the transaction may have been committed."""
+    return isinstance(error, StoreError) and not isinstance(error, RowsRefusedError)

@@ -1,7 +1,5 @@
 """Deleting a session, or a tree of them."""
 
-from typing import Any
-
 import attrs
 
 from tether_actors.errors import CorruptSessionError, HasDescendantsError
@@ -11,18 +9,7 @@ from tether_actors.log.values.pages import PAGE_RECORDS
 from tether_actors.stores.protocol import busy, gone, too_new
 from tether_actors.stores.sql import records, words
 from tether_actors.stores.sql.database import Database, listed
-
-# A fork that is kept is in it, but nothing below that is.
-_TREE = """
-WITH RECURSIVE tree (token, id, is_kept) AS (
-    SELECT token, id, FALSE FROM sessions$ WHERE token = {0}
-    UNION
-    SELECT s.token, s.id, {1} AND coalesce(s.origin, '') = 'fork'
-    FROM sessions$ s JOIN tree t ON s.parent_id = t.id
-    WHERE NOT t.is_kept AND s.token != {0}
-) SELECT token, id, owner, {1} AND coalesce(origin, '') = 'fork' AND token != {0}
-FROM sessions$ WHERE token IN (SELECT token FROM tree) ORDER BY token
-"""
+from tether_actors.stores.sql.trees import lock_tree
 
 
 def delete(
@@ -30,34 +17,34 @@ def delete(
 ) -> list[int]:
     with db.transaction():
         (id,) = db.locked(token, "id")
-        # A child may be created while we wait for its parent's lock, so look until nothing is new.
-        tree: list[Any] = []
-        while tree != (found := db.query(_TREE.format(int(token), bool(keep_forks)) + db.for_update)):
-            tree = found
-        doomed = {member: name for member, name, _, is_kept in tree if not is_kept}
+        tokens = listed(lock_tree(db, token, forks=not keep_forks))
+        doomed = dict(db.query(f"SELECT token, id FROM sessions_3 WHERE token IN ({tokens}) ORDER BY token"))
+        kept = db.query(
+            f"SELECT token, id FROM sessions_3 WHERE token NOT IN ({tokens})"
+            f" AND parent_id IN (SELECT id FROM sessions_3 WHERE token IN ({tokens}))"
+            f" ORDER BY token{db.for_update}"
+        )
         if not doomed:
             raise gone()
         if len(doomed) > 1 and not cascade:
             raise HasDescendantsError(id, [name for name in doomed.values() if name != id])
-        for _, name, owner, _ in tree:
+        involved = listed([*doomed, *(fork for fork, _ in kept)])
+        for name, owner in db.query(f"SELECT id, owner FROM sessions_3 WHERE token IN ({involved})"):
             if db.is_held(owner):
                 raise busy(name)
         if updated_before is not None:
-            newer = f"SELECT id FROM sessions$ WHERE token IN ({listed(doomed)}) AND updated_at >= ? LIMIT 1"
+            newer = f"SELECT id FROM sessions_3 WHERE token IN ({listed(doomed)}) AND updated_at >= ? LIMIT 1"
             for (name,) in db.query(newer, updated_before):
                 raise too_new(name)
-        for member, name, _, is_kept in tree:
-            if is_kept:
-                _set_free(db, member, name)
+        for fork, name in kept:
+            _set_free(db, fork, name)
         for member in doomed:
-            if db.version > 1:
-                words.forget(db, member)
-                db.erase_captions("session = ?", member)
-                db.query("DELETE FROM labels$ WHERE session = ?", member)
+            words.forget(db, member)
+            db.erase_captions("session = ?", member)
             db.erase_events(member)
-            for table in ("posts", "checkpoints"):
-                db.query(f"DELETE FROM {table}$ WHERE session = ?", member)
-            db.query("DELETE FROM sessions$ WHERE token = ?", member)
+            for table in ("labels_3", "posts_3", "checkpoints_3"):
+                db.query(f"DELETE FROM {table} WHERE session = ?", member)
+            db.query("DELETE FROM sessions_3 WHERE token = ?", member)
         db.announce(list(doomed))
     return list(doomed)
 
@@ -77,7 +64,7 @@ def _set_free(db: Database, token: int, id: str) -> None:
         start += len(found)
     words.forget(db, token)
     db.query(
-        "UPDATE sessions$ SET parent_id = NULL, base = NULL, shared = 0, packed = ?, header = ?"
+        "UPDATE sessions_3 SET parent_id = NULL, base = NULL, shared = 0, packed = ?, header = ?"
         " WHERE token = ?",
         *(max(shared, packed), pack(header.to_json()), token),
     )

@@ -1,27 +1,23 @@
 """Finding and listing sessions."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
 
 from tether_actors.errors import CorruptSessionError
 from tether_actors.log.values.checksum import digest, unpack
-from tether_actors.log.values.header import Header
+from tether_actors.log.values.header import Header, Origin
 from tether_actors.log.values.identity import SessionId
-from tether_actors.stores.abilities import Selection
-from tether_actors.stores.protocol import (
-    ABANDONED,
-    SessionInfo,
-    with_posts,
-)
+from tether_actors.stores.protocol import ABANDONED, gone, with_posts
 from tether_actors.stores.sql.database import Database, listed
+from tether_actors.stores.sql.trees import tree_query
+from tether_actors.stores.values import Selection, SessionInfo
 
 _FEW = 2000
 _DUE = """
-SELECT token FROM sessions$ WHERE status IN ('due', 'running') AND status != 'running'
-UNION SELECT token FROM posts$ CROSS JOIN sessions$
+SELECT token FROM sessions_3 WHERE status IN ('due', 'running') AND status != 'running'
+UNION SELECT token FROM posts_3 CROSS JOIN sessions_3
 WHERE token = session AND inputs IS NOT NULL AND status != 'running'
 """
 
@@ -32,30 +28,46 @@ def cwd_digest(cwd: str | None) -> str | None:
 
 
 def select_infos(db: Database) -> str:
-    columns = "header, next_offset, token, epoch, owner, id, name, created_at, parent_id, origin"
-    if db.version > 1:
-        columns += f""", status, inbox_size,
-            (SELECT CAST(sum(inputs) AS BIGINT) FROM posts$ WHERE session = token), updated_at,
-            (SELECT text FROM captions$ WHERE session = token AND kind = 'given'),
-            (SELECT text FROM captions$ WHERE session = token AND kind = 'title' ORDER BY seq DESC LIMIT 1),
-            (SELECT text FROM captions$ WHERE session = token AND kind = 'preview' ORDER BY seq LIMIT 1),
-            (SELECT {db.as_object.format("l.name, l.value")} FROM labels$ l WHERE session = token)"""
-    return f"SELECT {columns} FROM sessions$"
+    return f"""
+        SELECT header, next_offset, token, epoch, owner, id, name, created_at, parent_id, origin,
+        status, inbox_size, (SELECT CAST(sum(inputs) AS BIGINT) FROM posts_3 WHERE session = token),
+        updated_at, knocks,
+        (SELECT text FROM captions_3 WHERE session = token AND kind = 'given'),
+        (SELECT text FROM captions_3 WHERE session = token AND kind = 'title' ORDER BY seq DESC LIMIT 1),
+        (SELECT text FROM captions_3 WHERE session = token AND kind = 'preview' ORDER BY seq LIMIT 1),
+        (SELECT {db.as_object.format("l.name, l.value")} FROM labels_3 l WHERE session = token)
+        FROM sessions_3"""
 
 
 def info_of(row: Sequence[Any]) -> SessionInfo:
-    kept: tuple[Any, ...] = ()
-    if row[10:]:
-        updated_at, given, title, preview, labels = row[13:]
-        kept = *with_posts(*row[10:13]), updated_at, given or title, preview, orjson.loads(labels or "{}")
-    with suppress(ValueError, TypeError):
-        return SessionInfo(Header.from_json(unpack(row[0])), row[1], row[2], row[3], row[4], False, *kept)
-    id, name, created_at, parent_id, origin = row[5:10]
+    stored_header, next_offset, token, epoch, owner = row[:5]
+    status, inbox_size = with_posts(*row[10:13])
+    updated_at, knocks, given_title, title, preview, labels = row[13:]
     try:
-        indexed = Header(id=id, name=name, created_at=created_at, parent_id=parent_id, origin=origin)
+        header, is_damaged = Header.from_json(unpack(stored_header)), False
+    except (ValueError, TypeError):
+        header, is_damaged = _indexed_header(*row[5:10]), True
+    return SessionInfo(
+        *(header, next_offset, token, epoch, owner, is_damaged, status, inbox_size, updated_at),
+        title=given_title or title,
+        preview=preview,
+        labels=orjson.loads(labels or "{}"),
+        knocks=knocks,
+    )
+
+
+def _indexed_header(id: str, name: str, created_at: int, parent_id: str, origin: Origin) -> Header:
+    try:
+        return Header(id=id, name=name, created_at=created_at, parent_id=parent_id, origin=origin)
     except ValueError as error:
         raise CorruptSessionError(id, 0, f"its header is unreadable: {error}") from error
-    return SessionInfo(indexed, row[1], row[2], row[3], row[4], True, *kept)
+
+
+def tree(db: Database, token: int, forks: bool) -> list[SessionInfo]:
+    rows = db.query(f"{select_infos(db)} WHERE token IN ({tree_query(token, forks=forks)})")
+    if not rows:
+        raise gone()
+    return [info_of(row) for row in rows]
 
 
 def find(db: Database, id: SessionId | None, name: str | None) -> SessionInfo | None:
@@ -74,7 +86,7 @@ class _Filter(NamedTuple):
 
 
 def _on_columns(condition: str, *parameters: object) -> _Filter:
-    return _Filter(f"SELECT token FROM sessions$ WHERE {condition}", condition, parameters)
+    return _Filter(f"SELECT token FROM sessions_3 WHERE {condition}", condition, parameters)
 
 
 def _among(tokens: str) -> _Filter:
@@ -86,14 +98,16 @@ def _filters(db: Database, selection: Selection) -> Iterator[_Filter]:
     if selection.parent is not None:
         yield _on_columns("parent_id = ?", str(selection.parent))
     for pair in selection.labels.items():
-        having = "SELECT session FROM labels$ l WHERE l.name = ? AND l.value = ?"
+        having = "SELECT session FROM labels_3 l WHERE l.name = ? AND l.value = ?"
         yield _Filter(having, f"EXISTS ({having} AND session = s.token)", pair)
-    if selection.due:
+    if selection.status == "due":
         yield _among(_DUE)
     if selection.unattended:
-        owners = db.query("SELECT DISTINCT owner FROM sessions$ WHERE owner IS NOT NULL")
+        owners = db.query("SELECT DISTINCT owner FROM sessions_3 WHERE owner IS NOT NULL")
         dead = listed([ABANDONED, *(owner for (owner,) in owners if not db.is_held(owner))])
-        yield _among(f"SELECT token FROM sessions$ WHERE owner IN ({dead}) UNION SELECT session FROM posts$")
+        yield _among(
+            f"SELECT token FROM sessions_3 WHERE owner IN ({dead}) UNION SELECT session FROM posts_3"
+        )
     if selection.cwd is not None:
         yield _on_columns("cwd_digest = ?", cwd_digest(selection.cwd))
     if selection.origin is not None:
@@ -102,8 +116,8 @@ def _filters(db: Database, selection: Selection) -> Iterator[_Filter]:
         yield _on_columns("parent_id IS NULL")
     if (time := selection.updated_before) is not None:
         older = (
-            f"SELECT token FROM sessions$ WHERE rested_at < {int(time)} AND owner IS NULL UNION ALL"
-            f" SELECT token FROM sessions$ WHERE owner IS NOT NULL AND updated_at < {int(time)}"
+            f"SELECT token FROM sessions_3 WHERE rested_at < {int(time)} AND owner IS NULL UNION ALL"
+            f" SELECT token FROM sessions_3 WHERE owner IS NOT NULL AND updated_at < {int(time)}"
         )
         yield _Filter(older, f"updated_at < {int(time)}")
 
@@ -111,7 +125,7 @@ def _filters(db: Database, selection: Selection) -> Iterator[_Filter]:
 def select(db: Database, selection: Selection) -> list[SessionInfo]:
     """If some filter chooses few sessions, those are sorted. If none does, the order's index is walked."""
     filters, few = list(_filters(db, selection)), None
-    for each in filters if db.version > 1 else ():
+    for each in filters:
         if len(found := db.query(f"{each.tokens} LIMIT {_FEW + 1}", *each.parameters)) <= _FEW:
             few = f"token IN ({listed(token for (token,) in found)})"
             filters.remove(each)
@@ -127,7 +141,7 @@ def select(db: Database, selection: Selection) -> list[SessionInfo]:
             tests.append(f"({time}, id) < (?, ?)")
             values += selection.before[0], str(selection.before[1])
         ordered = f"WHERE {' AND '.join(tests)} ORDER BY {time} DESC, id DESC LIMIT ?"
-        chosen = f"SELECT token FROM sessions$ s {ordered}"
+        chosen = f"SELECT token FROM sessions_3 s {ordered}"
         return db.query(f"{select_infos(db)} WHERE token IN ({chosen})", *values, limit)
 
     if selection.order == "created":
@@ -141,8 +155,8 @@ def select(db: Database, selection: Selection) -> list[SessionInfo]:
         rows += first("rested_at", f"{older} AND rested_at + 0 = updated_at", is_walked=True)
         rows += first("updated_at", "owner IS NOT NULL AND rested_at + 0 != updated_at", is_walked=False)
     infos = map(info_of, {row[2]: row for row in rows}.values())
-    return sorted(infos, key=selection._place_of, reverse=True)[:limit]
+    return sorted(infos, key=selection.place_of, reverse=True)[:limit]
 
 
 def lengths(db: Database, tokens: Sequence[int]) -> dict[int, int]:
-    return dict(db.query(f"SELECT token, next_offset FROM sessions$ WHERE token IN ({listed(tokens)})"))
+    return dict(db.query(f"SELECT token, next_offset FROM sessions_3 WHERE token IN ({listed(tokens)})"))

@@ -8,19 +8,17 @@ from typing import Any, NamedTuple
 
 from tether_actors.errors import CorruptSessionError, SessionNotFoundError
 from tether_actors.log.values.pages import PAGE_BYTES, PAGE_RECORDS, Packed, Rows
-from tether_actors.stores.protocol import (
-    Page,
-    gone,
-    lost,
-)
+from tether_actors.stores.protocol import gone, lost
 from tether_actors.stores.sql import captions, scheduling
 from tether_actors.stores.sql.database import Database, Write
+from tether_actors.stores.values import Page
 
 _CHAIN = """
 WITH RECURSIVE chain (token, base, shared, packed) AS (
-    SELECT token, base, shared, {0} FROM sessions$ s WHERE token = ?
+    SELECT token, base, shared, packed FROM sessions_3 WHERE token = ?
     UNION
-    SELECT s.token, s.base, s.shared, {0} FROM sessions$ s JOIN chain c ON s.token = c.base WHERE c.shared > ?
+    SELECT s.token, s.base, s.shared, s.packed FROM sessions_3 s
+    JOIN chain c ON s.token = c.base WHERE c.shared > ?
 ) SELECT token, shared, packed FROM chain ORDER BY token DESC
 """
 
@@ -36,32 +34,28 @@ def _write(db: Database, writes: list[Write]) -> list[None]:
     if db.advance(writes) != len(writes):
         raise lost()
     db.insert(writes)
-    if db.version > 1:
-        scheduling.keep_marks(db, writes)
-        captions.note(db, writes)
+    scheduling.keep_marks(db, writes)
+    captions.note(db, writes)
     db.announce([write.token for write in writes])
     return [None] * len(writes)
 
 
 def _extent(db: Database, token: int) -> Any:
     """The events that it shares, the seq up to which its own are in pages, and its length."""
-    packed = "packed" if db.version > 1 else "0"
-    rows = db.query(f"SELECT shared, {packed}, next_offset FROM sessions$ WHERE token = ?", token)
+    rows = db.query("SELECT shared, packed, next_offset FROM sessions_3 WHERE token = ?", token)
     if not rows:
         raise gone()
     return rows[0]
 
 
 def _rows(db: Database, holder: int, start: int, stop: int) -> list[bytes]:
-    sql = (
-        f"SELECT {db.as_bytes('record')} FROM events$ WHERE session = ? AND seq >= ? AND seq < ? ORDER BY seq"
-    )
+    sql = f"SELECT {db.as_bytes('record')} FROM events_3 WHERE session = ? AND seq >= ? AND seq < ? ORDER BY seq"
     return [record for (record,) in db.query(sql, holder, start, stop)]
 
 
 def _pages(db: Database, holder: int, start: int, stop: int) -> list[Packed]:
     sql = (
-        f"SELECT first, stop, {db.as_bytes('data')} FROM pages$"
+        f"SELECT first, stop, {db.as_bytes('data')} FROM pages_3"
         " WHERE session = ? AND first > ? AND first < ? AND stop > ? ORDER BY first LIMIT ?"
     )
     found = db.query(sql, holder, start - PAGE_RECORDS, stop, start, _PAGES_A_READ)
@@ -108,9 +102,7 @@ def _read_runs(
     if start < shared:
         holders, end = [], stop
         # A child's token is greater than its base's, so the chain comes newest first.
-        for holder, first, packed in db.query(
-            _CHAIN.format("s.packed" if db.version > 1 else "0"), token, start
-        ):
+        for holder, first, packed in db.query(_CHAIN, token, start):
             if end > max(start, first):
                 holders.append((holder, packed, end))
                 end = first
@@ -133,7 +125,7 @@ def read(db: Database, token: int, start: int, limit: int) -> Page:
             if isinstance(run, Packed) and not run.is_sound():
                 if records:  # The next read begins at the damage, and names it.
                     return Page(records, next_offset)
-                run._check(db.query("SELECT id FROM sessions$ WHERE token = ?", token)[0][0])
+                run._check(db.query("SELECT id FROM sessions_3 WHERE token = ?", token)[0][0])
             records += run.records(start)
             start = run.stop
         if not runs or start >= min(stop, next_offset):
@@ -148,12 +140,12 @@ class Packing(NamedTuple):
 
 def make_pages(db: Database, token: int, *, even_short: bool = False) -> Packing:
     """Pages of the session's oldest rows. It stores nothing, so that the writer need not wait for it."""
-    found = db.query("SELECT rewrites FROM sessions$ WHERE token = ?", token)
+    found = db.query("SELECT rewrites FROM sessions_3 WHERE token = ?", token)
     shared, packed, next_offset = _extent(db, token)
     start, pages = max(shared, packed), list[Packed]()
     while start < next_offset and len(pages) < _PAGES_A_PACKING:
         sizes = db.query(
-            "SELECT length(record) FROM events$ WHERE session = ? AND seq >= ? ORDER BY seq LIMIT ?",
+            "SELECT length(record) FROM events_3 WHERE session = ? AND seq >= ? ORDER BY seq LIMIT ?",
             token,
             start,
             PAGE_RECORDS,
@@ -172,7 +164,7 @@ def store_pages(db: Database, token: int, packing: Packing) -> bool:
     """Put pages in place of their rows, unless the rows have changed since. Call it in a transaction."""
     pages, rewrites = packing
     first, stop = pages[0].first, pages[-1].stop
-    unchanged = f"SELECT shared, packed FROM sessions$ WHERE token = ? AND rewrites = ?{db.for_update}"
+    unchanged = f"SELECT shared, packed FROM sessions_3 WHERE token = ? AND rewrites = ?{db.for_update}"
     found = db.query(unchanged, token, rewrites)
     if (
         not found
@@ -183,12 +175,12 @@ def store_pages(db: Database, token: int, packing: Packing) -> bool:
     db.drop_rows("session = ? AND seq < ?", token, stop)
     for page in pages:
         add_page(db, token, page)
-    db.query("UPDATE sessions$ SET packed = ? WHERE token = ?", stop, token)
+    db.query("UPDATE sessions_3 SET packed = ? WHERE token = ?", stop, token)
     return True
 
 
 def add_page(db: Database, token: int, page: Packed) -> None:
-    db.query("INSERT INTO pages$ VALUES (?, ?, ?, ?)", token, page.first, page.stop, page.data)
+    db.query("INSERT INTO pages_3 VALUES (?, ?, ?, ?)", token, page.first, page.stop, page.data)
 
 
 def add_as_pages(db: Database, token: int, id: str, first: int, records: Sequence[bytes]) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from tether_actors.log.values.gist import captions_in
 from tether_actors.log.values.pages import Packed
-from tether_actors.stores.abilities import Rewrite
 from tether_actors.stores.protocol import busy
 from tether_actors.stores.sql import captions, index, records, words
 from tether_actors.stores.sql.database import Database, Write
+from tether_actors.stores.values import Rewrite
 
 
 def rewrite(db: Database, rewrites: Sequence[Rewrite]) -> bool:
@@ -26,7 +26,7 @@ def rewrite(db: Database, rewrites: Sequence[Rewrite]) -> bool:
 def _is_as_read(db: Database, rewrite: Rewrite) -> bool:
     then, now = rewrite.info, index.find(db, rewrite.info.id, None)
     children = {
-        token for (token,) in db.query("SELECT token FROM sessions$ WHERE parent_id = ?", str(then.id))
+        token for (token,) in db.query("SELECT token FROM sessions_3 WHERE parent_id = ?", str(then.id))
     }
     if now is None or now.token != then.token or children != rewrite.children:
         return False
@@ -45,10 +45,10 @@ def _rewrite(db: Database, rewrite: Rewrite) -> None:
     done = shared
     for seq in sorted(new):
         if seq >= max(shared, packed):
-            db.query("UPDATE events$ SET record = ? WHERE session = ? AND seq = ?", new[seq], token, seq)
+            db.query("UPDATE events_3 SET record = ? WHERE session = ? AND seq = ?", new[seq], token, seq)
         elif seq >= done:
             holding = (
-                f"SELECT first, stop, {db.as_bytes('data')} FROM pages$ WHERE session = ? AND first <= ?"
+                f"SELECT first, stop, {db.as_bytes('data')} FROM pages_3 WHERE session = ? AND first <= ?"
             )
             page = Packed(*db.query(f"{holding} ORDER BY first DESC LIMIT 1", token, seq)[0])
             page._check(info.id)
@@ -59,15 +59,17 @@ def _rewrite(db: Database, rewrite: Rewrite) -> None:
     db.insert([appended := Write(token, info.epoch, info.next_offset, rewrite.appended)])
     time = info.updated_at if appended.time is None else appended.time
     db.query(
-        "UPDATE sessions$ SET next_offset = ?, updated_at = ?, rested_at = ? WHERE token = ?",
+        "UPDATE sessions_3 SET next_offset = ?, updated_at = ?, rested_at = ? WHERE token = ?",
         *(info.next_offset + len(rewrite.appended), time, time, token),
     )
-    for id, kind, seq in db.query("SELECT id, kind, seq FROM captions$ WHERE session = ?", token):
+    if rewrite.appended:
+        db.query("UPDATE sessions_3 SET erased_at = next_offset WHERE token = ?", token)
+    for id, kind, seq in db.query("SELECT id, kind, seq FROM captions_3 WHERE session = ?", token):
         if kind == "given":
             captions.give_title(db, token, rewrite.title or "")
         elif seq in new:
             db.erase_captions("id = ?", id)
             captions.add(db, [(token, each) for each in captions_in([(seq, new[seq])], has_preview=False)])
     for id, record in rewrite.posts.items():
-        db.query("UPDATE posts$ SET record = ? WHERE id = ?", record, id)
-    db.query("DELETE FROM checkpoints$ WHERE session = ?", token)
+        db.query("UPDATE posts_3 SET record = ? WHERE id = ?", record, id)
+    db.query("DELETE FROM checkpoints_3 WHERE session = ?", token)

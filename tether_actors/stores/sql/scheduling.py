@@ -1,18 +1,18 @@
 """Marks and labels, and finding the sessions that are due."""
 
 from tether_actors.log.values.identity import Labels, now_ms
-from tether_actors.stores.abilities import Mark
-from tether_actors.stores.protocol import ABANDONED, SessionInfo
+from tether_actors.stores.protocol import ABANDONED
 from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.sql.index import info_of, select_infos
+from tether_actors.stores.values import Mark, SessionInfo
 
 _WANTED = """
-SELECT token, marked_at AS since, owner, status FROM sessions$ WHERE status IN ('due', 'running')
+SELECT token, marked_at AS since, owner, status FROM sessions_3 WHERE status IN ('due', 'running')
 UNION ALL
-SELECT token, posted_at, owner, 'due' FROM posts$ CROSS JOIN sessions$
+SELECT token, posted_at, owner, 'due' FROM posts_3 CROSS JOIN sessions_3
 WHERE token = session AND inputs IS NOT NULL
 """
-_HAS_LABEL = " AND EXISTS (SELECT 1 FROM labels$ l WHERE l.session = w.token AND l.name = ? AND l.value = ?)"
+_HAS_LABEL = " AND EXISTS (SELECT 1 FROM labels_3 l WHERE l.session = w.token AND l.name = ? AND l.value = ?)"
 
 
 def keep_marks(db: Database, writes: list[Write]) -> None:
@@ -22,7 +22,7 @@ def keep_marks(db: Database, writes: list[Write]) -> None:
             by_mark.setdefault(write.mark, []).append(write.token)
     for (status, inbox_size), tokens in by_mark.items():
         db.query(
-            "UPDATE sessions$ SET marked_at = CASE WHEN status = ? THEN marked_at ELSE ? END, status = ?,"
+            "UPDATE sessions_3 SET marked_at = CASE WHEN status = ? THEN marked_at ELSE ? END, status = ?,"
             f" inbox_size = ? WHERE token IN ({', '.join('?' * len(tokens))})",
             *(status, now_ms(), status, inbox_size, *tokens),
         )

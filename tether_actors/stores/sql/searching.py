@@ -9,15 +9,10 @@ from tether_actors.log.values.words import CANDIDATES, Hit, Hits, Query
 from tether_actors.stores.sql import records
 from tether_actors.stores.sql.database import Database, listed
 from tether_actors.stores.sql.index import info_of, select_infos
+from tether_actors.stores.sql.trees import tree_query
 from tether_actors.stores.sql.words import SEQS, Backlog, Step, session_term
 
 _MOST_SESSION_TERMS = 1000
-_TREE = """
-WITH RECURSIVE tree (token, id) AS (
-    SELECT token, id FROM sessions$ WHERE token = ?
-    UNION SELECT s.token, s.id FROM sessions$ s JOIN tree t ON s.parent_id = t.id
-) SELECT token FROM tree
-"""
 
 
 class Search:
@@ -35,9 +30,10 @@ class Search:
         return Backlog(db, self._viewers)
 
     def _scope(self, db: Database) -> set[int] | None:
-        having = "SELECT session FROM labels$ WHERE name = ? AND value = ?"
+        having = "SELECT session FROM labels_3 WHERE name = ? AND value = ?"
         found = [db.query(having, *pair) for pair in self._labels.items()]
-        found += [] if self._within is None else [db.query(_TREE, self._within)]
+        if self._within is not None:
+            found.append(db.query(tree_query(self._within, forks=True)))
         return set.intersection(*[{token for (token,) in rows} for rows in found]) if found else None
 
     def scan(self, step: Step) -> None:
@@ -87,7 +83,7 @@ class Search:
             unpacked = dict(
                 db.query(
                     f"SELECT session * {SEQS} + seq, {db.as_bytes('record')} FROM (VALUES {places}) v"
-                    " CROSS JOIN events$ WHERE session = column1 AND seq = column2"
+                    " CROSS JOIN events_3 WHERE session = column1 AND seq = column2"
                 )
             )
             for number, viewer in zip(numbers, viewers, strict=True):
@@ -105,7 +101,7 @@ def _viewers(db: Database, scope: set[int]) -> dict[int, list[tuple[int, int]]]:
     wanted = scope
     while wanted:
         sharing = (
-            f"SELECT token, base, shared FROM sessions$ WHERE token IN ({listed(wanted)}) AND shared > 0"
+            f"SELECT token, base, shared FROM sessions_3 WHERE token IN ({listed(wanted)}) AND shared > 0"
         )
         found = {token: (base, shared) for token, base, shared in db.query(sharing)}
         links |= found

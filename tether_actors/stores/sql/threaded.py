@@ -1,8 +1,7 @@
 """A `Connection` over two blocking database connections: one writes, and one reads meanwhile."""
 
 import contextlib
-import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -13,16 +12,7 @@ from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import LabelChanges, Labels, SessionId
 from tether_actors.log.values.pages import Packed, Rows
 from tether_actors.log.values.words import Hit, Query
-from tether_actors.stores.abilities import Mark, Rewrite, Selection
-from tether_actors.stores.protocol import (
-    Claim,
-    Listing,
-    Notify,
-    Page,
-    Parent,
-    Post,
-    SessionInfo,
-)
+from tether_actors.stores.protocol import Notify
 from tether_actors.stores.sql import (
     captions,
     claims,
@@ -38,6 +28,7 @@ from tether_actors.stores.sql import records as logs
 from tether_actors.stores.sql.claims import Creation, Release
 from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.sql.worker import Worker
+from tether_actors.stores.values import Claim, Mark, Page, Parent, Post, Rewrite, Selection, SessionInfo
 
 _WIPE_SECONDS = 0.02
 _ALONE_AFTER = 4
@@ -63,13 +54,12 @@ async def connected(
     set_up: Callable[[Any], None],
     tick: Callable[[], None],
     interval: float,
-) -> AsyncIterator["Format1Connection"]:
+) -> AsyncIterator["SqlConnection"]:
     """`tick` runs in the writer's thread, between transactions, every `interval` seconds."""
     writes, reads = Worker(writer, tick, interval), Worker(reader)
     try:
         await writes.call(set_up)
-        reader.version = writer.version
-        yield (Format1Connection if writer.version == 1 else Format2Connection)(writes, reads)
+        yield SqlConnection(writes, reads)
     finally:
         # The writer goes last, since the last connection to close tidies SQLite's files.
         try:
@@ -86,8 +76,8 @@ async def _in_time(worker: Worker, function: Callable[..., T], *arguments: objec
     raise StoreError(f"the store did not answer within {_STEP_SECONDS} s")
 
 
-class Format1Connection:
-    writes_wait = True
+class SqlConnection:
+    is_durable = True
 
     def __init__(self, writes: Worker, reads: Worker) -> None:
         self._writes, self._reads = writes, reads
@@ -97,24 +87,29 @@ class Format1Connection:
     async def find(self, id: SessionId | None, name: str | None) -> SessionInfo | None:
         return await self._reads.call(index.find, id, name)
 
-    async def list_sessions(self, listing: Listing) -> list[SessionInfo]:
-        return await self._reads.call(index.select, Selection._of(listing))
+    async def list_sessions(self, selection: Selection) -> list[SessionInfo]:
+        return await self._reads.call(index.select, selection)
 
-    async def create(self, header: Header, records: Sequence[bytes], parent: Parent | None) -> Claim:
-        return await self._writes.call_in_group(claims.create, Creation(header, records, parent, {}))
+    async def tree(self, token: int, forks: bool) -> list[SessionInfo]:
+        return await self._reads.call(index.tree, token, forks)
+
+    async def create(
+        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: LabelChanges
+    ) -> Claim:
+        return await self._writes.call_in_group(claims.create, Creation(header, records, parent, labels))
+
+    async def knock(self, token: int) -> None:
+        await self._writes.call(claims.knock, token)
 
     async def claim(self, token: int, takeover: bool) -> Claim:
         return await self._writes.call_in_group(claims.claim, (token, takeover))
 
-    async def write(self, claim: Claim, start: int, records: Sequence[bytes]) -> None:
-        await self.write_within(claim, start, records, math.inf)
-
-    def write_within(
-        self, claim: Claim, start: int, records: Sequence[bytes], seconds: float, mark: Mark | None = None
-    ) -> Awaitable[None]:
+    async def write(
+        self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark | None, seconds: float
+    ) -> None:
         self._in_a_row = self._in_a_row + 1 if claim.token == self._last_writer else 0
         self._last_writer, write = claim.token, Write(claim.token, claim.epoch, start, records, mark)
-        return self._writes.call_in_group(logs.write, write, self._in_a_row >= _ALONE_AFTER, seconds)
+        await self._writes.call_in_group(logs.write, write, self._in_a_row >= _ALONE_AFTER, seconds)
 
     async def fence(self, claim: Claim) -> Claim | None:
         return await self._writes.call(claims.fence, claim)
@@ -125,11 +120,10 @@ class Format1Connection:
     async def read(self, token: int, start: int, limit: int) -> Page:
         return await self._reads.call(logs.read, token, start, limit)
 
-    async def delete(self, token: int, cascade: bool) -> list[int]:
-        return await self._delete(token, cascade, False, None)
-
-    async def _delete(self, *arguments: object) -> list[int]:
-        tokens = await self._writes.call(deletion.delete, *arguments)
+    async def delete(
+        self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
+    ) -> list[int]:
+        tokens = await self._writes.call(deletion.delete, token, cascade, keep_forks, updated_before)
         await self._wipe()
         return tokens
 
@@ -139,11 +133,11 @@ class Format1Connection:
         while not await self._writes.call(type(self._writes.db).wipe, trio.current_time() - began):  # noqa: ASYNC110
             await trio.sleep(_WIPE_SECONDS)
 
-    async def post(self, token: int, record: bytes) -> None:
-        await self._writes.call_in_group(mail.post, mail.Letter(token, record))
+    async def post(self, token: int, record: bytes, inputs: int | None) -> None:
+        await self._writes.call_in_group(mail.post, mail.Letter(token, record, inputs))
 
-    async def posts(self) -> list[Post]:
-        return await self._reads.call(mail.posts)
+    async def posts(self, token: int | None) -> list[Post]:
+        return await self._reads.call(mail.posts, token)
 
     async def drop_post(self, id: int) -> None:
         await self._writes.call_in_group(mail.drop_post, id)
@@ -151,14 +145,12 @@ class Format1Connection:
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
         return await self._reads.call(mail.load_checkpoint, token, key)
 
-    async def save_checkpoint(self, token: int, key: str, checkpoint: bytes) -> None:
-        await self._writes.call(mail.save_checkpoint, token, key, checkpoint)
+    async def save_checkpoint(self, token: int, key: str, checkpoint: bytes, known: int) -> None:
+        await self._writes.call(mail.save_checkpoint, token, key, checkpoint, known)
 
     async def lengths(self, tokens: Sequence[int]) -> dict[int, int]:
         return await self._reads.call(index.lengths, tokens)
 
-
-class Format2Connection(Format1Connection):
     async def pack(self, token: int) -> list[Packed]:
         packing = await self._reads.call(logs.make_pages, token)
         return packing.pages and await self._writes.call(logs.pack, token, packing)
@@ -166,25 +158,11 @@ class Format2Connection(Format1Connection):
     async def read_runs(self, token: int, start: int, stop: int) -> tuple[list[Packed | Rows], int]:
         return await self._reads.call(logs.read_runs, token, start, stop)
 
-    async def write_marked(self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark) -> None:
-        await self.write_within(claim, start, records, math.inf, mark)
-
-    async def post_waking(self, token: int, record: bytes, inputs: int) -> None:
-        await self._writes.call_in_group(mail.post, mail.Letter(token, record, inputs))
-
-    async def create_labelled(
-        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: LabelChanges
-    ) -> Claim:
-        return await self._writes.call_in_group(claims.create, Creation(header, records, parent, labels))
-
     async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
         return await self._reads.call(scheduling.list_due, labels, limit)
 
     async def update(self, token: int, title: str | None, labels: LabelChanges) -> None:
         await self._writes.call(captions.update, token, title, labels)
-
-    async def select(self, selection: Selection) -> list[SessionInfo]:
-        return await self._reads.call(index.select, selection)
 
     async def search(self, text: str, labels: Labels, within: int | None, limit: int) -> list[Hit]:
         search, can_store = (
@@ -213,14 +191,6 @@ class Format2Connection(Format1Connection):
             if failure is not None:
                 raise failure
         return await _in_time(self._reads, search.hits)
-
-    async def delete_some(
-        self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
-    ) -> list[int]:
-        return await self._delete(token, cascade, keep_forks, updated_before)
-
-    async def posts_for(self, token: int) -> list[Post]:
-        return await self._reads.call(mail.posts_for, token)
 
     async def rewrite(self, rewrites: Sequence[Rewrite]) -> bool:
         is_done = await self._writes.call(rewriting.rewrite, rewrites)

@@ -44,7 +44,7 @@ def forget(db: Database, token: int) -> None:
     if indexed:
         db.drop_words(token * SEQS, (token + 1) * SEQS)
     db.query(
-        "UPDATE sessions$ SET indexed = 0, is_behind = 1, rewrites = rewrites + 1 WHERE token = ?", token
+        "UPDATE sessions_3 SET indexed = 0, is_behind = 1, rewrites = rewrites + 1 WHERE token = ?", token
     )
 
 
@@ -53,7 +53,7 @@ def store(db: Database, step: Step) -> None:
     with db.transaction(durable=False):
         tokens = [each.token for each in step.progress]
         db.lock_in_order("token", tokens)
-        known = f"SELECT token, indexed, rewrites FROM sessions$ WHERE token IN ({listed(tokens)})"
+        known = f"SELECT token, indexed, rewrites FROM sessions_3 WHERE token IN ({listed(tokens)})"
         now = {token: (indexed, rewrites) for token, indexed, rewrites in db.query(known)}
         sound = {
             token: max(offset, now[token][0])
@@ -70,7 +70,7 @@ def store(db: Database, step: Step) -> None:
         if sound:
             values = ",".join([f"({int(token)},{int(offset)})" for token, offset in sound.items()])
             db.query(
-                "UPDATE sessions$ SET indexed = column2,"
+                "UPDATE sessions_3 SET indexed = column2,"
                 " is_behind = CASE WHEN owner IS NULL AND next_offset <= column2 THEN 0 ELSE 1 END"
                 f" FROM (VALUES {values}) v WHERE token = column1"
             )
@@ -83,7 +83,7 @@ class Backlog:
         among = "" if tokens is None else f" AND token IN ({listed(tokens)})"
         # Each with the most that it lacks. One that lacks nothing is here to have its flag cleared.
         self.left: list[tuple[int, int]] = db.query(
-            f"SELECT token, next_offset - indexed FROM sessions$ WHERE is_behind = 1{among}"
+            f"SELECT token, next_offset - indexed FROM sessions_3 WHERE is_behind = 1{among}"
             " AND (indexed < next_offset OR owner IS NULL) ORDER BY token DESC"
         )
         self._reached = Progress(0, 0, 0)
@@ -98,7 +98,7 @@ class Backlog:
         columns = "token, indexed, shared, packed, next_offset, rewrites"
         found = {
             row[0]: row
-            for row in db.query(f"SELECT {columns} FROM sessions$ WHERE token IN ({listed(tokens)})")
+            for row in db.query(f"SELECT {columns} FROM sessions_3 WHERE token IN ({listed(tokens)})")
         }
         at_hand = _short_logs(db, found.values()) if len(tokens) > 1 else {}
         step, size = Step([], []), 0
@@ -134,7 +134,7 @@ def _short_logs(db: Database, sessions: Iterable[Any]) -> dict[int, list[tuple[i
     ]
     found: dict[int, list[tuple[int, bytes]]] = {}
     sql = (
-        f"SELECT session, seq, {db.as_bytes('record')} FROM (VALUES {','.join(ranges)}) v CROSS JOIN events$"
+        f"SELECT session, seq, {db.as_bytes('record')} FROM (VALUES {','.join(ranges)}) v CROSS JOIN events_3"
         " WHERE session = column1 AND seq >= column2 AND seq < column3"
     )
     for token, seq, record in sorted(db.query(sql)) if ranges else ():

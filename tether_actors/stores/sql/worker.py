@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import math
 import queue
 import threading
@@ -162,8 +163,14 @@ class Worker:
                     self._token.run_sync_soon(self._closed.set)
                 return
             if tick is not None and interval is not None and time.monotonic() - last_tick >= interval:
-                tick()
+                self._tick(tick)
                 last_tick = time.monotonic()
+
+    def _tick(self, tick: Callable[[], None]) -> None:
+        try:
+            tick()
+        except Exception:  # Every later call needs this thread.
+            logging.getLogger("tether_actors").exception("the store's upkeep failed")
 
     def _serve(self, jobs: list[_Job]) -> None:
         # All their callers are waiting at once, so none depends on another's having run.

@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.02
 class SqliteStore:
     """`read_only` creates and changes nothing. `lock_timeout` is how long to wait for another writer.
 
-    With `upgrade`, a file of an earlier format is upgraded if nobody else has it open.
+    With `upgrade`, a file of an earlier format is upgraded if no host of an earlier release has it open.
     """
 
     def __init__(
@@ -50,8 +50,7 @@ class SqliteStore:
                 if writer.changed_by_others():
                     relay(None)
                 writer.wipe(0)
-                if writer.version > 1:
-                    sweeper.sweep(writer, writer.bytes_written)
+                sweeper.sweep(writer, writer.bytes_written)
 
         return connected(
             writer, reader, lambda db: set_up(db, self._upgrade), between_transactions, _POLL_SECONDS

@@ -10,18 +10,18 @@ from urllib.parse import quote
 
 from tether_actors.errors import StoreError
 from tether_actors.stores.protocol import NotStoredError
-from tether_actors.stores.sql.database import Database, RowsRefusedError, Write, in_format
+from tether_actors.stores.sql.database import Database, RowsRefusedError, Write
 from tether_actors.stores.sqlite import erasing
 from tether_actors.stores.sqlite.locks import HostLocks, Presence, WriteLock
 
 _ROWS_A_STATEMENT = 256
 _ADVANCE = (
-    "UPDATE sessions$ SET {}next_offset = ? WHERE token = ? AND epoch = ? AND next_offset = ? AND +owner = ?"
+    "UPDATE sessions_3 SET updated_at = coalesce(?, updated_at), next_offset = ?"
+    " WHERE token = ? AND epoch = ? AND next_offset = ? AND +owner = ?"
 )
-_ADVANCE_WITH_TIME = _ADVANCE.format("updated_at = coalesce(?, updated_at), ")
 # Made by the first search, so that a SQLite without FTS5 can do everything else.
 _WORDS = (
-    "CREATE VIRTUAL TABLE IF NOT EXISTS words$ USING fts5(terms, tokenize=ascii, detail=none, columnsize=0)"
+    "CREATE VIRTUAL TABLE IF NOT EXISTS words_3 USING fts5(terms, tokenize=ascii, detail=none, columnsize=0)"
 )
 
 # After these, SQLite has rolled back for certain.
@@ -41,6 +41,7 @@ _REFUSALS: dict[int, tuple[type[StoreError], str]] = {
 
 
 class SqliteDatabase(Database):
+    dialect = "sqlite"
     types = MappingProxyType({"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "text": "TEXT", "bytes": "BLOB"})
     as_object = "json_group_object({})"
 
@@ -59,11 +60,6 @@ class SqliteDatabase(Database):
     def as_bytes(self, column: str) -> str:
         # Damage can change a value's type, and the checksum should be the one to say so.
         return f"CAST({column} AS BLOB)"
-
-    def migrated(self) -> None:
-        if self.version == 2:
-            self.query("ALTER TABLE reclaimable ADD COLUMN strays INTEGER NOT NULL DEFAULT 0")
-        self.query(f"PRAGMA user_version={self.version}")
 
     def _failure(self, error: sqlite3.Error | OSError) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0)
@@ -114,7 +110,7 @@ class SqliteDatabase(Database):
 
     def _execute(self, sql: str, parameters: Any = ()) -> sqlite3.Cursor:
         try:
-            return (self._connection or self._connect()).execute(in_format(sql, self.version), parameters)
+            return (self._connection or self._connect()).execute(sql, parameters)
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
 
@@ -159,16 +155,13 @@ class SqliteDatabase(Database):
         if len(writes) == 1:  # The join below would build a table for it.
             token, epoch, start, records, _ = write = writes[0]
             rest = start + len(records), token, epoch, start, self.host_id
-            if self.version == 1:
-                return self._execute(_ADVANCE.format(""), rest).rowcount
-            return self._execute(_ADVANCE_WITH_TIME, (write.time, *rest)).rowcount
+            return self._execute(_ADVANCE, (write.time, *rest)).rowcount
         values: list[object] = []
         for write in writes:
             values += write.token, write.epoch, write.start, len(write.records), write.time
         return self._with_values(
-            "UPDATE sessions$ SET next_offset = column3 + column4"
-            + ", updated_at = coalesce(column5, updated_at)" * (self.version > 1)
-            + " FROM (VALUES {}) WHERE token = column1 AND epoch = column2 AND next_offset = column3"
+            "UPDATE sessions_3 SET next_offset = column3 + column4, updated_at = coalesce(column5, updated_at)"
+            " FROM (VALUES {}) WHERE token = column1 AND epoch = column2 AND next_offset = column3"
             f" AND +owner = {self.host_id}",
             5,
             values,
@@ -180,26 +173,30 @@ class SqliteDatabase(Database):
             for seq, record in enumerate(records, start):
                 values += token, seq, record
                 self.bytes_written += len(record)
-        self._with_values("INSERT INTO events$ VALUES {}", 3, values)
+        self._with_values("INSERT INTO events_3 VALUES {}", 3, values)
 
     def add_words(self, rows: Sequence[tuple[int, str]]) -> None:
         self.query(_WORDS)
-        self.insert_rows("words$ (rowid, terms)", rows)
+        self.insert_rows("words_3 (rowid, terms)", rows)
 
     @property
     def has_words(self) -> bool:
-        return self.version > 1 and bool(self.query("SELECT 1 FROM sqlite_master WHERE name = 'words$'"))
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = 'words_3'"))
 
     def find_words(self, terms: Sequence[str], one_of: Sequence[str], below: int, limit: int) -> list[Any]:
-        wanted = " AND ".join([*terms, *[f"({' OR '.join(one_of)})"] * bool(one_of)])
-        sql = "SELECT rowid, terms FROM words$ WHERE words$ MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
+        wanted = " AND ".join(terms)
+        if one_of:
+            wanted += f" AND ({' OR '.join(one_of)})"
+        sql = (
+            "SELECT rowid, terms FROM words_3 WHERE words_3 MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
+        )
         return self.query(sql, wanted, below, limit) if self.has_words else []
 
     def drop_words(self, start: int, stop: int) -> None:
-        self.query("DELETE FROM words$ WHERE rowid >= ? AND rowid < ?", start, stop)
+        self.query("DELETE FROM words_3 WHERE rowid >= ? AND rowid < ?", start, stop)
 
     def erase_captions(self, condition: str, *parameters: object) -> None:
-        self.query(f"UPDATE captions$ SET session = NULL, text = '' WHERE {condition}", *parameters)
+        self.query(f"UPDATE captions_3 SET session = NULL, text = '' WHERE {condition}", *parameters)
 
     def erase_page(self, token: int, first: int) -> None:
         erasing.empty_page(self, token, first)

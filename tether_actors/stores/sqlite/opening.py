@@ -6,46 +6,77 @@ import time
 
 from tether_actors.errors import SessionBusyError, StoreError
 from tether_actors.stores.protocol import NotStoredError
-from tether_actors.stores.sql import schema
+from tether_actors.stores.sql import migrations
+from tether_actors.stores.sql.database import RowsRefusedError
 from tether_actors.stores.sqlite.database import SqliteDatabase
-from tether_actors.stores.sqlite.locks import Presence
+from tether_actors.stores.sqlite.locks import Presence, upgrade_lock, wait_for_upgrade
 
 _APPLICATION_ID = int.from_bytes(b"Teth")
 
 
 def set_up(db: SqliteDatabase, upgrade: bool) -> None:
     _check_file(db)
-    is_empty = _is_empty(db)
-    if db._read_only:
-        if is_empty:
-            raise StoreError(f"{db._path}: the file is empty, not a tether_actors database")
-    else:
+    version = _format_when_free(db)
+    if db._read_only and not version:
+        raise StoreError(f"{db._path}: the file is empty, not a tether_actors database")
+    if 0 < version < migrations.LATEST:
+        if db._read_only or not upgrade:
+            raise migrations.needs_upgrade(str(db._path), version)
+        _upgrade(db)
+    if not db._read_only:
         _use_wal(db)  # Also for a backup, which may have been made without it.
-        if upgrade and not is_empty and db.version < schema.LATEST:
-            _upgrade_if_alone(db)
     db.guard()
-    if is_empty:
+    if not version:
         with db.transaction():
-            if _is_empty(db):
-                schema.create(db)
-                db.query("CREATE TABLE reclaimable AS SELECT 0 AS bytes")
-                db.query(f"PRAGMA application_id={_APPLICATION_ID}")
-                db.query("PRAGMA user_version=1")
-                schema.upgrade(db)
+            if not _format(db):
+                migrations.migrate(db, 0)
     db.changed_by_others()
 
 
-def _upgrade_if_alone(db: SqliteDatabase) -> None:
-    """Every connection to a file in WAL mode holds a lock, so an exclusive one is had only when alone."""
+def _format_when_free(db: SqliteDatabase) -> int:
+    """A host that is upgrading the file locks it, for as long as that takes."""
     try:
-        with contextlib.suppress(NotStoredError, SessionBusyError):
+        return _format(db)
+    except NotStoredError:
+        db.close()
+        wait_for_upgrade(db._path)
+        return _format(db)
+
+
+def _upgrade(db: SqliteDatabase) -> None:
+    """Every connection to a file in WAL mode holds a lock, so an exclusive one is had only when alone.
+
+    New hosts wait for their turn with no connection, so one that stays is an older host's.
+    """
+    db.close()
+    with upgrade_lock(db._path):
+        deadline = time.monotonic() + db._lock_timeout
+        while _format(db) < migrations.LATEST:
+            _use_wal(db)
+            if _upgrade_if_alone(db):
+                return
+            if time.monotonic() > deadline:
+                raise SessionBusyError(
+                    f"{db._path} has an earlier format, and cannot be upgraded while another process has it"
+                    " open: stop that, and open it again or run 'tether-actors upgrade STORE'"
+                )
+            time.sleep(0.01)
+
+
+def _upgrade_if_alone(db: SqliteDatabase) -> bool:
+    try:
+        try:
             for statement in ("PRAGMA busy_timeout=0", "PRAGMA locking_mode=EXCLUSIVE", "BEGIN IMMEDIATE"):
                 db.query(statement)
-            schema.upgrade(db)
-            db.query("COMMIT")
+        except RowsRefusedError:
+            raise
+        except NotStoredError:
+            return False
+        migrations.migrate(db, _format(db))
+        db.query("COMMIT")
+        return True
     finally:
         db.close()  # Which also frees the part of a lock that it may have got.
-    _is_empty(db)
 
 
 def _check_file(db: SqliteDatabase) -> None:
@@ -64,20 +95,19 @@ def _check_file(db: SqliteDatabase) -> None:
         raise StoreError(f"{path}: {error.strerror}") from error
 
 
-def _is_empty(db: SqliteDatabase) -> bool:
-    """Refuses a file that is neither empty nor ours."""
+def _format(db: SqliteDatabase) -> int:
+    """0 for an empty file. Refuses a file that is neither empty nor ours."""
     ((application, version, tables, pages),) = db.query(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), page_count"
         " FROM pragma_application_id, pragma_user_version, pragma_page_count"
     )
     if application == _APPLICATION_ID:
-        schema.check_version(str(db._path), version)
-        db.version = version
-        return False
+        migrations.refuse_newer(str(db._path), version)
+        return int(version)
     # SQLite takes a file of one byte for an empty database.
     if application or version or tables or (not pages and db._path.stat().st_size == 1):
         raise StoreError(f"{db._path}: the file is not a tether_actors database")
-    return True
+    return 0
 
 
 def _use_wal(db: SqliteDatabase) -> None:
