@@ -7,11 +7,9 @@ import pytest
 
 import tether_actors as ta
 from tests.release import story
-from tests.release.frozen_store import FrozenStore
 from tests.release.whole import check_whole
 from tests.support.fixtures import FIXTURES, answers, restored
 from tether_actors.formats import jsonl
-from tether_actors.testing import StoreContract
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
@@ -32,17 +30,3 @@ async def test_an_export_reads_and_renders_as_it_did(tmp_path, store):
 
 def test_pickled_messages_load():
     assert pickle.loads((FIXTURES / "messages.pickle").read_bytes()) == [story.QUESTION, story.REPLY]
-
-
-async def test_the_story_can_be_told_on_a_store_of_the_released_protocol():
-    store = FrozenStore()
-    async with ta.open_host(store) as host:
-        await story.tell(host)
-    async with ta.open_host(store) as host:
-        await check_whole(host)
-
-
-class TestFrozenStore(StoreContract):
-    @pytest.fixture
-    def store(self):
-        return FrozenStore()

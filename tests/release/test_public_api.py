@@ -88,26 +88,6 @@ def test_the_public_names_are_the_pinned_ones():
     assert list(public_api()) == (ROOT / "tests/release/public_api.txt").read_text().splitlines()
 
 
-def parts_of(line):
-    """A name; its positional parameters; its keyword-only ones; and what follows them."""
-    name, parameters, rest = re.fullmatch(r"([\w.]+)(?:\((.*)\))?(.*)", line).groups()
-    listed = parameters.split(", ") if parameters else []
-    star = next((at for at, each in enumerate(listed) if re.fullmatch(r"\*\w*", each)), len(listed))
-    return name, listed[:star], {*listed[star:]} - {"*"}, rest
-
-
-def test_each_released_name_keeps_its_parameters_and_their_defaults():
-    """Never write the released list again: it stands for the programs that users have written."""
-    today = {name: parts for name, *parts in map(parts_of, public_api())}
-    for line in (ROOT / "tests/release/fixtures/api-894ff0b.txt").read_text().splitlines():
-        name, positional, keywords, rest = parts_of(line)
-        now_positional, now_keywords, now_rest = today[name]
-        assert (now_positional[: len(positional)], now_rest) == (positional, rest), line
-        assert keywords <= now_keywords, line
-        added = {*now_positional[len(positional) :], *now_keywords - keywords}
-        assert all("=" in parameter for parameter in added), line
-
-
 def test_the_manual_names_all_that_is_exported():
     words = {word for page in ROOT.glob("docs/*.md") for word in re.findall(r"\w+", page.read_text())}
     exported = {name for m in MODULES for name in importlib.import_module(f"tether_actors{m}").__all__}

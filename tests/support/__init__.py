@@ -1,5 +1,6 @@
 """Small things that many tests share."""
 
+import functools
 from contextlib import asynccontextmanager
 
 import attrs
@@ -99,19 +100,25 @@ class Rigged:
 
 
 class _RiggedConnection:
-    writes_wait = True
-
     def __init__(self, rig, connection):
         self._rig = rig
         self._connection = connection
+        self.is_durable = connection.is_durable
 
     def __getattr__(self, name):
-        async def rigged(*arguments):
-            self._rig.calls.append((name, *arguments))
-            hook = self._rig.hooks.get(name, lambda call: call())
-            return await hook(lambda: getattr(self._connection, name)(*arguments))
+        return functools.partial(self._call, name)
 
-        return rigged
+    async def _call(self, name, *arguments):
+        self._rig.calls.append((name, *arguments))
+        hook = self._rig.hooks.get(name, lambda call: call())
+        return await hook(lambda: getattr(self._connection, name)(*arguments))
+
+    async def write(self, *arguments):
+        """A store keeps a write's time itself, so a hook that hangs must end as a real store's wait does."""
+        *_, seconds = arguments
+        with trio.move_on_after(seconds):
+            return await self._call("write", *arguments)
+        raise ta.StoreError("the store did not answer in time")
 
 
 async def slowly(call):

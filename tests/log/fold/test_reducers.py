@@ -5,9 +5,9 @@ import attrs
 import pytest
 
 import tether_actors as ta
-from tests.release.frozen_store import FrozenStore
 from tests.support import Rigged, users
 from tether_actors import Message, Reducer, events
+from tether_actors.stores import MemoryStore
 
 
 class Texts:
@@ -206,12 +206,12 @@ async def test_a_reader_that_is_overtaken_does_not_refold(store):
 
 
 async def test_a_checkpoint_past_the_end_of_the_log_is_not_believed():
-    store, reducer = FrozenStore(), Texts().reducer
+    store, reducer = MemoryStore(), Texts().reducer
     async with ta.open_host(store) as host:
         async with await host.create(name="s") as session:
             await session.add(*users("a", "b"))
         await host.reduce("s", reducer)
-        store.rows[1]["records"].pop()
+        store._by_token[1].records.pop()
         assert await host.reduce("s", reducer) == ["a"]
         async with await host.open("s") as session:
             await session.add(*users("c", "d"))

@@ -7,7 +7,6 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.release.frozen_store import FrozenStore
 from tests.support import (
     NOTE,
     Note,
@@ -20,6 +19,7 @@ from tests.support import (
     users,
 )
 from tether_actors import Message, events
+from tether_actors.stores import MemoryStore
 
 USER = contextvars.ContextVar("user", default=None)
 
@@ -47,7 +47,7 @@ async def test_a_condition_sees_its_callers_variables_and_an_observer_its_subscr
 
 
 async def test_a_dropped_handle_is_closed_unless_something_still_uses_it(autojump_clock):
-    store = FrozenStore()
+    store = MemoryStore()
     async with ta.open_host(store) as host, ta.open_host(store) as other:
         turn = await (await host.create(name="in a turn")).turn().__aenter__()
         (await host.create(name="observed")).observe(print)
@@ -122,7 +122,7 @@ async def test_a_waiter_gets_its_turn_among_another_hosts_endless_requests(
             nursery.start_soon(request)
             await trio.sleep(every)
 
-    store = FrozenStore()
+    store = MemoryStore()
     async with ta.open_host(store) as host, ta.open_host(store) as other, trio.open_nursery() as nursery:
         nursery.start_soon(requests)
         await trio.sleep(3.01)
@@ -133,7 +133,7 @@ async def test_a_waiter_gets_its_turn_among_another_hosts_endless_requests(
 
 
 async def test_a_waiter_does_not_slow_a_host_that_keeps_the_session_for_good(autojump_clock):
-    store = FrozenStore()
+    store = MemoryStore()
     async with ta.open_host(store) as host, ta.open_host(store) as other, await host.create(name="s"):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(lambda: other.open("s", on_busy="wait"))
@@ -172,13 +172,13 @@ async def test_a_post_waits_for_a_catalog_that_can_take_it(autojump_clock):
 @pytest.mark.parametrize("then", ["", "y", "yy", "yyy"])
 @pytest.mark.parametrize("is_open", [False, True])
 async def test_a_host_reads_what_is_stored_after_the_store_has_lost_its_tail(is_open, then):
-    store = FrozenStore()
+    store = MemoryStore()
     async with ta.open_host(store) as a, ta.open_host(store) as b:
         session = await a.create(name="s")
         await session.add(*users(*"1xx"))
         if not is_open:
             await session.aclose()
-        del store.rows[1]["records"][1:]
+        del store._by_token[1].records[1:]
         if then:
             async with await b.open("s", on_busy="takeover") as theirs:
                 await theirs.add(*users(*then))
@@ -192,11 +192,11 @@ async def test_a_host_reads_what_is_stored_after_the_store_has_lost_its_tail(is_
 
 
 async def test_a_token_that_is_given_twice_shows_nobody_another_session():
-    store = FrozenStore()
+    store = MemoryStore()
     async with ta.open_host(store) as host:
         lost = await host.create(name="lost")
         async with host.follow("lost") as feed:
-            store.rows.clear()
+            vars(store).update(vars(MemoryStore()), _hosts=store._hosts)
             store.numbers = iter([1])
             new = await host.create(name="new")
             assert isinstance(await outcome(lost.add, Message.user("astray")), ta.SessionLostError)
@@ -207,7 +207,7 @@ async def test_a_token_that_is_given_twice_shows_nobody_another_session():
 
 @pytest.mark.parametrize("then", ["writes", "closes"])
 async def test_a_handle_of_a_deleted_session_cannot_release_a_new_one_with_its_id(autojump_clock, then):
-    store, id = FrozenStore(), ta.SessionId.create()
+    store, id = MemoryStore(), ta.SessionId.create()
     async with ta.open_host(store) as host, ta.open_host(store) as other:
         old = await host.create(id=id)
         await (await other.open(id, on_busy="takeover")).aclose()

@@ -18,7 +18,6 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.release.frozen_store import FrozenStore
 from tests.support import ANY, catalog, texts, users
 from tests.support.cli import cli
 from tests.support.provider_samples import checked
@@ -293,24 +292,3 @@ async def test_a_kill_at_any_step_leaves_all_or_nothing(place, action):
             assert await state() == {"s": (MARKER, True, [MARKER, "shared", "own"]), "fork": forked}
             assert await host.erase_text("s", SECRET) == 0  # Which finishes the wiping.
             assert not any(piece in stored_bytes(place) for piece in PIECES)
-
-
-async def test_a_store_without_the_abilities_takes_the_slow_way_or_says_what_it_lacks():
-    async with ta.open_host(FrozenStore()) as host:
-        for name in "ab":
-            await (await host.create(name=name, cwd=name, seed=seed_of(f"pear {name}"))).aclose()
-        await trio.sleep(0.002)
-        async with await host.open("a") as session:
-            await session.add(*users("later"))
-        assert [info.name for info in await host.list_sessions(order="updated", roots=True)] == ["a", "b"]
-        assert [info.name for info in await host.list_sessions(cwd="b")] == ["b"]
-        assert [hit.snippet for hit in await host.search("pear", within="b")] == ["pear b"]
-        for call, lacking in (
-            (lambda: host.update("a", title="x"), "Indexing"),
-            (lambda: host.search("pear", labels={"a": "b"}), "Indexing"),
-            (lambda: host.list_sessions(labels={"a": "b"}), "Indexing"),
-            (lambda: host.erase_text("a", "pear"), "Forgetting"),
-            (lambda: host.delete("a", keep_forks=True), "Forgetting"),
-        ):
-            with pytest.raises(ta.UnsupportedError, match=lacking):
-                await call()

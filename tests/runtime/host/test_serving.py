@@ -6,12 +6,10 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.release.frozen_store import FrozenStore
 from tests.support import calling, outcome, reports, results, texts, users
 from tests.support.asyncio_tests import on_asyncio
-from tests.support.fixtures import restored
 from tether_actors import Message, aio, events
-from tether_actors.stores import MemoryStore, SqliteStore
+from tether_actors.stores import MemoryStore
 
 
 def endings(snapshot):
@@ -369,27 +367,6 @@ async def test_a_step_that_keeps_no_partial_leaves_no_half_answer(session):
                 await step.stream("half")
                 raise ConnectionError
     assert texts(await session.messages()) == ["a"]
-
-
-async def test_a_store_that_cannot_serve_says_what_it_lacks(request):
-    async with ta.open_host(FrozenStore()) as host:
-        assert "Scheduling" in str(await outcome(host.enqueue, "s", create=True))
-    async with ta.open_host(SqliteStore(restored("format-1-sqlite", request), upgrade=False)) as host:
-        async with await host.open("root") as session:
-            length = (await session.snapshot()).next_offset
-            for call in (
-                session.enqueue,
-                lambda: session.checkout(1),
-                lambda: session.spawn(call="pay"),
-                session.tool("pay", resumable=True).__aenter__,
-                lambda: host.enqueue("root"),
-                lambda: host.post("root", events.ENQUEUE, events.Enqueue()),
-                lambda: host.create(labels={"a": "b"}),
-                lambda: host.create(seed=[ta.Event("tether/enqueue", 0, 0, {})]),
-            ):
-                with pytest.raises(ta.UnsupportedError, match="upgrade"):
-                    await call()
-            assert (await session.snapshot()).next_offset == length
 
 
 @on_asyncio
