@@ -8,7 +8,7 @@ import trio
 
 import tether_actors as ta
 from tests.support import ANY, texts
-from tests.support.ag_ui import drawn
+from tests.support.ag_ui import drawn, held_by_client
 from tether_actors import Message, ToolCall, Usage, events
 from tether_actors.formats.ag_ui import Encoder
 
@@ -115,6 +115,101 @@ async def test_any_history_is_drawn_as_the_model_sees_it_and_resumes_anywhere(au
                 assert await encoded(host, session.id, start) == whole[start:]
                 late = Encoder(await host.read(session.id, at=start)).opening()
                 assert drawn(late + joined(whole[start:])) == drawn(joined(whole))
+
+
+def shown(held):
+    return [(message["role"], message["content"]) for message in held if message.get("content")]
+
+
+async def summarise(messages):
+    return "summary"
+
+
+@pytest.mark.slow
+async def test_the_real_client_keeps_a_question_above_its_approved_call(host, session):
+    async with session.turn(Message.user("Pay")) as turn, turn.step() as step:
+        await step.reply(Message.assistant(ta.Reasoning("Hm"), "May I?", ToolCall("c", "pay", "{}")))
+        await step.park("c")
+    async with session.turn() as turn:
+        async with session.tool("c") as tool:
+            await tool.result("paid")
+        async with turn.step() as step:
+            await step.reply(Message.assistant("Done"))
+    (held,) = held_by_client(["Pay", *joined(await encoded(host, session.id, echo=False))])
+    assert shown(held) == [
+        ("user", "Pay"),
+        ("reasoning", "Hm"),
+        ("assistant", "May I?"),
+        ("tool", "paid"),
+        ("assistant", "Done"),
+    ]
+
+
+@pytest.mark.slow
+async def test_the_real_client_follows_a_compaction_at_any_point_of_a_stream(host):
+    chunks = [
+        events.Chunk("Let me ", kind="reasoning"),
+        events.Chunk("see", kind="reasoning"),
+        "Look",
+        "ing",
+        events.Chunk('{"a"', kind="tool_call", call_id="c", name="f"),
+        events.Chunk(":1}", kind="tool_call"),
+    ]
+    reply = Message.assistant(ta.Reasoning("Let me see"), "Looking", ToolCall("c", "f", '{"a":1}'))
+    visits = []
+    for point in range(len(chunks) + 1):
+        async with await host.create() as session:
+            async with session.turn(Message.user("Old")) as turn, turn.step() as step:
+                await step.reply(Message.assistant(ta.Reasoning("Old thought"), "Old reply"))
+            start = (await session.snapshot()).next_offset
+            async with session.turn(Message.user("New")) as turn, turn.step() as step:
+                await step.stream(*chunks[:point])
+                await session.compact(summarise, keep=1)
+                await step.stream(*chunks[point:])
+                await step.reply(reply)
+                async with step.tool("c") as tool:
+                    await tool.result("found")
+            summary = (await session.messages())[0].text
+        quiet = await encoded(host, session.id, echo=False)
+        visits.append(["Old", *joined(quiet[:start]), "New", *joined(quiet[start:])])
+        visits.append(joined(await encoded(host, session.id)))
+    for held in held_by_client(*visits):
+        assert shown(held) == [
+            ("user", summary),
+            ("user", "New"),
+            ("reasoning", "Let me see"),
+            ("assistant", "Looking"),
+            ("tool", "found"),
+        ]
+        assert [call["function"] for call in held[3]["toolCalls"]] == [{"name": "f", "arguments": '{"a":1}'}]
+
+
+@pytest.mark.slow
+async def test_the_real_client_drops_reasoning_that_is_no_longer_in_the_conversation(host, session):
+    await session.add(Message.user("Hi"), Message.assistant(ta.Reasoning("Hm"), "Hello"))
+    await session.rewind(1)
+    rewound = joined(await encoded(host, session.id))
+    await session.add(Message.assistant(ta.Reasoning("Hm"), "Again"))
+    await session.checkout(0)
+    with_question, empty = held_by_client(rewound, joined(await encoded(host, session.id)))
+    assert ([message["content"] for message in with_question], empty) == (["Hi"], [])
+
+
+@pytest.mark.slow
+async def test_the_real_client_ends_any_history_in_its_true_order(autojump_clock):
+    visits, expected = [], []
+    async with ta.open_host(catalog=ta.Catalog([ANY])) as host:
+        for choose in map(random.Random, range(40)):
+            async with await host.create() as session:
+                for _ in range(6):
+                    await act(session, choose)
+            whole, messages = await encoded(host, session.id), (await host.read(session.id)).messages()
+            start = choose.randrange(len(whole))
+            late = Encoder(await host.read(session.id, at=start)).opening()
+            visits += [joined(whole), late + joined(whole[start:])]
+            expected += [[(message.role, message.text) for message in messages if message.text]] * 2
+    said = [[each for each in shown(held) if each[0] != "reasoning"] for held in held_by_client(*visits)]
+    assert said == expected
 
 
 async def test_encoding_a_live_session_leaves_its_host_alone(host, session):

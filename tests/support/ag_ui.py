@@ -1,10 +1,47 @@
-"""AG-UI's own types, a third party's checker, and what a front end would draw."""
+"""AG-UI's own types, a third party's checker, and what AG-UI's JavaScript client ends up with."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
 
 import ag_ui.core
 import ag_ui_validate
 import pydantic
 
+from tests.support.outside import missing
+from tether_actors.formats.ag_ui import Encoder
+
 _EVENT = pydantic.TypeAdapter(ag_ui.core.Event)
+_CLIENT = Path(__file__).with_name("ag_ui_client")
+
+
+def held_by_client(*visits):
+    """The messages that the real client holds after each visit, which starts from a new client.
+
+    A visit is a list of frames, and of texts that the user types between runs.
+    """
+    if not (shutil.which("node") and (_CLIENT / "node_modules").is_dir()):
+        missing("AG-UI's client is not installed: run `npm install --prefix tests/support/ag_ui_client`")
+    given = json.dumps([list(_actions(visit)) for visit in visits])
+    done = subprocess.run(
+        ["node", _CLIENT / "visit.mjs"], input=given, capture_output=True, encoding="utf-8", timeout=120
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+def _actions(visit):
+    run = []
+    for item in visit:
+        if isinstance(item, str):
+            yield {"typed": item}
+            continue
+        run.append(item)
+        if item["type"] in ("RUN_FINISHED", "RUN_ERROR"):
+            yield {"response": Encoder.sse(run)}
+            run = []
+    assert not run, "the last run has not ended"
 
 
 def drawn(frames):

@@ -6,7 +6,15 @@ import attrs
 import orjson
 
 from tether_actors.errors import ArgumentError
-from tether_actors.formats.ag_ui._messages import Frame, call_id, conversation, message_id, step_id, text_of
+from tether_actors.formats.ag_ui._messages import (
+    Frame,
+    call_id,
+    conversation,
+    message_id,
+    snapshots_of,
+    step_id,
+    text_of,
+)
 from tether_actors.formats.ag_ui._reply import Reply
 from tether_actors.log.fold.activity import looking_back
 from tether_actors.log.fold.replica import Replica
@@ -30,6 +38,17 @@ class _Run:
     parked: dict[str, str] = attrs.Factory(dict)
 
 
+@attrs.frozen
+class _PendingCall:
+    given_id: str
+    message_id: str
+    index: int
+
+    @property
+    def id(self) -> str:
+        return call_id(self.message_id, self.index)
+
+
 class Encoder:
     """Encodes the events that follow a snapshot, for a front end that has been sent those in it.
 
@@ -43,13 +62,13 @@ class Encoder:
         self._run: _Run | None = None
         self._step: str | None = None
         self._reply: Reply | None = None
-        self._pending: list[tuple[str, str]] = []
+        self._pending: list[_PendingCall] = []
         self._replica: Replica | None = None
         streamed: list[Frame] = []
         for event in snapshot.events_between(_after_last_run(snapshot)):
-            streamed += [
-                f for f in self._frames(event) if event.is_a(vocabulary.ASSISTANT_CHUNK) and "runId" not in f
-            ]
+            frames = list(self._frames(event))
+            if event.is_a(vocabulary.ASSISTANT_CHUNK):
+                streamed += [frame for frame in frames if frame["type"] != "RUN_STARTED"]
             if self._reply is None:
                 streamed.clear()
         self._replica = Replica(snapshot)
@@ -68,13 +87,13 @@ class Encoder:
             "threadId": self._thread_id,
             "runId": run or f"{self._session_id}-until-{snapshot.next_offset}",
         }
-        return [
-            {"type": "RUN_STARTED", **ids},
-            {"type": "MESSAGES_SNAPSHOT", "messages": list(conversation(snapshot))},
-            *([{"type": "STEP_STARTED", "stepName": step}] if step else []),
-            *streamed,
-            *([] if run else [{"type": "RUN_FINISHED", **ids}]),
-        ]
+        frames = [{"type": "RUN_STARTED", **ids}, *snapshots_of(list(conversation(snapshot)))]
+        if step:
+            frames.append({"type": "STEP_STARTED", "stepName": step})
+        frames += streamed
+        if not run:
+            frames.append({"type": "RUN_FINISHED", **ids})
+        return frames
 
     def encode(self, event: Event) -> list[Frame]:
         """AG-UI's events, as JSON. Give it each event of the log, in order."""
@@ -88,7 +107,9 @@ class Encoder:
     def sse(frames: Sequence[Frame], seq: int | None = None) -> str:
         """As server-sent events. The last has `seq` as its id, which comes back as `Last-Event-ID`."""
         lines = [f"data: {orjson.dumps(frame).decode()}\n\n" for frame in frames]
-        return "".join([*lines[:-1], f"id: {seq}\n" if lines and seq is not None else "", *lines[-1:]])
+        if lines and seq is not None:
+            lines.insert(-1, f"id: {seq}\n")
+        return "".join(lines)
 
     def _frames(self, event: Event) -> Iterator[Frame]:
         for frame in self._translate(event):
@@ -96,7 +117,7 @@ class Encoder:
 
     def _translate(self, event: Event) -> Iterator[Frame]:
         if event.replace is not None or event.is_a(vocabulary.CHECKOUT) or event.is_a(vocabulary.ERASURE):
-            yield from self._aside(event, self._conversation())
+            yield from self._in_a_run(event, self._conversation())
             return
         match event.type_name:
             case vocabulary.TURN_START.name:
@@ -111,24 +132,26 @@ class Encoder:
                 self._reply = self._reply or self._new_reply(run, self._step, event)
                 yield from self._reply.stream(event.read(vocabulary.ASSISTANT_CHUNK))
             case vocabulary.ASSISTANT_MESSAGE.name:
-                yield from self._answer(event)
+                yield from self._assistant_message(event)
             case vocabulary.USER_MESSAGE.name:
                 yield from self._start(event)
-                yield from self._ask(message_id(event), event.read(vocabulary.USER_MESSAGE))
+                yield from self._user_message(message_id(event), event.read(vocabulary.USER_MESSAGE))
             case vocabulary.TOOL_RESULT.name:
-                yield from self._result(event)
+                yield from self._tool_result(event)
             case vocabulary.TOOL_PARK.name if self._run:
                 given = event.read(vocabulary.TOOL_PARK).call_id
-                self._run.parked |= {ours: given for theirs, ours in self._pending if theirs == given}
+                self._run.parked |= {call.id: given for call in self._pending if call.given_id == given}
             case vocabulary.STEP_END.name:
                 yield from self._end_step()
             case vocabulary.TURN_END.name if self._run:
-                reason, self._run.is_in_turn = event.read(vocabulary.TURN_END).reason, False
-                yield from () if self._run.is_served and reason in _PAUSES else self._finish(reason)
+                reason = event.read(vocabulary.TURN_END).reason
+                self._run.is_in_turn = False
+                if not (self._run.is_served and reason in _PAUSES):
+                    yield from self._finish(reason)
             case vocabulary.REST.name if self._run and not self._run.is_in_turn:
                 yield from self._finish("error" if event.data["reason"] == "failed" else "cancelled")
             case name if name not in _CORE:
-                yield from self._aside(event, [{"type": "CUSTOM", "name": name, "value": data_of(event)}])
+                yield from self._in_a_run(event, [{"type": "CUSTOM", "name": name, "value": data_of(event)}])
 
     def _start(self, event: Event) -> Generator[Frame, None, _Run]:
         """A log that an adapter writes has no turns, so any message starts a run."""
@@ -137,62 +160,81 @@ class Encoder:
             yield {"type": "RUN_STARTED", "threadId": self._thread_id, "runId": self._run.id}
         return self._run
 
-    def _aside(self, event: Event, frames: list[Frame]) -> Iterator[Frame]:
+    def _in_a_run(self, event: Event, frames: list[Frame]) -> Iterator[Frame]:
+        """AG-UI has no events between runs, so these get a run of their own if none is open."""
         was_running = self.is_running
         yield from self._start(event)
         yield from frames
-        yield from () if was_running else self._finish("completed")
+        if not was_running:
+            yield from self._finish("completed")
 
     def _learn_pending(self, snapshot: Snapshot) -> None:
         calls = sorted(snapshot.pending_calls, key=lambda call: (call.seq, -call.index))
-        self._pending = [(c.id, call_id(message_id(snapshot.events[c.seq]), c.index)) for c in calls]
+        self._pending = [_PendingCall(c.id, message_id(snapshot.events[c.seq]), c.index) for c in calls]
 
     def _conversation(self) -> list[Frame]:
         if self._replica is None:  # It is only finding its place.
             return []
-        self._learn_pending(snapshot := self._replica.snapshot())
-        return [{"type": "MESSAGES_SNAPSHOT", "messages": list(conversation(snapshot))}]
+        snapshot = self._replica.snapshot()
+        self._learn_pending(snapshot)
+        messages = list(conversation(snapshot))
+        if self._reply is not None:
+            messages += self._reply.messages()
+        return snapshots_of(messages)
 
-    def _ask(self, id: str, message: Message) -> Iterator[Frame]:
-        if self._echo and (text := text_of(message.content)):
+    def _user_message(self, id: str, message: Message) -> Iterator[Frame]:
+        text = text_of(message.content)
+        if self._echo and text:
             yield {"type": "TEXT_MESSAGE_START", "messageId": id, "role": "user"}
             yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": text}
             yield {"type": "TEXT_MESSAGE_END", "messageId": id}
 
     def _new_reply(self, run: _Run, id: str | None, event: Event) -> Reply:
-        run.replies.add(id := f"event-{event.seq}" if id is None or id in run.replies else id)
+        if id is None or id in run.replies:
+            id = f"event-{event.seq}"
+        run.replies.add(id)
         return Reply(id)
 
-    def _answer(self, event: Event) -> Iterator[Frame]:
-        run, answer = (yield from self._start(event)), event.read(vocabulary.ASSISTANT_MESSAGE)
-        reply, self._reply = self._reply or self._new_reply(run, message_id(event), event), None
+    def _assistant_message(self, event: Event) -> Iterator[Frame]:
+        run = yield from self._start(event)
+        answer = event.read(vocabulary.ASSISTANT_MESSAGE)
+        reply = self._reply or self._new_reply(run, message_id(event), event)
+        self._reply = None
         if answer.usage is not None:
             run.usage[answer.model] = run.usage.get(answer.model, Usage()) + answer.usage
-        calls = [(call.id, call_id(reply.id, at)) for at, call in enumerate(answer.message.tool_calls)]
+        calls = [_PendingCall(call.id, reply.id, at) for at, call in enumerate(answer.message.tool_calls)]
         self._pending += reversed(calls)
         is_as_streamed = reply.is_start_of(answer.message)
-        yield from reply.complete(answer.message) if is_as_streamed else ()
+        if is_as_streamed:
+            yield from reply.complete(answer.message)
         yield from reply.end()
-        yield from () if is_as_streamed and reply.id == message_id(event) else self._conversation()
-        yield from () if run.is_in_turn or calls else self._finish("completed")
+        if not is_as_streamed or reply.id != message_id(event):
+            yield from self._conversation()
+        if not run.is_in_turn and not calls:
+            yield from self._finish("completed")
 
-    def _result(self, event: Event) -> Iterator[Frame]:
-        result, run = event.read(vocabulary.TOOL_RESULT).message.tool_result, (yield from self._start(event))
-        if result and (call := next((c for c in reversed(self._pending) if c[0] == result.call_id), None)):
-            self._pending.remove(call)
-            run.parked.pop(call[1], None)
-            if (
-                call[1].rpartition("-call-")[0] not in run.replies
-            ):  # A front end may not know an earlier run's.
-                yield from self._conversation()
-                return
-            ids = {"messageId": message_id(event), "toolCallId": call[1]}
+    def _tool_result(self, event: Event) -> Iterator[Frame]:
+        run = yield from self._start(event)
+        result = event.read(vocabulary.TOOL_RESULT).message.tool_result
+        if result is None:
+            return
+        call = next((call for call in reversed(self._pending) if call.given_id == result.call_id), None)
+        if call is None:
+            return
+        self._pending.remove(call)
+        run.parked.pop(call.id, None)
+        if call.message_id in run.replies:
+            ids = {"messageId": message_id(event), "toolCallId": call.id}
             yield {"type": "TOOL_CALL_RESULT", **ids, "content": text_of(result.content), "role": "tool"}
+        else:  # A front end may not know an earlier run's call.
+            yield from self._conversation()
 
     def _end_step(self) -> Iterator[Frame]:
-        reply, self._reply, step, self._step = self._reply, None, self._step, None
+        reply, step = self._reply, self._step
+        self._reply = self._step = None
         if reply is not None and not reply.is_blank:  # What was streamed has not been kept.
-            yield from (*reply.end(), *self._conversation())
+            yield from reply.end()
+            yield from self._conversation()
         if step is not None:
             yield {"type": "STEP_FINISHED", "stepName": step}
 

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 import attrs
 
-from tether_actors.formats.ag_ui._messages import Frame, call_id, text_of, thought_of
+from tether_actors.formats.ag_ui._messages import (
+    Frame,
+    assistant_message,
+    call_id,
+    reasoning_message,
+    text_of,
+    thought_id,
+    thought_of,
+)
 from tether_actors.log.values.messages import Message
 from tether_actors.log.values.vocabulary import Chunk
 
@@ -20,29 +28,38 @@ class _Call:
 class Reply:
     def __init__(self, id: str) -> None:
         self.id = id
-        self._text = self._thought = ""
-        self._thoughts, self._is_thinking = 0, False
+        self._text = ""
+        self._thoughts: list[str] = []
+        self._is_thinking = False
         self._calls: list[_Call] = []
 
     @property
     def is_blank(self) -> bool:
-        return not (self._text or self._thought or self._calls)
+        return not (self._text or self._thoughts or self._calls)
+
+    def messages(self) -> Iterator[Frame]:
+        """What a front end has been sent so far, for a snapshot that comes during the stream."""
+        for index, thought in enumerate(self._thoughts):
+            yield reasoning_message(thought_id(self.id, index), thought)
+        if self._text or self._calls:
+            yield assistant_message(self.id, self._text, [(c.name, c.arguments) for c in self._calls])
 
     def stream(self, chunk: Chunk) -> Iterator[Frame]:
         if chunk.kind == "reasoning":
-            yield from self._think(chunk.text)
+            yield from self._add_thought(chunk.text)
         elif chunk.kind == "text":
-            yield from self._say(chunk.text)
+            yield from self._add_text(chunk.text)
         elif chunk.kind == "tool_call":
-            known = [
+            continued = [
                 at
                 for at, call in enumerate(self._calls)
                 if call.index == chunk.index and chunk.call_id in (None, call.given_id)
             ]
-            if not known and chunk.name:
-                yield from self._call(_Call(chunk.call_id, chunk.index, chunk.name))
-                known = [len(self._calls) - 1]
-            yield from self._argue(known[-1], chunk.text) if known else ()
+            if continued:
+                yield from self._add_arguments(continued[-1], chunk.text)
+            elif chunk.name:
+                yield from self._start_call(_Call(chunk.call_id, chunk.index, chunk.name))
+                yield from self._add_arguments(len(self._calls) - 1, chunk.text)
 
     def is_start_of(self, message: Message) -> bool:
         calls = message.tool_calls
@@ -50,18 +67,20 @@ class Reply:
             text_of(message.content).startswith(self._text)
             and len(self._calls) <= len(calls)
             and all(
-                a.name == b.name and b.arguments.startswith(a.arguments)
-                for a, b in zip(self._calls, calls, strict=False)
+                streamed.name == whole.name and whole.arguments.startswith(streamed.arguments)
+                for streamed, whole in zip(self._calls, calls, strict=False)
             )
         )
 
     def complete(self, message: Message) -> Iterator[Frame]:
         """What the whole message has beyond what was streamed."""
-        yield from () if self._thought else self._think(thought_of(message))
-        yield from self._say(text_of(message.content)[len(self._text) :])
+        if not self._thoughts:
+            yield from self._add_thought(thought_of(message))
+        yield from self._add_text(text_of(message.content)[len(self._text) :])
         for at, call in enumerate(message.tool_calls):
-            yield from self._call(_Call(call.id, at, call.name)) if at >= len(self._calls) else ()
-            yield from self._argue(at, call.arguments[len(self._calls[at].arguments) :])
+            if at >= len(self._calls):
+                yield from self._start_call(_Call(call.id, at, call.name))
+            yield from self._add_arguments(at, call.arguments[len(self._calls[at].arguments) :])
 
     def end(self) -> Iterator[Frame]:
         yield from self._stop_thinking()
@@ -70,23 +89,28 @@ class Reply:
         for at in range(len(self._calls)):
             yield {"type": "TOOL_CALL_END", "toolCallId": call_id(self.id, at)}
 
-    def _think(self, delta: str) -> Iterator[Frame]:
-        which = {"messageId": f"{self.id}-thought-{self._thoughts}"}
-        if delta and not self._is_thinking:
+    @property
+    def _thought_id(self) -> str:
+        return thought_id(self.id, len(self._thoughts) - 1)
+
+    def _add_thought(self, delta: str) -> Iterator[Frame]:
+        if not delta:
+            return
+        if not self._is_thinking:
             self._is_thinking = True
-            yield {"type": "REASONING_START", **which}
-            yield {"type": "REASONING_MESSAGE_START", **which, "role": "reasoning"}
-        if delta:
-            self._thought = delta
-            yield {"type": "REASONING_MESSAGE_CONTENT", **which, "delta": delta}
+            self._thoughts.append("")
+            yield {"type": "REASONING_START", "messageId": self._thought_id}
+            yield {"type": "REASONING_MESSAGE_START", "messageId": self._thought_id, "role": "reasoning"}
+        self._thoughts[-1] += delta
+        yield {"type": "REASONING_MESSAGE_CONTENT", "messageId": self._thought_id, "delta": delta}
 
     def _stop_thinking(self) -> Iterator[Frame]:
         if self._is_thinking:
-            which = {"messageId": f"{self.id}-thought-{self._thoughts}"}
-            self._is_thinking, self._thoughts = False, self._thoughts + 1
-            yield from ({"type": "REASONING_MESSAGE_END", **which}, {"type": "REASONING_END", **which})
+            self._is_thinking = False
+            yield {"type": "REASONING_MESSAGE_END", "messageId": self._thought_id}
+            yield {"type": "REASONING_END", "messageId": self._thought_id}
 
-    def _say(self, delta: str) -> Iterator[Frame]:
+    def _add_text(self, delta: str) -> Iterator[Frame]:
         if delta:
             yield from self._stop_thinking()
             if not self._text:
@@ -94,7 +118,7 @@ class Reply:
             self._text += delta
             yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": self.id, "delta": delta}
 
-    def _call(self, call: _Call) -> Iterator[Frame]:
+    def _start_call(self, call: _Call) -> Iterator[Frame]:
         yield from self._stop_thinking()
         id = call_id(self.id, len(self._calls))
         self._calls.append(call)
@@ -105,7 +129,7 @@ class Reply:
             "parentMessageId": self.id,
         }
 
-    def _argue(self, at: int, delta: str) -> Iterator[Frame]:
+    def _add_arguments(self, at: int, delta: str) -> Iterator[Frame]:
         if delta:
             self._calls[at].arguments += delta
             yield {"type": "TOOL_CALL_ARGS", "toolCallId": call_id(self.id, at), "delta": delta}
