@@ -45,11 +45,18 @@ async def tell(host):
     await trio.sleep(1)  # Until the long log is packed.
 
 
+def gemini_history(snapshot):
+    """The request, without the setting that is the same for every log."""
+    request = gemini.render(snapshot)
+    del request["config"]["automatic_function_calling"]
+    return request
+
+
 async def answers_of(host):
     snapshots = [await host.read(name) for name in NAMES]
     return [
         story.answers_of(each)
-        | {"gemini": gemini.render(each), "inbox": [entry.message.text for entry in each.inbox]}
+        | {"gemini": gemini_history(each), "inbox": [entry.message.text for entry in each.inbox]}
         for each in snapshots
     ]
 

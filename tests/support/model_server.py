@@ -29,16 +29,22 @@ class Call:
 
 @dataclasses.dataclass
 class Reply:
-    """With `stall`, a stream stops after its text until the server closes. `cut_off` hits the token limit."""
+    """With `stall`, a stream stops after its text until the server closes. `cut_off` hits the token limit.
+
+    `events` are streamed in place of the usual ones, and a stream ends cleanly after `break_after` of them.
+    """
 
     text: str = ""
     calls: tuple[Call, ...] | list[Call] = ()
     reasoning: str = ""
     stall: bool = False
     cut_off: bool = False
+    events: list[dict] | None = None
+    break_after: int | None = None
 
 
 STALL = object()
+DONE = "[DONE]"
 
 
 def halves(text):
@@ -246,7 +252,10 @@ class Script:
             response, events = ANSWERS[path](reply, body, lambda kind: f"{kind}_{next(self._numbers)}")
             ids = [item["id"] for item in response.get("output", ())]
             self.issued.update(zip(ids, [None, *ids], strict=False))
-        return response, [event for event in events if event is not STALL or reply.stall]
+        events = [event for event in reply.events or events if event is not STALL or reply.stall]
+        if "choices" in response:
+            events.append(DONE)
+        return response, events[: reply.break_after]
 
     def _check(self, path, body):
         rules.demand(path in ANSWERS, f"no such path: {path}")
@@ -307,9 +316,8 @@ class Handler(BaseHTTPRequestHandler):
                 model.closing.wait()
                 return
             name = f"event: {event['type']}\n" if "type" in event else ""
-            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
-        if "choices" in response:
-            self.wfile.write(b"data: [DONE]\n\n")
+            data = DONE if event is DONE else json.dumps(event)
+            self.wfile.write(f"{name}data: {data}\n\n".encode())
 
     def send_json(self, status, value):
         data = json.dumps(value).encode()

@@ -354,7 +354,8 @@ def check_gemini(body):
             demand(isinstance(call["args"], dict), "args are not an object")
         for part in parts:
             demand(part.keys() - {"thought", "thought_signature"}, "a part has no data")
-            demand("text" not in part or not is_blank(part["text"]), "a text part is empty")
+            is_empty = "text" in part and is_blank(part["text"])
+            demand(not is_empty or part.get("thought_signature"), "a text part is empty")
         before = role
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Any, NotRequired, TypedDict
 
 import attrs
-import orjson
 
 from tether_actors.errors import FormatError
 from tether_actors.formats._providers import history, reading, writing
@@ -61,12 +60,11 @@ def render(snapshot: Snapshot, *, resolve_media: history.ResolveMedia | None = N
         else:
             writer.add_prompt(item)
     writer.finish()
-    if not (system := writer.system):
+    system = writer.system
+    if not system:
         return {"messages": writer.messages}
-    return {
-        "system": system[0]["text"] if len(system) == 1 and len(system[0]) == 2 else system,
-        "messages": writer.messages,
-    }
+    is_plain_text = len(system) == 1 and system[0].keys() == {"type", "text"}
+    return {"system": system[0]["text"] if is_plain_text else system, "messages": writer.messages}
 
 
 def parse(items: Iterable[object]) -> list[Message]:
@@ -84,19 +82,26 @@ def parse_reply(response: object) -> Message:
     parts = [{"type": "text", "text": content}] if type(content) is str else reading.listed(content)
     blocks = list(map(reading.forgiving(_reply_block), parts))
     marks = {**kept(KEY, fields), **reading.reply_mark(fields)}
-    for index in range(
-        max((i for i, b in enumerate(blocks) if type(b) is Opaque and b.kind == "fallback"), default=0)
-    ):
+    fallbacks = [at for at, block in enumerate(blocks) if type(block) is Opaque and block.kind == "fallback"]
+    for index in range(max(fallbacks, default=0)):
         if type(blocks[index]) is ToolCall:  # Its model declined. The extra keeps it from leaving a note.
             blocks[index] = attrs.evolve(reading.withheld(blocks[index]), extra={KEY: {}})
     if field(fields, "usage", "iterations"):
         with contextlib.suppress(FormatError):
             marks[CONTEXT_TOKENS] = _usage(fields["usage"]).total_tokens
-    return reading.finished(Message.assistant(*blocks), _STOPS.get(str(fields.get("stop_reason"))), **marks)
+    return reading.finished(Message.assistant(*blocks), _stop(fields), **marks)
+
+
+def _stop(fields: Json) -> reading.Stop | None:
+    if not fields:  # A role and content alone are a message from a history, which never has a stop reason.
+        return None
+    reason = fields.get("stop_reason")
+    return _STOPS.get(str(reason)) if reason else "failed"
 
 
 def _reply_block(part: Json) -> Block:
-    if type(block := _block(part)) is ToolResult:
+    block = _block(part)
+    if type(block) is ToolResult:
         raise Invalid("a reply holds no result")
     return block
 
@@ -129,7 +134,7 @@ def _block(part: Json) -> Block:
     if kind == "redacted_thinking":
         return Reasoning("", extra={KEY: {"type": kind, **part}})
     if kind == "tool_use":
-        arguments = orjson.dumps(take(part, "input", dict)).decode()
+        arguments = _take_arguments(part)
         return ToolCall(take(part, "id", str), take(part, "name", str), arguments, extra=kept(KEY, part))
     if kind == "tool_result":
         call_id, content = take(part, "tool_use_id", str), reading.take_content(part, "content", _block)
@@ -146,6 +151,13 @@ def _block(part: Json) -> Block:
             case {"type": "file", "file_id": str(ref), **more} if not more:
                 return Media(unknown, ref=ref, extra=extra)
     return Opaque(kind, {"type": kind, **part}, extra={KEY: {}})
+
+
+def _take_arguments(part: Json) -> str:
+    """`reading` has made text of them already if they hold an integer outside 64 bits."""
+    if type(part.get("input")) is str and writing.arguments_object(part["input"]) is not None:
+        return take(part, "input", str)
+    return reading.as_text(take(part, "input", dict))
 
 
 def usage(response: object) -> Usage | None:

@@ -2,14 +2,19 @@
 
 import base64
 import re
+import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-import attrs
-
 from tether_actors.errors import FormatError
-from tether_actors.formats._providers import history, reading
-from tether_actors.formats._providers.gemini_request import KEY, MODELS_OWN, SIGNATURE, request_of
+from tether_actors.formats._providers import gemini_stream, history, reading
+from tether_actors.formats._providers.gemini_request import (
+    CONTINUATION_TOKEN,
+    KEY,
+    MODELS_OWN,
+    SIGNATURE,
+    request_of,
+)
 from tether_actors.formats._providers.reading import kept, take
 from tether_actors.formats._providers.writing import REPLY_ID, UNREADABLE, Json
 from tether_actors.log.fold.calls import placement_problem
@@ -40,14 +45,10 @@ _ROLES: dict[str, Role] = {
     "function": "user",
 }
 # What these hold is the user's, and keeps its spelling.
-_FREE = ("args", "response", "part_metadata")
+_USERS_FIELDS = ("args", "response", "part_metadata")
 _REFUSALS = re.compile("SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE|MODEL_ARMOR")
-_STOPS: dict[str, reading.Stop | None] = {
-    "STOP": None,
-    "FINISH_REASON_UNSPECIFIED": None,
-    "MAX_TOKENS": "length",
-    "CONTINUATION": "paused",
-}
+_STOPS: dict[str, reading.Stop | None] = {"STOP": None, "MAX_TOKENS": "length", "CONTINUATION": "paused"}
+_RESPONSE_FIELDS = {"candidates", "prompt_feedback", "usage_metadata"}
 
 
 class Request(TypedDict):
@@ -57,8 +58,8 @@ class Request(TypedDict):
 
 def render(snapshot: Snapshot, *, resolve_media: history.ResolveMedia | None = None) -> Request:
     """The keyword arguments that give `generate_content` the history. Add tools and settings to `config`."""
-    system, contents = request_of(snapshot, resolve_media)
-    return {"contents": contents, "config": {"system_instruction": {"parts": system}} if system else {}}
+    contents, config = request_of(snapshot, resolve_media)
+    return {"contents": contents, "config": config}
 
 
 def _plain(value: Any, depth: int = 10) -> Any:
@@ -70,9 +71,17 @@ def _plain(value: Any, depth: int = 10) -> Any:
     if isinstance(value, list | tuple) and depth:
         return [_plain(item, depth - 1) for item in value]
     if isinstance(value, Mapping) and depth:
-        named = ((re.sub("(?<=[a-z])[A-Z]", r"_\g<0>", str(name)).lower(), v) for name, v in value.items())
-        return {name: v if name in _FREE else _plain(v, depth - 1) for name, v in named if v is not None}
-    return value.value if isinstance(value, str) and hasattr(value, "value") else value
+        members = {_snake_case(name): member for name, member in value.items() if member is not None}
+        return {
+            name: member if name in _USERS_FIELDS else _plain(member, depth - 1)
+            for name, member in members.items()
+        }
+    is_enum = isinstance(value, str) and hasattr(value, "value")
+    return value.value if is_enum else value
+
+
+def _snake_case(name: object) -> str:
+    return re.sub("(?<=[a-z])[A-Z]", r"_\g<0>", str(name)).lower()
 
 
 def parse(items: Iterable[object]) -> list[Message]:
@@ -87,15 +96,16 @@ def parse(items: Iterable[object]) -> list[Message]:
 
 
 def _messages(fields: Json) -> list[Message]:
-    if (role := _ROLES.get(name := take({"role": "user"} | fields, "role", str))) is None:
+    name = take({"role": "user"} | fields, "role", str)
+    role = _ROLES.get(name)
+    if role is None:
         raise Invalid(f"the role {name!r:.40} is not supported").within("role")
     if "parts" not in fields and (foreign := fields.keys() - {"role"}):
         raise Invalid(f"expected parts, and found {min(foreign)!r:.40}")
     blocks = reading.take_each(fields, "parts", _block)
     messages = [Message("tool", [block]) for block in blocks if type(block) is ToolResult and role == "user"]
-    if (
-        rest := [block for block in blocks if type(block) is not ToolResult or role != "user"]
-    ) or not messages:
+    rest = [block for block in blocks if type(block) is not ToolResult or role != "user"]
+    if rest or not messages:
         messages.append(Message(role, rest))
     for message in messages:
         if problem := placement_problem(message):
@@ -121,16 +131,16 @@ def _block(part: Json) -> Block:
             return Media(str(more.get("mime_type", "*/*")), url=url, name=_name(more), extra={KEY: part})
         case {"text": _}:
             text = take(part, "text", str)
-            return (Reasoning if part.pop("thought", False) else Text)(text, extra=kept(KEY, part))
+            block_type = Reasoning if part.pop("thought", False) else Text
+            return block_type(text, extra=kept(KEY, part))
         case {"audio_transcription": {"text": str(text)}}:
             return Text(text)
-    if kind := next((kind for kind in MODELS_OWN if kind in part), None):
-        return Opaque(kind, part, extra={KEY: {}})
-    return (
-        Opaque(UNREADABLE, {"part": part})
-        if part.keys() - {SIGNATURE, "thought"}
-        else Text("", extra=kept(KEY, part))
-    )
+    for kind in MODELS_OWN:
+        if kind in part:
+            return Opaque(kind, part, extra={KEY: {}})
+    if part.keys() - {SIGNATURE, "thought"}:
+        return Opaque(UNREADABLE, {"part": part})
+    return Text("", extra=kept(KEY, part))
 
 
 def _name(source: Mapping[Any, Any]) -> str | None:
@@ -159,13 +169,13 @@ def _first_candidate(response: Json) -> Json:
     return next((each for each in candidates if type(each) is dict and not each.get("index")), {})
 
 
-def _reply_blocks(response: Json) -> list[Block]:
-    parts = reading.listed(reading.field(_first_candidate(response), "content", "parts"))
-    return list(map(reading.forgiving(_reply_block), parts))
+def _reply_parts(response: Json) -> list[Any]:
+    return reading.listed(reading.field(_first_candidate(response), "content", "parts"))
 
 
 def _reply_block(part: Json) -> Block:
-    if type(block := _block(part)) is ToolResult:
+    block = _block(part)
+    if type(block) is ToolResult:
         raise Invalid("a reply holds no result")
     return block
 
@@ -173,51 +183,48 @@ def _reply_block(part: Json) -> Block:
 def parse_reply(response: object) -> Message:
     """The assistant message of the first candidate of a response, or of the list of a stream's responses."""
     responses = _responses(response)
-    if not any("candidates" in each or "prompt_feedback" in each for each in responses):
+    if response != [] and not any(_RESPONSE_FIELDS & each.keys() for each in responses):
         raise FormatError(f"{KEY}: expected a response with candidates")
-    stop: reading.Stop | None = None
+    stop: reading.Stop | None = "failed"
     marks: Json = {}
+    token = None
     for each in responses:
-        if reading.field(each, "prompt_feedback", "block_reason"):
-            stop = "refused"
-        elif reason := reading.as_text(_first_candidate(each).get("finish_reason")):
-            stop = _STOPS.get(reason, "refused" if _REFUSALS.search(reason) else "failed")
+        stop = _stop_after(each, stop)
+        token = _first_candidate(each).get(CONTINUATION_TOKEN, token)
         if type(each.get("response_id")) is str:
             marks[REPLY_ID] = each["response_id"]
         match each.get("usage_metadata"):
             case {"total_token_count": int(total), "tool_use_prompt_token_count": int(hidden)} if hidden:
                 marks[CONTEXT_TOKENS] = total - hidden
-    blocks = _joined([block for each in responses for block in _reply_blocks(each)])
+    streamed = [part for each in responses for part in _reply_parts(each)]
+    parts, are_calls_whole = gemini_stream.with_calls_joined(streamed)
+    if not are_calls_whole and stop in (None, "paused"):
+        stop = "failed"
+    if stop == "paused" and token:
+        marks[KEY] = {CONTINUATION_TOKEN: token}
+    blocks = map(reading.forgiving(_reply_block), gemini_stream.with_text_joined(parts))
     return reading.finished(Message.assistant(*blocks), stop, **marks)
 
 
-def _joined(blocks: list[Block]) -> list[Block]:
-    """Each run of streamed text as one block. A signature ends a run, and may come with no text."""
-    runs: list[list[Block]] = []
-    for block in blocks:
-        last = runs[-1][-1] if runs else None
-        if (
-            isinstance(block, Text | Reasoning)
-            and type(last) is type(block)
-            and not reading.field(last, "extra", KEY, SIGNATURE)
-        ):
-            runs[-1].append(block)
-        else:
-            runs.append([block])
-    joined: list[Block] = []
-    for run in runs:
-        if not isinstance(last := run[-1], Text | Reasoning):
-            joined.append(last)
-        elif (text := "".join([reading.field(block, "text") for block in run])) or last.extra:
-            joined.append(attrs.evolve(last, text=text))
-    return joined
+def _stop_after(response: Json, so_far: reading.Stop | None) -> reading.Stop | None:
+    """How the reply ends, if this is the last response of its stream."""
+    if reading.field(response, "prompt_feedback", "block_reason"):
+        return "refused"
+    reason = reading.as_text(_first_candidate(response).get("finish_reason"))
+    if reason in _STOPS:
+        return _STOPS[reason]
+    if reason not in ("", "FINISH_REASON_UNSPECIFIED"):
+        return "refused" if _REFUSALS.search(reason) else "failed"
+    has_gone_on = so_far == "paused" and _reply_parts(response)
+    return "failed" if has_gone_on else so_far
 
 
 def usage(response: object) -> Usage | None:
     """What a response, or the list of a stream's responses, cost. None if the server did not say."""
     each = reversed(response) if isinstance(response, list) else [response]
     stated = (reading.field(one, "usage_metadata") or reading.field(one, "usageMetadata") for one in each)
-    if (tokens := _plain(next(filter(None, stated), None))) is None:
+    tokens = _plain(next(filter(None, stated), None))
+    if tokens is None:
         return None
     prompt, tools, cached, said, thought, total = (
         reading.count(tokens, f"{name}_token_count")
@@ -231,9 +238,23 @@ def usage(response: object) -> Usage | None:
 def chunks(event: object) -> list[Chunk]:
     """What one response of a stream adds to the first candidate."""
     found = []
-    for block in (block for each in _responses(event) for block in _reply_blocks(each)):
-        if type(block) is ToolCall:
-            found += reading.chunk_of("tool_call", block.arguments, block.id, block.name)
-        elif isinstance(block, Text | Reasoning):
+    for part in [part for each in _responses(event) for part in _reply_parts(each)]:
+        call = reading.field(part, "function_call")
+        if type(call) is dict:
+            found += _call_chunks(call)
+            continue
+        block = reading.forgiving(_reply_block)(part)
+        if isinstance(block, Text | Reasoning):
             found += reading.chunk_of("text" if type(block) is Text else "reasoning", block.text)
     return found
+
+
+def _call_chunks(call: Json) -> list[Chunk]:
+    """Arguments that come in pieces are no pieces of JSON text, so only the reply has them."""
+    if not call.get("name"):
+        return []
+    is_in_pieces = call.get("will_continue") or call.get("partial_args")
+    arguments = "" if is_in_pieces else reading.as_text(call.get("args", {}))
+    # Nothing in one response says how many calls came before it, so only a new id tells them apart.
+    call_id = call.get("id") or f"{call['name']}-{uuid.uuid4().hex[:12]}"
+    return reading.chunk_of("tool_call", arguments, call_id, call["name"])

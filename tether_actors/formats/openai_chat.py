@@ -20,6 +20,7 @@ _STOPS: dict[str, reading.Stop] = {
     "model_length": "length",
     "content_filter": "refused",
     "error": "failed",
+    "abort": "failed",
     "insufficient_system_resource": "failed",
 }
 
@@ -59,7 +60,8 @@ def parse_reply(completion: object) -> Message:
     content = fields.pop("content", None)
     parts = [content] if type(content) is str else map(reading.forgiving(_block), reading.listed(content))
     calls = map(reading.forgiving(_tool_call), reading.listed(fields.pop("tool_calls", None)))
-    stop = _STOPS.get(str(field(choices[0], "finish_reason")))
+    reason = field(choices[0], "finish_reason")
+    stop = _STOPS.get(str(reason)) if reason else "failed"
     return reading.finished(_reply(fields, [*parts], [*calls]), stop, **reading.reply_mark(completion))
 
 
@@ -91,8 +93,9 @@ def _reply(fields: Json, content: list[Block | str], calls: list[Block]) -> Mess
         ]
     if type(fields.get("images")) is list:
         content += map(reading.forgiving(_block), fields.pop("images"))
-    if type(legacy := fields.get("function_call")) is dict and not calls:  # Its result names the function.
-        name = reading.as_text(fields.pop("function_call").get("name"))
+    if type(fields.get("function_call")) is dict and not calls:  # Its result names the function.
+        legacy = fields.pop("function_call")
+        name = reading.as_text(legacy.get("name"))
         calls = [ToolCall(name, name, reading.as_text(legacy.get("arguments")))]
     extra = {KEY: fields} if fields or reasoning else {}
     return Message.assistant(*reasoning, *content, *calls, extra=extra)
@@ -170,11 +173,13 @@ def _chunks(delta: object) -> Iterator[Chunk]:
     for part in reading.listed(content):
         yield from reading.chunk_of("reasoning", _thought(part))
         yield from reading.chunk_of("text", part if type(part) is str else field(part, "text"))
-    legacy = field(delta, "function_call")
-    for call in reading.listed(field(delta, "tool_calls") or (legacy and {"function": legacy})):
+    calls, legacy_call = field(delta, "tool_calls"), field(delta, "function_call")
+    if legacy_call and not calls:
+        calls = [{"function": legacy_call}]
+    for call in map(reading.storable, reading.listed(calls)):
         body = field(call, "function") or field(call, "custom")
         arguments = field(body, "arguments")
-        text = reading.as_text(reading.storable(field(body, "input") if arguments is None else arguments))
+        text = reading.as_text(field(body, "input") if arguments is None else arguments)
         yield from reading.chunk_of(
             "tool_call", text, field(call, "id"), field(body, "name"), field(call, "index")
         )

@@ -11,12 +11,13 @@ from tether_actors.formats._providers.reading import field
 from tether_actors.formats._providers.responses_items import KEY
 from tether_actors.formats._providers.responses_request import CALL_ID, Writer, stays_open
 from tether_actors.log.fold.snapshot import Snapshot
-from tether_actors.log.values.messages import Block, Message, Opaque, Usage
+from tether_actors.log.values.messages import Block, Message, Opaque, Text, ToolCall, Usage
 from tether_actors.log.values.vocabulary import Chunk
 
 __all__ = ["Request", "chunks", "parse", "parse_opaque", "parse_reply", "render", "to_items", "usage"]
 
 _STOPS: dict[str, reading.Stop] = {"max_output_tokens": "length", "content_filter": "refused"}
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class Request(TypedDict):
@@ -57,17 +58,41 @@ def parse_opaque(items: Iterable[object]) -> list[Message]:
 
 
 def parse_reply(response: object) -> Message:
-    """All the output items of a response, as one assistant message."""
+    """All the output items of a response, or of the list of a stream's events, as one assistant message."""
+    if isinstance(response, list):
+        events, response = response, _latest_response(response)
+        if not any(field(event, "type") in _ENDINGS for event in events):
+            return reading.finished(_streamed_so_far(events), "failed", **reading.reply_mark(response))
     output = field(response, "output")
     if not isinstance(output, list):
         raise FormatError(f"{KEY}: expected a response with a list as its output")
     blocks = [block for item in output for block in _reply_blocks(reading.storable(item))]
-    stop = None
-    if (status := field(response, "status")) == "incomplete":
-        stop = _STOPS.get(str(field(response, "incomplete_details", "reason")), "length")
-    elif status in ("failed", "cancelled"):
-        stop = "failed"
-    return reading.finished(Message.assistant(*blocks), stop, **reading.reply_mark(response))
+    return reading.finished(Message.assistant(*blocks), _stop(response), **reading.reply_mark(response))
+
+
+def _stop(response: object) -> reading.Stop | None:
+    status = field(response, "status")
+    if status == "incomplete":
+        return _STOPS.get(str(field(response, "incomplete_details", "reason")), "length")
+    return None if status in ("completed", None) else "failed"
+
+
+def _latest_response(events: list[object]) -> object:
+    responses = (field(event, "response") for event in reversed(events))
+    return next(filter(None, responses), None)
+
+
+def _streamed_so_far(events: list[object]) -> Message:
+    """The text and the calls. Reasoning is left out, as it can only go back with the item that follows it."""
+    streamed = [chunk for event in events for chunk in chunks(event)]
+    text = "".join(chunk.text for chunk in streamed if chunk.kind == "text")
+    blocks: list[Block] = [Text(text)] if text else []
+    pieces = [chunk for chunk in streamed if chunk.kind == "tool_call"]
+    for start in pieces:
+        if start.name:
+            arguments = "".join(piece.text for piece in pieces if piece.index == start.index)
+            blocks.append(ToolCall(start.call_id or "", start.name, arguments))
+    return Message.assistant(*blocks)
 
 
 def _reply_blocks(item: Any) -> Sequence[Block]:
@@ -87,7 +112,9 @@ def to_items(message: Message) -> list[Any]:
 
 
 def usage(response: object) -> Usage | None:
-    """What a response cost. None if the server did not say."""
+    """What a response, or the list of a stream's events, cost. None if the server did not say."""
+    if isinstance(response, list):
+        response = _latest_response(response)
     return reading.openai_usage(response, "input_tokens", "output_tokens")
 
 

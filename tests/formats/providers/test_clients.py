@@ -1,5 +1,7 @@
 """The official clients, under trio, in real turns, against a server that rejects what providers reject."""
 
+import dataclasses
+
 import anthropic as anthropic_sdk
 import openai
 import pytest
@@ -73,10 +75,11 @@ async def ask_responses(server, step):
             model="m", store=False, include=["reasoning.encrypted_content"], **request
         ) as stream,
     ):
+        received = []
         async for event in stream:
-            for chunk in openai_responses.chunks(event):
-                await step.stream(chunk)
-        return openai_responses, event.response
+            received.append(event)
+            await step.stream(*openai_responses.chunks(event))
+        return openai_responses, received
 
 
 async def ask_anthropic(server, step):
@@ -138,7 +141,9 @@ async def test_a_streamed_tool_round_is_recorded_and_replayed(ask, tmp_path):
         "".join(c.text for c in chunks if c.kind == kind) for kind in ("reasoning", "text", "tool_call")
     ]
     assert streamed == ["I should look", "Looking", '{"n":1}{}']
-    assert [(c.call_id, c.name) for c in chunks if c.name] == [(call.id, call.name) for call in calls]
+    assert [c.name for c in chunks if c.name] == [call.name for call in calls]
+    if ask is not ask_gemini:  # Its calls have no ids.
+        assert [c.call_id for c in chunks if c.name] == [call.id for call in calls]
     one, two, three = map(history_in, server.requests)
     assert two[: len(one)] == one and three[: len(two)] == two
     thoughts = ["thoughtSignature': '-_"] if ask is ask_gemini else ["I should look", "That is all"]
@@ -176,6 +181,73 @@ async def test_a_call_cut_off_by_the_token_limit_is_not_run_and_the_next_turn_wo
             assert (cut.tool_calls, cut.extra["stop"]) == ((), "length")
             await run_turn(session, server, ask, "again")
     assert "its call of a was not run" in str(server.requests[1])
+
+
+# How many events follow the one that says why the reply stopped: usage and end marks.
+TRAILERS = {ask_chat: 2, ask_chat_by_helper: 2, ask_responses: 0, ask_anthropic: 1, ask_gemini: 0}
+DELETE = Call("delete_rows", '{"table":"users","where":"id = 7"}')
+
+
+async def reply_after(count, reply, ask):
+    """What the log holds of a stream that ends after `count` events. The next turn must work too."""
+    with ModelServer(dataclasses.replace(reply, break_after=count), Reply("Fine"), Reply("Fine")) as server:
+        async with ta.open_host() as host, await host.create() as session:
+            await run_turn(session, server, ask, "go")
+            await run_turn(session, server, ask, "again")
+            return payloads(await session.snapshot(), events.ASSISTANT_MESSAGE)[0].message
+
+
+def count_events(reply, ask):
+    answer = {
+        ask_responses: model_server.responses_answer,
+        ask_anthropic: model_server.anthropic_answer,
+        ask_gemini: model_server.gemini_answer,
+    }.get(ask, model_server.chat_answer)
+    body = {"model": "m", "messages": [], "stream_options": {"include_usage": True}}
+    response, streamed = answer(reply, body, str)
+    streamed.remove(model_server.STALL)
+    return len(streamed) + ("choices" in response)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ask", ASKS)
+@pytest.mark.parametrize("calls", [[], [DELETE, Call("b")]], ids=["an answer", "calls"])
+async def test_a_stream_that_is_cut_anywhere_gives_no_call_and_no_finished_answer(ask, calls):
+    reply = Reply("The dose is 15 mg", calls, reasoning="I should look")
+    total = count_events(reply, ask)
+    ending = total - TRAILERS[ask]
+    for count in range(1, ending):
+        message = await reply_after(count, reply, ask)
+        assert (count, message.extra.get("stop"), message.tool_calls) == (count, "failed", ())
+        assert reply.text.startswith(message.text)
+    assert message.text == reply.text
+    for count in range(ending, total + 1):
+        message = await reply_after(count, reply, ask)
+        assert ("stop" in message.extra, message.text) == (False, reply.text)
+        assert [call.arguments for call in message.tool_calls] == [call.arguments for call in calls]
+
+
+@pytest.mark.parametrize("ask", [ask_chat, ask_responses, ask_gemini])
+async def test_a_stream_with_no_events_has_failed(ask):
+    with ModelServer(Reply("Hi", break_after=0), Reply("Fine")) as server:
+        async with ta.open_host() as host, await host.create() as session:
+            async with session.turn(Message.user("go")) as turn, turn.step() as step:
+                api, received = await ask(server, step)
+                await step.reply(api.parse_reply(received), usage=api.usage(received))
+            await run_turn(session, server, ask, "again")
+            first, _ = payloads(await session.snapshot(), events.ASSISTANT_MESSAGE)
+    assert (first.message.content, first.message.extra["stop"]) == ((), "failed")
+
+
+@pytest.mark.parametrize("ask", ASKS)
+@pytest.mark.parametrize("number", [25000000000000000001, -(2**63) - 1, 10**40 + 1])
+async def test_a_large_integer_reaches_the_tool_and_goes_back_the_same(ask, number):
+    arguments = f'{{"wei":[{number}],"to":"é"}}'
+    with ModelServer(Reply(calls=[Call("pay", arguments)]), Reply("Paid")) as server:
+        async with ta.open_host() as host, await host.create() as session:
+            await run_turn(session, server, ask, "go")
+            assert (await session.messages())[1].tool_calls[0].arguments == arguments
+    assert f"[{number}]" in str(server.requests[1])
 
 
 async def test_one_conversation_moves_between_providers():

@@ -110,7 +110,7 @@ def test_fields_that_pile_up_or_belong_to_outputs_are_left_out():
 
 def test_nothing_that_was_said_vanishes():
     def chat_reply(**fields):
-        return openai_chat.parse_reply({"choices": [{"message": fields}]})
+        return openai_chat.parse_reply({"choices": [{"message": fields, "finish_reason": "stop"}]})
 
     spoken = chat_reply(audio={"id": "a1", "transcript": "aloud", "data": "aGk=", "expires_at": 1})
     assert requests(U("go"), spoken)[0]["messages"][1] == {"role": "assistant", "content": "aloud"}
@@ -199,6 +199,27 @@ def test_a_stream_that_breaks_off_in_a_call_has_failed():
     assert (reply.extra["stop"], reply.tool_calls) == ("failed", ())
 
 
+@pytest.mark.parametrize("status", ["queued", "in_progress"])
+def test_a_response_that_has_not_ended_has_failed(status):
+    reply = openai_responses.parse_reply({"status": status, "output": [CALL]})
+    assert (reply.extra["stop"], reply.tool_calls) == ("failed", ())
+
+
+def test_a_large_integer_in_arguments_that_come_as_an_object():
+    arguments = {"function": {"arguments": {"n": 25000000000000000001}}}  # It only looks like a call.
+    text = '{"function":{"arguments":{"n":25000000000000000001}}}'
+    received = stream(piece(arguments, "f", id="1"))
+    messages = [
+        *anthropic.parse([{"role": "assistant", "content": [USE | {"input": arguments}]}]),
+        *gemini.parse([{"role": "model", "parts": [{"functionCall": {"name": "f", "args": arguments}}]}]),
+        *openai_chat.parse([{"role": "assistant", **piece(arguments, "f", id="1")}]),
+        openai_chat.parse_reply(received),
+        openai_responses.parse_reply({"output": [CALL | {"arguments": arguments}]}),
+    ]
+    assert [message.tool_calls[0].arguments for message in messages] == [text] * 5
+    assert openai_chat.chunks(received[0])[0].text == text
+
+
 async def test_a_message_that_lands_during_a_step_follows_the_reply(session):
     async with session.turn(U("one")) as turn, turn.step() as step:
         await session.add(U("two"))
@@ -244,8 +265,9 @@ def test_a_gemini_history_comes_back():
         },
     ]
     snapshot = log_of(Message.system("Be brief"), *gemini.parse(contents)).snapshot()
-    system = {"system_instruction": {"parts": [{"text": "Be brief"}]}}
-    assert gemini.render(snapshot) == {"contents": contents, "config": system}
+    request = gemini.render(snapshot)
+    assert request["contents"] == contents
+    assert request["config"]["system_instruction"] == {"parts": [{"text": "Be brief"}]}
     assert [each["content"] for each in checked(snapshot)[0]["messages"][-2:]] == ['{"n":1}', '{"n":2}']
 
 

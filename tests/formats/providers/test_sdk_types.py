@@ -96,9 +96,8 @@ class Writer:
         if api is openai_chat:
             if rng.random() < 0.7:
                 return api.parse(self.some(choices(ChatCompletionMessageParam)))
-            return [
-                api.parse_reply({"id": "r", "choices": [{"message": self.some([ChatCompletionMessage])[0]}]})
-            ]
+            choice = {"message": self.some([ChatCompletionMessage])[0], "finish_reason": "stop"}
+            return [api.parse_reply({"id": "r", "choices": [choice]})]
         if api is gemini:
             return api.parse([{"role": rng.choice(["user", "model"]), "parts": rng.sample(PARTS, 2)}])
         if rng.random() < 0.5:

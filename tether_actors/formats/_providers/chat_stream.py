@@ -1,6 +1,6 @@
 """The chunks of a Chat Completions stream as one completion, whichever server sent them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from tether_actors.formats._providers import reading, writing
@@ -14,14 +14,15 @@ _STREAMED = frozenset(
 )
 
 
-def joined(events: Iterable[object]) -> Json:
+def joined(events: Sequence[object]) -> Json:
     """`events` are raw chunks, or the events of the SDK's `stream` helper."""
     completion: Json = {}
     message: Json = {}
     calls: list[Json] = []
     finish_reason = None
     for event in events:
-        if (chunk := field(event, "chunk") or event) is event and field(event, "choices") is None:
+        chunk = field(event, "chunk") or event
+        if field(chunk, "choices") is None:
             continue
         if field(chunk, "id"):
             completion["id"] = field(chunk, "id")
@@ -29,17 +30,15 @@ def joined(events: Iterable[object]) -> Json:
             if field(choice, "index"):
                 continue
             finish_reason = field(choice, "finish_reason") or finish_reason
-            if type(delta := reading.storable(field(choice, "delta"))) is dict:
+            delta = reading.storable(field(choice, "delta"))
+            if type(delta) is dict:
                 for call in reading.listed(delta.pop("tool_calls", None)):
                     _add_call(calls, call if type(call) is dict else {})
                 _merge(message, delta)
     if calls:
         message["tool_calls"] = calls
-    if not completion and not message and finish_reason is None:
+    if events and not (completion or message or finish_reason):  # They are no stream's events.
         return {}
-    # A stream that ends with no reason has broken off, perhaps within a call.
-    if finish_reason is None and not all(map(_is_complete, calls)):
-        finish_reason = "error"
     return completion | {"choices": [{"message": _whole(message), "finish_reason": finish_reason}]}
 
 
@@ -114,7 +113,9 @@ def _add_call(calls: list[Json], delta: Json) -> None:
         call = numbered[-1]  # A server that makes up an id for each piece.
         delta.pop("id")
     if call is None or (name and _is_complete(call) and (field(function, "arguments") or not call_id)):
-        calls.append(call := {})
-    elif name and (begun := field(call, "function", "name")) and begun != name and type(function) is dict:
-        function["name"] = f"{begun}{name}"
+        call = {}
+        calls.append(call)
+    name_so_far = field(call, "function", "name")
+    if name and name_so_far and name_so_far != name and type(function) is dict:
+        function["name"] = f"{name_so_far}{name}"
     _merge(call, delta)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 
 from tether_actors.formats._providers import history, writing
-from tether_actors.formats._providers.history import Answer, Reply
+from tether_actors.formats._providers.history import Answer, Late, Reply
 from tether_actors.formats._providers.writing import Json, own_fields, plain_text
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values.messages import Block, Media, Message, Opaque, Reasoning, Text, ToolCall
 
 KEY = "gemini"
 SIGNATURE = "thought_signature"
+CONTINUATION_TOKEN = "continuation_token"
 # What Google says to send with a call that none of its models made.
 _UNSIGNED = "skip_thought_signature_validator"
 
@@ -22,31 +23,55 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}")
 MODELS_OWN = ("executable_code", "code_execution_result", "tool_call", "tool_response")
 
 
-def request_of(
-    snapshot: Snapshot, resolve_media: history.ResolveMedia | None
-) -> tuple[list[Json], list[Json]]:
-    """The parts of the system instruction, and the contents."""
+def request_of(snapshot: Snapshot, resolve_media: history.ResolveMedia | None) -> tuple[list[Json], Json]:
+    """The contents, and the config."""
+    # The client would run tools that are Python functions, unlogged, and pay for requests that we never see.
+    config: Json = {"automatic_function_calling": {"disable": True}}
+    items = _with_continuations_joined(history.arrange(snapshot, _IDS, resolve_media))
+    if items and (token := _continuation_token(items[-1])):
+        # The token stands for the reply so far, and goes with the request that began it.
+        config[CONTINUATION_TOKEN] = token
+        items.pop()
     system: list[Json] = []
     contents: list[Json] = []
-    for item in history.arrange(snapshot, _IDS, resolve_media):
+    for item in items:
         if isinstance(item, Reply):
             _add_reply(contents, item)
-        elif not isinstance(item, Message):
-            continue
         elif item.role != "user" and not contents:
             system += _parts(item.content, only_text=True)
         elif parts := _parts(item.content):
             label = [] if item.role == "user" else [{"text": writing.labelled(item.role, [])[0]["text"]}]
             contents.append({"role": "user", "parts": label + parts})
     _end_with_user(contents)
-    return system, contents
+    if system:
+        config["system_instruction"] = {"parts": system}
+    return contents, config
+
+
+def _continuation_token(item: Message | Reply) -> object:
+    """The token of a paused reply, unless the results of its calls come next."""
+    if not isinstance(item, Reply) or item.answers:
+        return None
+    _, last_piece = item.pieces[-1]
+    return (own_fields(last_piece, KEY) or {}).get(CONTINUATION_TOKEN)
+
+
+def _with_continuations_joined(items: Iterable[Message | Reply | Late]) -> list[Message | Reply]:
+    joined: list[Message | Reply] = []
+    for item in items:
+        previous = joined[-1] if joined else None
+        if isinstance(item, Reply) and isinstance(previous, Reply) and _continuation_token(previous):
+            previous.pieces += item.pieces
+            previous.answers += item.answers
+        elif not isinstance(item, Late):
+            joined.append(item)
+    return joined
 
 
 def _end_with_user(contents: list[Json]) -> None:
     if not contents or contents[-1]["role"] != "user":
-        contents.append(
-            {"role": "user", "parts": [{"text": writing.CONTINUE if contents else writing.OPENING}]}
-        )
+        text = writing.CONTINUE if contents else writing.OPENING
+        contents.append({"role": "user", "parts": [{"text": text}]})
 
 
 def _add_reply(contents: list[Json], reply: Reply) -> None:
@@ -63,7 +88,7 @@ def _add_reply(contents: list[Json], reply: Reply) -> None:
                 parts.append(part)
             elif type(block) is Text or writing.is_noted(block):
                 parts += _parts([block], only_text=True)
-    if not parts or all(part.get("thought") for part in parts):
+    if all(map(_says_nothing, parts)):
         return
     _end_with_user(contents)
     contents.append({"role": "model", "parts": parts})
@@ -74,11 +99,16 @@ def _add_reply(contents: list[Json], reply: Reply) -> None:
             contents.append({"role": "user", "parts": attached})
 
 
+def _says_nothing(part: Json) -> bool:
+    return bool(part.get("thought")) or ("text" in part and not writing.has_text(part["text"]))
+
+
 def _own_part(block: Block) -> Json | None:
+    fields = own_fields(block, KEY) or {}
     if type(block) is Reasoning:
-        fields = own_fields(block, KEY) or {}
-        is_signed = fields.get(SIGNATURE) and writing.has_text(block.text)
-        return {**fields, "text": block.text, "thought": True} if is_signed else None
+        return {**fields, "text": block.text, "thought": True} if fields.get(SIGNATURE) else None
+    if type(block) is Text and fields.get(SIGNATURE):  # It goes back even if it is blank.
+        return {**fields, "text": block.text}
     if type(block) is Opaque:
         return dict(writing.mutable(block.data))
     return _part(block)

@@ -1,6 +1,8 @@
 """What the providers' parsers share: dicts and SDK objects as checked JSON."""
 
+import contextlib
 import copy
+import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -37,6 +39,8 @@ _ADDED_BY_SDK = {
     "content": {"__all__": {"parsed", "parsed_output"}},
     "tool_calls": {"__all__": {"function": {"parsed_arguments"}}},
 }
+# The kinds of object that are calls, and the fields in which each may have its arguments as an object.
+_ARGUMENT_FIELDS = {"tool_use": ["input"], "function": ["arguments"], "function_call": ["arguments", "args"]}
 
 
 def field(source: object, *path: str) -> Any:
@@ -46,21 +50,43 @@ def field(source: object, *path: str) -> Any:
     return source
 
 
-def _dumped(value: Any, budget: Budget, depth: int = 0) -> Any:
+def _dumped(value: Any, budget: Budget, depth: int = 0, key: object = None, in_call: bool = False) -> Any:
     """The value with its SDK objects as the JSON that they came from. Past a limit, the rest is left."""
     budget.left -= 1
     if type(value) is str or depth > MAX_DEPTH or budget.left < 0:
         return value
     if isinstance(value, Mapping):
-        return {name: _dumped(member, budget, depth + 1) for name, member in value.items()}
+        argument_fields = [] if in_call else _argument_fields(value.get("type", key))
+        members = {
+            name: _dumped(member, budget, depth + 1, name, in_call or name in argument_fields)
+            for name, member in value.items()
+        }
+        for name in argument_fields:
+            if type(members.get(name)) is dict and budget.left >= 0:
+                members[name] = _storable_arguments(members[name])
+        return members
     if isinstance(value, list | tuple):
-        return [_dumped(item, budget, depth + 1) for item in value]
+        return [_dumped(item, budget, depth + 1, None, in_call) for item in value]
     if hasattr(value, "model_dump"):
         dump = value.model_dump(by_alias=True, exclude_unset=True, exclude=_ADDED_BY_SDK, warnings=False)
-        return _dumped(dump, budget, depth + 1)
+        return _dumped(dump, budget, depth + 1, key, in_call)
     if type(value) is float:
         return value + 0.0  # Log probabilities are often -0.0, which equals 0.0 and cannot be stored.
     return value
+
+
+def _argument_fields(kind: object) -> list[str]:
+    return _ARGUMENT_FIELDS.get(kind, []) if type(kind) is str else []
+
+
+def _storable_arguments(arguments: Json) -> Json | str:
+    """A log holds no integer outside 64 bits, but it does hold the JSON text of arguments that have one."""
+    try:
+        orjson.dumps(arguments)
+    except orjson.JSONEncodeError:
+        with contextlib.suppress(TypeError, ValueError, RecursionError):
+            return json.dumps(arguments, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return arguments
 
 
 def _checked(item: object) -> Json:
@@ -99,9 +125,9 @@ def reply_mark(response: object) -> JsonObject:
 def finished(reply: Message, stop: Stop | None, **marks: Any) -> Message:
     """The reply with its marks. If it was cut short, its calls are no longer calls."""
     content = reply.content if stop in (None, "paused") else list(map(withheld, reply.content))
-    return attrs.evolve(
-        reply, content=content, extra={**reply.extra, **marks, **({"stop": stop} if stop else {})}
-    )
+    if stop is not None:
+        marks["stop"] = stop
+    return attrs.evolve(reply, content=content, extra={**reply.extra, **marks})
 
 
 def withheld(block: Block) -> Block:
@@ -123,12 +149,16 @@ def forgiving(read: Callable[[Json], Block]) -> Callable[[Any], Block]:
 
 
 def listed(value: Any) -> list[Any]:
-    return value if type(value) is list else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if type(value) is list else [value]
 
 
 def as_text(value: Any) -> str:
     """Some servers send a number, or the arguments' object, where text belongs."""
-    return value if type(value) is str else "" if value is None else orjson.dumps(value).decode()
+    if value is None:
+        return ""
+    return value if type(value) is str else orjson.dumps(value).decode()
 
 
 def as_object(value: object) -> Json:
@@ -218,8 +248,15 @@ def chunk_of(
     index: object = 0,
 ) -> list[Chunk]:
     """One chunk, or none if the delta holds nothing."""
-    piece, called, named = (sanitize(v) if isinstance(v, str) and v else None for v in (text, call_id, name))
-    if not (piece or called or named):
-        return []
-    place = index if type(index) is int and is_count(index) else 0
-    return [Chunk(piece or "", kind, call_id=called, name=named, index=place)]
+    chunk = Chunk(
+        _clean_text(text) or "",
+        kind,
+        call_id=_clean_text(call_id),
+        name=_clean_text(name),
+        index=index if type(index) is int and is_count(index) else 0,
+    )
+    return [chunk] if chunk.text or chunk.call_id or chunk.name else []
+
+
+def _clean_text(value: object) -> str | None:
+    return sanitize(value) if isinstance(value, str) and value else None

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import functools
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterable
@@ -29,6 +30,8 @@ IMAGE_TYPES = frozenset({"image/jpeg", "image/png", "image/gif", "image/webp", "
 PDF = "application/pdf"
 # The kinds of the blocks that `parse_reply` leaves in place of a call that must not run, and of nonsense.
 WITHHELD, UNREADABLE = "withheld_call", "unreadable"
+# Text without this has no integer outside 64 bits, which orjson would read as a float.
+_LONG_NUMBER = re.compile(r"[0-9]{19}")
 
 # Rewording any of these changes the requests of stored sessions, which voids their caches and thinking.
 OPENING = "[The conversation begins.]"
@@ -177,7 +180,9 @@ def arguments_object(arguments: str) -> Json | None:
             orjson.dumps(value)  # It reads deeper nesting than it, or an SDK, can write.
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None
-    return value if type(value) is dict else None
+    if type(value) is not dict:
+        return None
+    return dict(json.loads(arguments)) if _LONG_NUMBER.search(arguments) else value
 
 
 def wrapped(arguments: str) -> Json:
@@ -190,7 +195,8 @@ def arguments_text(arguments: str) -> str:
 
 
 def arguments_dict(arguments: str) -> Json:
-    return wrapped(arguments) if (value := arguments_object(arguments)) is None else value
+    value = arguments_object(arguments)
+    return wrapped(arguments) if value is None else value
 
 
 def cut(text: str, limit: int) -> str:
