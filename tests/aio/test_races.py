@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 
+import anyio
 import pytest
 import trio
 
@@ -38,6 +39,45 @@ async def test_a_timeout_takes_back_only_its_own_cancellation(cancelled):
         session, loop = await host.create(), asyncio.get_running_loop()
         await asyncio.wait([task := asyncio.create_task(work())])
         assert (task.cancelled(), texts(await session.messages())[1:]) == (True, ["kept", "also kept"])
+
+
+@pytest.mark.parametrize("when", ["in the turn", "in a commit"])
+@on_asyncio
+async def test_a_clean_up_that_anyio_shields_finishes(when):
+    async with aio.open_host() as host:
+        session = await host.create()
+        with anyio.CancelScope() as scope:
+            try:
+                async with session.turn() as turn, turn.step() as step:
+                    scope.cancel()
+                    if when == "in a commit":
+                        await step.reply(Message.assistant("kept"))
+                    await asyncio.Event().wait()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await asyncio.sleep(0.001)
+                    await session.add(Message.user("cleaned up"))
+        assert (scope.cancelled_caught, asyncio.current_task().cancelling()) == (True, 0)
+        kept = ["kept"] if when == "in a commit" else []
+        assert texts(await session.messages()) == [*kept, "cleaned up"]
+
+
+@on_asyncio
+async def test_a_plain_cancellation_is_not_lost_among_those_of_anyio():
+    async def work():
+        with scope:
+            await session.add(Message.user("taken"))
+        await asyncio.sleep(0.01)
+
+    async with aio.open_host(rig := Rigged()) as host:
+        session, gate, scope = await host.create(), Gate(rig), anyio.CancelScope()
+        task = asyncio.create_task(work())
+        await gate.reached.wait()
+        task.cancel()
+        scope.cancel()
+        gate.open()
+        await asyncio.wait([task])
+        assert (task.cancelled(), texts(await session.messages())) == (True, ["taken"])
 
 
 @on_asyncio

@@ -11,6 +11,7 @@ import trio
 
 import tether_actors as ta
 from tests.support import texts
+from tether_actors.stores import MemoryStore
 
 
 async def say(host, text):
@@ -88,6 +89,27 @@ def test_closing_fails_the_calls_that_still_run():
         running = pool.submit(background.call, hang)
         reached.wait()
     assert isinstance(running.exception(), trio.ClosedResourceError)
+
+
+def test_two_that_share_a_memory_store_wait_for_each_other_and_hear_each_other():
+    async def take_turn(host, text):
+        async with await host.open("s", create=True, on_busy="wait") as session:
+            await session.add(ta.Message.user(text))
+
+    async def follow(host):
+        async with host.follow("s") as feed:
+            return [(await anext(feed)).seq for _ in range(41)]
+
+    store, threads = MemoryStore(), set(threading.enumerate())
+    with ta.BackgroundHost(store) as one:
+        one.call(say, "first")
+        with ThreadPoolExecutor(3) as pool, ta.BackgroundHost(store) as two:
+            followed = pool.submit(two.call, follow)
+            list(pool.map(lambda n: (one, two)[n % 2].call(take_turn, str(n)), range(40)))
+            assert followed.result() == list(range(41))
+            assert one.call(lambda host: two.acall(say, "nested")) == "nested"
+        assert len(one.call(ta.Host.read, "s").messages()) == 42
+    assert set(threading.enumerate()) <= threads
 
 
 def test_a_call_from_its_own_thread_is_refused():

@@ -11,8 +11,8 @@ from typing import Any, ParamSpec, TypeVar
 import trio
 
 from tether_actors.aio._guest import guest
-from tether_actors.crossing.asyncio_calls import Call
-from tether_actors.crossing.errand import Errand
+from tether_actors.crossing.asyncio_calls import CallWaiter
+from tether_actors.crossing.trio_call import TrioCall
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,19 +28,19 @@ class Bridge:
         if asyncio._get_running_loop() is not self._loop:
             raise RuntimeError("a host can be used only from the event loop that opened it")
 
-    def _start(self, errand: Errand) -> Call:
+    def _start(self, call: TrioCall) -> CallWaiter:
         async def run() -> Callable[[], None]:
-            await errand.run()
-            return call.finish
+            await call.run()
+            return waiter.finish
 
         # Not at once: `asyncio.run` cancels from its signal handler, which may interrupt trio anywhere.
-        call = Call(self._loop, errand, self._loop.call_soon)
+        waiter = CallWaiter(self._loop, call, self._loop.call_soon)
         guest.start(self._loop, run)
-        return call
+        return waiter
 
     async def call(self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         self.check_loop()
-        value: T = await self._start(Errand(partial(function, *args, **kwargs))).outcome()
+        value: T = await self._start(TrioCall(partial(function, *args, **kwargs))).outcome()
         return value
 
     @contextlib.asynccontextmanager
@@ -49,7 +49,8 @@ class Bridge:
         self.check_loop()
         entered: list[T] = []
         ready, leave = trio.Event(), trio.Event()
-        task, in_block, interrupted = asyncio.current_task(), False, False
+        in_block = interrupted = False
+        task = asyncio.current_task()
         assert task is not None
 
         async def hold() -> None:
@@ -66,7 +67,8 @@ class Bridge:
             nonlocal interrupted
             interrupted = in_block and task.cancel()
 
-        holding = self._start(errand := Errand(hold))
+        call = TrioCall(hold)
+        holding = self._start(call)
         try:
             await self.call(ready.wait)
             if entered:
@@ -79,7 +81,7 @@ class Bridge:
                     if interrupted:
                         task.uncancel()
         except BaseException:
-            errand.scope.cancel()
+            call.scope.cancel()
             try:
                 await holding.outcome(withdrawable=False)
             except Exception:
@@ -105,7 +107,8 @@ class Bridge:
                 awaitable.close()  # `asyncio.run` may have cancelled the task before it began.
             done.set()
 
-        done, task = trio.Event(), self._loop.create_task(run(), context=context)
+        done = trio.Event()
+        task = self._loop.create_task(run(), context=context)
         task.add_done_callback(ended)
         try:
             await done.wait()

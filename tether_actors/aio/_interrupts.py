@@ -51,9 +51,8 @@ class DeferredInterrupts:
         try:
             self._wrapped(number, frame)
         except BaseException as error:
-            if self._is_due or _is_safe(
-                frame, self._loop
-            ):  # If the last one is still due, the loop is blocked.
+            # If the last one is still due, the loop is blocked.
+            if self._is_due or _is_safe(frame, self._loop):
                 self._raise(error)
             self._is_due = True
             self._loop.call_soon_threadsafe(self._raise, error)

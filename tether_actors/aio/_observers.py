@@ -16,7 +16,8 @@ def as_trio_observer(
     """`notify` calls `observer`, whose name the error reports keep."""
 
     def observe(session: ta.Session, event: ta.Event) -> object:
-        observing, context = session._actor.context.observing, contextvars.copy_context()
+        observing = session._actor.context.observing
+        context = contextvars.copy_context()
         frame = observing.enter(session._actor.life, in_this_task=False)
         context.run(carry, frame)
         result = None
@@ -38,7 +39,8 @@ def as_trio_function(
     """For an agent or an attached function, which `call` calls. Its tasks are inside the caller's frame."""
 
     async def run(session: ta.Session) -> None:
-        frame, context = nesting.enter(nesting.around(), in_this_task=False), contextvars.copy_context()
+        frame = nesting.enter(nesting.around(), in_this_task=False)
+        context = contextvars.copy_context()
         context.run(carry, frame)
         try:
             await bridge.call_back(context.run(call, session), context)

@@ -6,7 +6,7 @@ from typing import Any
 import trio
 
 
-class Errand:
+class TrioCall:
     """Its caller may set `is_unwanted` and have trio cancel `scope`. The trio side decides how it ends."""
 
     __slots__ = ("_error", "_function", "_value", "is_unwanted", "scope")
