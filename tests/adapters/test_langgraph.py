@@ -277,3 +277,14 @@ def test_a_fields_name_is_not_erased(tmp_path):
         pytest.raises(ta.ArgumentError, match="field"),
     ):
         background.call(ta.Host.erase_text, "langgraph/t", "content")
+
+
+@pytest.mark.timeout(60)
+def test_writes_do_not_wait_for_a_checkpoint_that_an_earlier_host_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr("tether_actors.adapters.langgraph._saver._OVERTAKING_SECONDS", 3600)
+    thread = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
+    with ta.BackgroundHost(tmp_path / "agents.db") as place:
+        saved = TetherSaver(place).put(thread, empty_checkpoint(), {}, {})
+    with ta.BackgroundHost(tmp_path / "agents.db") as place:
+        TetherSaver(place).put_writes(saved, [("messages", "Hello")], "task")
+        assert TetherSaver(place).get_tuple(saved).pending_writes == [("task", "messages", "Hello")]

@@ -14,6 +14,7 @@ MODULES = [
     "",
     ".adapters.claude_agent_sdk",
     ".adapters.langgraph",
+    ".adapters.openai_agents",
     ".adapters.pydantic_ai",
     ".aio",
     ".aio.openai_agents",

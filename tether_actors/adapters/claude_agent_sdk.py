@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 import tether_actors as ta
-from tether_actors.adapters._shelf import Index, Kept, Shelf
+from tether_actors.adapters._indexes import Index, IndexCache, IndexedSession
 from tether_actors.crossing.background import Place, host_at
 from tether_actors.events import Source
 from tether_actors.extras import needs_extra
@@ -63,14 +63,14 @@ class _Entries(Index):
             pass
 
 
-_sessions = Shelf(_Entries)
+_sessions = IndexCache(_Entries)
 
 
 def _name(key: SessionKey) -> str:
     return name_of(key["project_key"], key["session_id"], key.get("subpath"))
 
 
-def _kept(host: ta.Host, key: SessionKey) -> Kept[_Entries]:
+def _indexed(host: ta.Host, key: SessionKey) -> IndexedSession[_Entries]:
     return _sessions.get(host, _name(key))
 
 
@@ -94,7 +94,7 @@ async def _create(host: ta.Host, key: SessionKey, entries: list[Any]) -> ta.Sess
 
 
 async def _append(host: ta.Host, key: SessionKey, texts: list[str]) -> None:
-    await _kept(host, key).write(
+    await _indexed(host, key).write(
         host,
         lambda entries, mirror: entries.append(mirror, texts),
         lambda host: _create(host, key, list(map(from_text, texts))),
@@ -102,7 +102,7 @@ async def _append(host: ta.Host, key: SessionKey, texts: list[str]) -> None:
 
 
 async def _load(host: ta.Host, key: SessionKey) -> list[str]:
-    return await _kept(host, key).read(host, lambda entries: entries.texts.copy())
+    return await _indexed(host, key).read(host, lambda entries: entries.texts.copy())
 
 
 async def _list(host: ta.Host, project: str) -> list[SessionStoreListEntry]:

@@ -21,7 +21,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 import tether_actors as ta
-from tether_actors.adapters._shelf import Shelf
+from tether_actors.adapters._indexes import IndexCache
 from tether_actors.adapters.langgraph._thread import Key, Thread, config_of
 from tether_actors.adapters.langgraph._values import Codec
 from tether_actors.adapters.langgraph._writing import Writing
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 _LABELS = {"framework": "langgraph"}
 _OVERTAKING_SECONDS = 0.25
-_threads = Shelf(Thread)
+_threads = IndexCache(Thread)
 
 
 def _thread_id(config: RunnableConfig) -> str:
@@ -57,8 +57,8 @@ def _has(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
 
 
 async def _read(host: ta.Host, config: RunnableConfig, question: Callable[[Thread, Key | None], T]) -> T:
-    kept = _threads.get(host, _name(_thread_id(config)))
-    return await kept.read(
+    indexed = _threads.get(host, _name(_thread_id(config)))
+    return await indexed.read(
         host, lambda thread: question(thread, thread.find(_ns(config), get_checkpoint_id(config)))
     )
 
@@ -97,11 +97,9 @@ class TetherSaver(BaseCheckpointSaver[str]):
         self, host: ta.Host, config: RunnableConfig | None, before: RunnableConfig | None
     ) -> list[RunnableConfig]:
         given = config["configurable"] if config else {}
-        ns, id, bound = (
-            given.get("checkpoint_ns"),
-            given.get("checkpoint_id"),
-            get_checkpoint_id(before) if before else None,
-        )
+        ns = given.get("checkpoint_ns")
+        id = given.get("checkpoint_id")
+        bound = get_checkpoint_id(before) if before else None
 
         def matching(thread: Thread) -> list[Key]:
             return [
@@ -133,7 +131,8 @@ class TetherSaver(BaseCheckpointSaver[str]):
         return await _read(host, config, question)
 
     async def _write(self, host: ta.Host, config: RunnableConfig, change: Callable[[Writing], T]) -> T | None:
-        name = _name(thread_id := _thread_id(config))
+        thread_id = _thread_id(config)
+        name = _name(thread_id)
         written = await _threads.get(host, name).write(
             host,
             lambda thread, mirror: change(Writing(thread, mirror, self.serde, self._channel)),
@@ -170,9 +169,8 @@ class TetherSaver(BaseCheckpointSaver[str]):
         if any(channel == self._channel for channel, _ in writes):
             # Writes can overtake their checkpoint. Its messages come first, and are then stored only once.
             with trio.move_on_after(_OVERTAKING_SECONDS):
-                await _threads.get(host, _name(_thread_id(config))).until(
-                    lambda each: key in each.checkpoints
-                )
+                indexed = _threads.get(host, _name(_thread_id(config)))
+                await indexed.until(host, lambda thread: key in thread.checkpoints)
         await self._write(host, config, lambda writing: writing.put_writes(key, writes, task, path))
 
     def get_next_version(self, current: str | None, channel: None) -> str:
@@ -180,10 +178,12 @@ class TetherSaver(BaseCheckpointSaver[str]):
         return f"{int(str(current or 0).split('.')[0]) + 1:010}.{secrets.token_hex(6)}"
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return decode() if (decode := self._host.call(self._get, config)) else None
+        decode = self._host.call(self._get, config)
+        return decode() if decode else None
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return decode() if (decode := await self._host.acall(self._get, config)) else None
+        decode = await self._host.acall(self._get, config)
+        return decode() if decode else None
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite, writes_sort_key
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from tether_actors.adapters._shelf import Index
+from tether_actors.adapters._indexes import Index
 from tether_actors.adapters.langgraph._values import Codec, Stored
 from tether_actors.events import SOURCE, Source
 from tether_actors.formats._holes import value_of
@@ -112,10 +112,12 @@ class Thread(Index):
 
     def values(self, key: Key, channels: Sequence[str] | None = None) -> dict[str, Any]:
         """Still encoded. A channel that is empty at this checkpoint is left out."""
-        versions, values = self.record(self.checkpoints[key].seq)["checkpoint"]["channel_versions"], {}
+        versions = self.record(self.checkpoints[key].seq)["checkpoint"]["channel_versions"]
+        values = {}
         for channel in versions if channels is None else channels:
             seq = self._values.get((key[0], channel, versions.get(channel)))
-            if seq is not None and channel in (stored := self.record(seq)["values"]):
+            stored = {} if seq is None else self.record(seq)["values"]
+            if channel in stored:
                 values[channel] = stored[channel]
         return values
 
@@ -132,10 +134,10 @@ class Thread(Index):
 
     def ancestors(self, key: Key) -> Iterator[Key]:
         for _ in self.checkpoints:  # Bounded, since a caller can make a loop.
-            if (parent := self.checkpoints[key].parent) is None or (
-                key := (key[0], parent)
-            ) not in self.checkpoints:
+            parent = self.checkpoints[key].parent
+            if parent is None or (key[0], parent) not in self.checkpoints:
                 return
+            key = key[0], parent
             yield key
 
     def find(self, ns: str, id: str | None) -> Key | None:
@@ -149,7 +151,8 @@ class Thread(Index):
 
     def tuple_at(self, thread_id: str, key: Key, serde: SerializerProtocol) -> Callable[[], CheckpointTuple]:
         """The caller decodes. That may import a module, which would wait for ever if the caller is in it."""
-        decode, (seq, parent) = self.codec(serde).decode, self.checkpoints[key]
+        decode = self.codec(serde).decode
+        seq, parent = self.checkpoints[key]
         record, values, pending = self.record(seq), self.values(key), self.pending(key)
         return lambda: CheckpointTuple(
             config_of(thread_id, key),
@@ -163,7 +166,8 @@ class Thread(Index):
     def history(
         self, key: Key | None, channel: str, serde: SerializerProtocol
     ) -> Callable[[], DeltaChannelHistory]:
-        decode, writes, seed = self.codec(serde).decode, [], {}
+        decode = self.codec(serde).decode
+        writes, seed = [], {}
         for earlier in self.ancestors(key) if key else ():
             writes += self.pending(earlier, [channel])[::-1]
             if seed := self.values(earlier, [channel]):

@@ -33,7 +33,10 @@ class _Unread(JsonPlusSerializer):
 
 class Writing:
     def __init__(self, thread: Thread, mirror: Mirror, serde: SerializerProtocol, channel: str) -> None:
-        self._thread, self._mirror, self._serde, self._channel = thread, mirror, serde, channel
+        self._thread = thread
+        self._mirror = mirror
+        self._serde = serde
+        self._channel = channel
         self._decode = Codec(_Unread(), lambda number: thread.messages[number].copy(serde)).decode
         self._first_new = len(thread.messages)
         self._given: dict[int, BaseMessage] = {}
@@ -53,7 +56,8 @@ class Writing:
         stored = self._thread.writes.get(key, {})
         slots, values = [], []
         for place, (channel, value) in enumerate(encoded):
-            if (at := WRITES_IDX_MAP.get(channel, place)) < 0 or (task, at) not in stored:
+            at = WRITES_IDX_MAP.get(channel, place)
+            if at < 0 or (task, at) not in stored:
                 slots.append([at, channel])
                 values.append(numbered(value, self._numbers))
         if slots:
@@ -70,18 +74,22 @@ class Writing:
             self._follow(key[0] if is_shown else None)
 
     def _keep(self, format: str, record: Any) -> int:
-        self._thread.unstored = {(seq := self._mirror.source(format, record)): record}
+        seq = self._mirror.source(format, record)
+        self._thread.unstored = {seq: record}
         return seq
 
     def _numbers(self, messages: Sequence[BaseMessage], taken: Sequence[int] = ()) -> list[int]:
         """Equal messages are one, unless they stand in one list."""
-        thread, serde, numbers, used = self._thread, self._serde, [], set(taken)
+        thread, serde = self._thread, self._serde
+        numbers = []
+        used = set(taken)
         for message in messages:
             for number in thread.versions.get(message.id or identity(None, vars(message)), ()):
                 if number not in used and thread.messages[number].is_version(message, serde):
                     break
             else:
-                self._given[number := thread.add_message(record_of(message, serde))] = message
+                number = thread.add_message(record_of(message, serde))
+                self._given[number] = message
             used.add(number)
             numbers.append(number)
         return numbers
@@ -89,7 +97,8 @@ class Writing:
     def _follow(self, ns: str | None) -> None:
         """The root's conversation is the one shown. A subgraph only adds to it."""
         thread, mirror = self._thread, self._mirror
-        if ns is not None and (key := thread.find(ns, None)) is not None:
+        key = None if ns is None else thread.find(ns, None)
+        if key is not None:
             view = self._applied(self._view(key), key, is_settled=False)
             numbers = [number for number in view if number not in thread.shown] if ns else view
             wanted = [
@@ -157,7 +166,8 @@ class Writing:
                 if is_removal and id == REMOVE_ALL_MESSAGES:
                     view = []
                 elif old is not None:
-                    view[(at := view.index(old)) : at + 1] = [] if is_removal else [number]
+                    at = view.index(old)
+                    view[at : at + 1] = [] if is_removal else [number]
                 elif not is_removal:
                     view.append(number)
         return view

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tether_actors.adapters._shelf import Index
+from tether_actors.adapters._indexes import Index
 from tether_actors.adapters.pydantic_ai._messages import said_in
 from tether_actors.events import Source
 from tether_actors.formats._holes import value_of
@@ -56,7 +56,8 @@ class Conversation(Index):
         line: list[Entry] = []
         most = len(self.entries) if limit is None else min(limit, len(self.entries))
         while head_id in self.entries and len(line) < most:
-            line.append(entry := self.entries[head_id])
+            entry = self.entries[head_id]
+            line.append(entry)
             head_id = entry.parent_id
         return line[::-1]
 

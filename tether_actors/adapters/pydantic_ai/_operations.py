@@ -8,7 +8,7 @@ import trio
 from pydantic_ai.conversation_store import ConversationConflict
 
 import tether_actors as ta
-from tether_actors.adapters._shelf import Kept, Shelf
+from tether_actors.adapters._indexes import IndexCache, IndexedSession
 from tether_actors.adapters.pydantic_ai._conversation import RECORD, Conversation, Entry
 from tether_actors.formats._mirroring import Mirror
 from tether_actors.log.values.identity import name_of_parts
@@ -17,7 +17,7 @@ from tether_actors.log.values.sources import from_text, sources_in
 Record = dict[str, Any]
 
 _LABELS = {"framework": "pydantic-ai"}
-_conversations = Shelf(Conversation)
+_conversations = IndexCache(Conversation)
 
 
 class _LeftoverError(Exception):
@@ -28,7 +28,7 @@ def _name(conversation_id: str) -> str:
     return name_of_parts("pydantic-ai", conversation_id)
 
 
-def _kept(host: ta.Host, conversation_id: str) -> Kept[Conversation]:
+def _indexed(host: ta.Host, conversation_id: str) -> IndexedSession[Conversation]:
     return _conversations.get(host, _name(conversation_id))
 
 
@@ -37,7 +37,7 @@ def _labels(scope: str | None) -> dict[str, str]:
 
 
 async def read_record(host: ta.Host, conversation_id: str) -> Record | None:
-    record, deleted = await _kept(host, conversation_id).read(
+    record, deleted = await _indexed(host, conversation_id).read(
         host, lambda index: (index.record, index.header if index.is_deleted else None)
     )
     if deleted is not None:  # Its deletion was cut short, and one who tries it again only gets this far.
@@ -68,28 +68,32 @@ async def read_records(host: ta.Host, scope: str | None, limit: int | None) -> l
     for info in await host.list_sessions(labels=_labels(scope), order="updated", limit=None):
         # A record is made before it is stored, so none that follows can be later than this.
         latest = ((info.updated_at or 0) + 1) / 1000
-        if limit is not None and len(found) >= limit <= sum(_updated_at(r) > latest for r in found.values()):
-            break
-        if (record := await _record_of(host, info)) is not None and scope in (None, record["scope"]):
+        if limit is not None and len(found) >= limit:
+            newer = sum(_updated_at(record) > latest for record in found.values())
+            if newer >= limit:
+                break
+        record = await _record_of(host, info)
+        if record is not None and scope in (None, record["scope"]):
             found[record["conversation_id"]] = record
     return sorted(found.values(), key=_updated_at, reverse=True)[:limit]
 
 
 async def find(host: ta.Host, entry_id: str, limit: int | None, likely: str | None) -> list[Entry]:
     """The entries that lead to one: from the conversation `likely`, or else from any that has it."""
-    if likely is not None and (
-        line := await _kept(host, likely).read(host, lambda i: i.line(entry_id, limit))
-    ):
+
+    def line_in(index: Conversation) -> list[Entry]:
+        return index.line(entry_id, limit)
+
+    line = [] if likely is None else await _indexed(host, likely).read(host, line_in)
+    if line:
         return line
-    for kept in _conversations.latest_first(host):
-        if entry_id in kept.index.entries and (
-            line := await kept.read(host, lambda i: i.line(entry_id, limit))
-        ):
+    for indexed in _conversations.latest_first(host):
+        line = await indexed.read(host, line_in) if entry_id in indexed.index.entries else []
+        if line:
             return line
     for info in await host.list_sessions(labels=_LABELS, order="updated", limit=None):
-        if info.name and (
-            line := await _conversations.get(host, info.name).read(host, lambda i: i.line(entry_id, limit))
-        ):
+        line = await _conversations.get(host, info.name).read(host, line_in) if info.name else []
+        if line:
             return line
     raise KeyError(entry_id)
 
@@ -109,7 +113,8 @@ async def _create(host: ta.Host, record: Record) -> ta.Session:
             return index.header.id, index.seqs[head_id][-1] + 1
         return None
 
-    if origin is not None and (place := await _kept(host, origin).read(host, cut)) is not None:
+    place = None if origin is None else await _indexed(host, origin).read(host, cut)
+    if place is not None:
         with contextlib.suppress(ta.SessionNotFoundError):
             return await host.fork(*place, name=name, metadata=metadata)
     return await host.create(name=name, metadata=metadata, labels=labels)
@@ -117,13 +122,14 @@ async def _create(host: ta.Host, record: Record) -> ta.Session:
 
 async def write_record(host: ta.Host, record: Record, new: list[Entry], expected: str | None) -> None:
     conversation_id, new_ids = record["conversation_id"], {entry.id for entry in new}
-    kept = _kept(host, conversation_id)
+    indexed = _indexed(host, conversation_id)
     needed: set[str] = {id for id in (record["head_id"], *(entry.parent_id for entry in new)) if id} - new_ids
     copied: list[Entry] = []
     created: set[ta.SessionId] = set()
 
     async def create(host: ta.Host) -> ta.Session:
-        created.add((session := await _create(host, record)).id)
+        session = await _create(host, record)
+        created.add(session.id)
         return session
 
     def change(index: Conversation, mirror: Mirror) -> tuple[set[str], bool] | None:
@@ -135,7 +141,8 @@ async def write_record(host: ta.Host, record: Record, new: list[Entry], expected
             if "conversation_id" not in header.metadata:  # Somebody else's session has the name.
                 return None
             raise _LeftoverError(header.id)
-        if not (missing := needed - index.entries.keys() - {entry.id for entry in copied}):
+        missing = needed - index.entries.keys() - {entry.id for entry in copied}
+        if not missing:
             details = {name: stored[name] for name in ("title", "metadata")} if stored else {}
             index.write(mirror, record | details, copied, new)
         return missing, stored is not None and stored["scope"] != record["scope"]
@@ -145,7 +152,7 @@ async def write_record(host: ta.Host, record: Record, new: list[Entry], expected
         try:
             for entry_id in missing:
                 copied += await find(host, entry_id, None, record["forked_from"])
-            written = await kept.write(host, change, None if expected else create)
+            written = await indexed.write(host, change, None if expected else create)
         except KeyError:
             raise ConversationConflict(conversation_id) from None
         except _LeftoverError as leftover:
@@ -158,7 +165,7 @@ async def write_record(host: ta.Host, record: Record, new: list[Entry], expected
             break
     if has_moved:
         with trio.CancelScope(shield=True):
-            await host.update(kept.holder.ref, labels={"scope": None, **_labels(record["scope"])})
+            await host.update(indexed.claim.ref, labels={"scope": None, **_labels(record["scope"])})
 
 
 async def write_details(host: ta.Host, conversation_id: str, details: Record, expected: Record) -> Record:
@@ -169,7 +176,7 @@ async def write_details(host: ta.Host, conversation_id: str, details: Record, ex
         index.write(mirror, stored | details)
         return stored | details
 
-    written = await _kept(host, conversation_id).write(host, change, None)
+    written = await _indexed(host, conversation_id).write(host, change, None)
     if written is None or written[0] is None:
         raise ConversationConflict(conversation_id)
     return written[0]
@@ -184,7 +191,7 @@ async def delete_record(host: ta.Host, conversation_id: str, expected: str) -> N
         index.delete(mirror)
         return index.header
 
-    written = await _kept(host, conversation_id).write(host, change, None)
+    written = await _indexed(host, conversation_id).write(host, change, None)
     if written is None or written[0] is None:
         raise ConversationConflict(conversation_id)
     with trio.CancelScope(shield=True):

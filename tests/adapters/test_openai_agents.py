@@ -17,7 +17,7 @@ from tests.support import Rigged, calling, crash_after, provider_rules, texts
 from tests.support.asyncio_tests import on_asyncio
 from tests.support.model_server import Call, ModelServer, Reply
 from tether_actors import Message, aio
-from tether_actors.aio.openai_agents import TetherSession
+from tether_actors.adapters.openai_agents import TetherSession
 from tether_actors.formats import anthropic
 from tether_actors.stores import MemoryStore
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import trio
 
 import tether_actors as ta
-from tether_actors.crossing.holding import Create, Holder
+from tether_actors.adapters._claim import Create, LingeringClaim
 from tether_actors.events import ERASURE, Source
 from tether_actors.formats._mirroring import Mirror
 from tether_actors.log.values.sources import sources_in
@@ -35,22 +35,28 @@ class Index(abc.ABC):
 IndexT = TypeVar("IndexT", bound=Index)
 
 
-class Kept(Generic[IndexT]):
+class IndexedSession(Generic[IndexT]):
+    """One session, with an index that each read or write first brings up to date."""
+
     def __init__(self, name: str, new_index: Callable[[], IndexT]) -> None:
-        self.holder = Holder(name)
+        self.claim = LingeringClaim(name)
         self._new_index = new_index
         self._written = trio.Event()
         self._forget()
 
     def _forget(self) -> None:
-        self.index, self.offset = self._new_index(), 0
+        self.index = self._new_index()
+        self.offset = 0
         self._last: tuple[ta.SessionId, ta.Event] | None = None
 
+    def _is_continued_by(self, snapshot: ta.Snapshot) -> bool:
+        erasure = snapshot.latest(ERASURE)
+        if erasure is not None and erasure.seq >= self.offset:
+            return False
+        return self._last == (snapshot.header.id, snapshot.event_at(self.offset - 1))
+
     def _catch_up(self, snapshot: ta.Snapshot) -> IndexT:
-        erasure, id = snapshot.latest(ERASURE), snapshot.header.id
-        if self.offset and (
-            self._last != (id, snapshot.event_at(self.offset - 1)) or (erasure and erasure.seq >= self.offset)
-        ):
+        if self.offset and not self._is_continued_by(snapshot):
             self._forget()
         self.index.events, self.index.header = snapshot.events, snapshot.header
         try:
@@ -59,19 +65,23 @@ class Kept(Generic[IndexT]):
         except BaseException:
             self._forget()
             raise
-        self._reach(id, snapshot.events)
+        self._reach(snapshot.header.id, snapshot.events)
         return self.index
 
     def _reach(self, id: ta.SessionId, events: Sequence[ta.Event]) -> None:
         if events:
-            self.offset, self._last = events[-1].seq + 1, (id, events[-1])
+            self.offset = events[-1].seq + 1
+            self._last = id, events[-1]
 
     async def read(self, host: ta.Host, question: Callable[[IndexT], T]) -> T:
         """A session that does not exist has an empty index."""
-        async with self.holder.lock:
-            if (snapshot := await self.holder.read(host)) is None:
+        async with self.claim.lock:
+            snapshot = await self.claim.read(host)
+            if snapshot is None:
                 self._forget()
-            return question(self.index if snapshot is None else self._catch_up(snapshot))
+            else:
+                self._catch_up(snapshot)
+            return question(self.index)
 
     async def write(
         self, host: ta.Host, change: Callable[[IndexT, Mirror], T], create: Create | None
@@ -86,44 +96,50 @@ class Kept(Generic[IndexT]):
             answers.append(change(index, mirror))
             return mirror.drafts
 
-        async with self.holder.lock:
+        async with self.claim.lock:
             try:
-                if (events := await self.holder.write(host, plan, create)) is None:
-                    return None
+                events = await self.claim.write(host, plan, create)
             except BaseException:
                 if begun:
                     self._forget()
                 raise
+            if events is None:
+                return None
             self._reach(begun[0], events)
             self._written.set()
             self._written = trio.Event()
             return answers[0], events
 
-    async def until(self, condition: Callable[[IndexT], bool]) -> None:
-        """It hears only of this host's writes."""
+    async def until(self, host: ta.Host, condition: Callable[[IndexT], bool]) -> None:
+        """Once it has read the log, it hears only of this host's writes."""
+        if not self.offset:
+            await self.read(host, condition)
         while not condition(self.index):
             await self._written.wait()
 
 
-class Shelf(Generic[IndexT]):
+class IndexCache(Generic[IndexT]):
     """Shared by all adapters of one kind, so that making one for each request costs nothing."""
 
     def __init__(self, new_index: Callable[[], IndexT]) -> None:
         self._new_index = new_index
-        self._by_host: weakref.WeakKeyDictionary[ta.Host, dict[str, Kept[IndexT]]] = (
+        self._by_host: weakref.WeakKeyDictionary[ta.Host, dict[str, IndexedSession[IndexT]]] = (
             weakref.WeakKeyDictionary()
         )
 
-    def get(self, host: ta.Host, name: str) -> Kept[IndexT]:
+    def get(self, host: ta.Host, name: str) -> IndexedSession[IndexT]:
         by_name = self._by_host.setdefault(host, {})
-        if (kept := by_name.pop(name, None)) is None:
-            kept, events = Kept(name, self._new_index), sum([each.offset for each in by_name.values()])
+        indexed = by_name.pop(name, None)
+        if indexed is None:
+            indexed = IndexedSession(name, self._new_index)
+            events = sum([each.offset for each in by_name.values()])
             while len(by_name) >= _MOST_SESSIONS or events > _MOST_EVENTS:
-                events -= by_name.pop(next(iter(by_name))).offset
-        by_name[name] = kept
-        return kept
+                oldest = next(iter(by_name))
+                events -= by_name.pop(oldest).offset
+        by_name[name] = indexed
+        return indexed
 
-    def latest_first(self, host: ta.Host) -> Iterator[Kept[IndexT]]:
+    def latest_first(self, host: ta.Host) -> Iterator[IndexedSession[IndexT]]:
         return reversed(list(self._by_host.get(host, {}).values()))
 
     async def delete(self, host: ta.Host, ref: ta.SessionId | str) -> None:
@@ -137,13 +153,14 @@ class Shelf(Generic[IndexT]):
                 async with contextlib.AsyncExitStack() as pauses:
                     with trio.move_on_at(deadline):
                         for name in sorted(info.name for info in tree if info.name):
-                            if (kept := self._by_host.get(host, {}).get(name)) is not None:
-                                await pauses.enter_async_context(kept.holder.paused())
+                            indexed = self._by_host.get(host, {}).get(name)
+                            if indexed is not None:
+                                await pauses.enter_async_context(indexed.claim.paused())
                     with contextlib.suppress(ta.SessionBusyError):
                         await host.delete(tree[0].id, cascade=True, keep_forks=True)
                         return
                     with trio.move_on_at(deadline):
-                        await _make_a_gap(host, tree)
+                        await _interrupt_owners(host, tree)
                     try:
                         await host.delete(tree[0].id, cascade=True, keep_forks=True)
                         return
@@ -153,7 +170,7 @@ class Shelf(Generic[IndexT]):
                 await trio.sleep(0.02)
 
 
-async def _make_a_gap(host: ta.Host, tree: list[ta.SessionInfo]) -> None:
+async def _interrupt_owners(host: ta.Host, tree: list[ta.SessionInfo]) -> None:
     """Waiting for a session is what makes a busy owner in another process stand back for a moment."""
     prefix = (tree[0].name or "").partition("/")[0] + "/"
     async with contextlib.AsyncExitStack() as claims:
