@@ -5,6 +5,8 @@ Stored indexes hold these terms: the recipe is part of the format.
 """
 
 import functools
+import itertools
+import operator
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -30,12 +32,20 @@ _MOST_PARTS_JOINED = 4
 _LONGEST_IDENTIFIER = 100
 _MOST_TERMS_IN_ORDER = 2000
 _SNIPPET = 160
+_MOST_STRETCHES_REMEMBERED = 200_000
+# Eight hex digits and a space.
+_TERM_LENGTH = 9
 _MESSAGES = ("user/message", "assistant/message", "tool/result", "system/message", "developer/message")
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not set a word apart.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
     "\U00020000-\U0003ffff"
 )
+# The planes of Unicode that have combining marks, as far as they have them.
+_RANGES_WITH_MARKS = range(0x300, 0x20000), range(0xE0000, 0xE1000)
+# These marks only choose a glyph, so a word is the same without them.
+_VARIATION_SELECTOR = re.compile("[\u180b-\u180d\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+_ASCII_WORD = re.compile("[A-Za-z0-9]+")
 _NOT_SAID = re.compile("type|id|.*_id|status|data|signature|encrypted_.*|media_type")
 
 
@@ -49,17 +59,17 @@ class Hit:
     snippet: str
 
 
-class Said(NamedTuple):
+class SearchedText(NamedTuple):
     role: Role
     text: str
 
 
-def _strings(value: Any, *, all_fields: bool) -> Iterator[str]:
+def _opaque_texts(value: Any) -> Iterator[str]:
     pending = [value]
     while pending:
         value = pending.pop()
         if type(value) is dict:
-            pending += [v for k, v in reversed(value.items()) if all_fields or not _NOT_SAID.fullmatch(k)]
+            pending += [member for name, member in reversed(value.items()) if not _NOT_SAID.fullmatch(name)]
         elif type(value) is list:
             pending += reversed(value)
         elif type(value) in (str, int, float):
@@ -70,14 +80,16 @@ def _texts(content: list[Any]) -> Iterator[str]:
     for block in content:
         if type(block) is str:
             yield block
-        elif (kind := block["type"]) == "text":
+            continue
+        kind = block["type"]
+        if kind == "text":
             yield block["text"]
         elif kind == "tool_result":
             yield from map(_unescaped, _texts(block.get("content", ())))
         elif kind == "tool_call":
             yield f"{block['name']} {_unescaped(block['arguments'])}"
         elif kind == "opaque":
-            yield from _strings(block.get("data"), all_fields=False)
+            yield from _opaque_texts(block.get("data"))
         elif kind == "media":
             yield block.get("name", "")
 
@@ -97,7 +109,7 @@ def _unescaped(text: str) -> str:
     return re.sub(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+', decoded, text) if is_json else text
 
 
-def said_in(record: bytes) -> Said | None:
+def said_in(record: bytes) -> SearchedText | None:
     """A message as the transcript has it. A summary or an edit was not said, and neither was reasoning."""
     if not has_type(record, *_MESSAGES):
         return None
@@ -106,22 +118,56 @@ def said_in(record: bytes) -> Said | None:
         message = data if "role" in data else data["message"]
         if options and "replace" in options:
             return None
-        return Said(message["role"], "\n".join(_texts(message.get("content", ()))))
+        return SearchedText(message["role"], "\n".join(_texts(message.get("content", ()))))
     except (ValueError, LookupError, TypeError):  # Damage, which opening the session reports.
         return None
 
 
 @functools.cache
-def _runs() -> re.Pattern[str]:
-    return re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
+def _marks() -> str:
+    """The combining marks, as ranges for a character class. `re` has no class of its own for them."""
+    chars = map(chr, itertools.chain(*_RANGES_WITH_MARKS))
+    ranges = []
+    for category, group in itertools.groupby(chars, unicodedata.category):
+        if category.startswith("M"):
+            marks = list(group)
+            ranges.append(f"{marks[0]}-{marks[-1]}")
+    return "".join(ranges)
+
+
+@functools.cache
+def _run_pattern() -> re.Pattern[str]:
+    letter = f"[^\\W_{_UNSPACED}]"
+    return re.compile(f"([{_UNSPACED}][{_UNSPACED}{_marks()}]*)|({letter}+(?:[{_marks()}]+{letter}*)*)")
+
+
+@functools.cache
+def _character_pattern() -> re.Pattern[str]:
+    return re.compile(f".[{_marks()}]*")
 
 
 def _normal(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
-def _pairs(run: str) -> list[str]:
-    return [run[at : at + 2] for at in range(len(run) - 1)]
+def _comparable(text: str) -> str:
+    return _normal(_VARIATION_SELECTOR.sub("", text))
+
+
+def _runs(text: str) -> list[tuple[str, str]]:
+    """Each is a run of an unspaced script and "", or "" and a word."""
+    if text.isascii():
+        return [("", word) for word in _ASCII_WORD.findall(text)]
+    return _run_pattern().findall(_comparable(text))
+
+
+def _characters(run: str) -> list[str]:
+    """Each with its combining marks."""
+    return list(run) if run.isalpha() else _character_pattern().findall(run)
+
+
+def _pairs(characters: list[str]) -> list[str]:
+    return list(map(operator.add, characters, characters[1:]))
 
 
 def _parts(word: str) -> list[str]:
@@ -142,21 +188,26 @@ class Terms(dict[str, str]):
 
     def __missing__(self, stretch: str) -> str:
         words: list[str] = []
-        for unspaced, word in _runs().findall(_normal(stretch)):
-            words += _parts(word) if word else [*_pairs(unspaced), *unspaced]
+        for unspaced, word in _runs(stretch):
+            if word:
+                words += _parts(word)
+            else:
+                characters = _characters(unspaced)
+                words += _pairs(characters) + characters
         terms = _as_terms(words)
         if len(stretch) <= _LONGEST_IDENTIFIER:
-            if len(self) > 200_000:
+            if len(self) > _MOST_STRETCHES_REMEMBERED:
                 self.clear()
             self[stretch] = terms
         return terms
 
     def of(self, record: bytes) -> str:
         """Each term with a space after it."""
-        if (said := said_in(record)) is None:
+        said = said_in(record)
+        if said is None:
             return ""
         terms = "".join(map(self.__getitem__, said.text.split()))
-        if len(terms) > 9 * _MOST_TERMS_IN_ORDER:
+        if len(terms) > _TERM_LENGTH * _MOST_TERMS_IN_ORDER:
             return " ".join(dict.fromkeys(terms.split())) + " "
         return terms
 
@@ -167,11 +218,14 @@ class Query:
     def __init__(self, text: str) -> None:
         if type(text) is not str or len(text) > MAX_QUERY:
             raise ArgumentError(f"a search takes a str of at most {MAX_QUERY} characters")
-        runs = _runs().findall(_normal(text))
+        runs = _runs(text)
         if len(runs) > _MAX_WORDS:
             raise ArgumentError(f"a search takes at most {_MAX_WORDS} words, and got {len(runs)}")
         self._words = [(unspaced or word).casefold() for unspaced, word in runs]
-        self._phrase = _as_terms(w for run, word in runs for w in _pairs(run) or [run or word])
+        phrase: list[str] = []
+        for unspaced, word in runs:
+            phrase += _pairs(_characters(unspaced)) or [unspaced or word]
+        self._phrase = _as_terms(phrase)
         self.terms = list(dict.fromkeys(self._phrase.split()))
 
     def matches(self, terms: str) -> bool:
@@ -180,27 +234,38 @@ class Query:
     def score(self, terms: str) -> float:
         """The words in a row beat the words apart. Then more of them, in a shorter message, are better."""
         damping = 0.3 + len(terms) / 400
-        often = sum([(count := terms.count(term)) / (count + damping) for term in self.terms])
-        return (self._phrase in terms) + often / len(self.terms)
+        counts = map(terms.count, self.terms)
+        frequency = sum([count / (count + damping) for count in counts]) / len(self.terms)
+        return 1 + frequency if self._phrase in terms else frequency
 
     def hit(self, session_id: SessionId, seq: int, record: bytes) -> Hit | None:
         """None if the record only has other words with the same terms."""
-        if (said := said_in(record)) is None:
+        said = said_in(record)
+        if said is None:
             return None
-        text = _normal(said.text)
-        folded = text.casefold()
+        folded = _comparable(said.text).casefold()
         if not all(word in folded for word in self._words):
             return None
-        if len(text) == len(said.text):
-            text = said.text
+        return Hit(session_id, seq, said.role, self._snippet(said.text))
+
+    def _snippet(self, original: str) -> str:
+        text = _normal(original)
+        if len(text) == len(original):
+            text = original
+        start = max(0, min(self._position_in(text) - _SNIPPET // 4, len(text) - _SNIPPET))
+        stop = start + _SNIPPET
+        before = "…" if start > 0 else ""
+        after = "…" if stop < len(text) else ""
+        return before + " ".join(text[start:stop].split()) + after
+
+    def _position_in(self, text: str) -> int:
+        """Where the words stand in a row, or else where the longest of them is."""
+        in_a_row = r"\W+".join(map(re.escape, self._words))
         longest = re.escape(max(self._words, key=len))
-        patterns = r"\W+".join(map(re.escape, self._words)), rf"\b{longest}\b", longest
-        found = next(filter(None, (re.search(each, text, re.IGNORECASE) for each in patterns)), None)
-        start = max(0, min((found.start() if found else 0) - _SNIPPET // 4, len(text) - _SNIPPET))
-        line = " ".join(text[start : start + _SNIPPET].split())
-        return Hit(
-            session_id, seq, said.role, "…" * bool(start) + line + "…" * (start + _SNIPPET < len(text))
-        )
+        for pattern in (in_a_row, rf"\b{longest}\b", longest):
+            if found := re.search(pattern, text, re.IGNORECASE):
+                return found.start()
+        return 0
 
 
 class Hits:
@@ -213,7 +278,8 @@ class Hits:
         self._seen: dict[tuple[int, bytes], tuple[int, bool]] = {}
 
     def add(self, header: Header, seq: int, record: bytes) -> None:
-        if (hit := self._query.hit(header.id, seq, record)) is None:
+        hit = self._query.hit(header.id, seq, record)
+        if hit is None:
             return
         is_inherited = seq < header.inherited_event_count
         place, was_inherited = self._seen.get((seq, record), (None, False))
@@ -221,4 +287,5 @@ class Hits:
             self._seen[seq, record] = len(self.found), is_inherited
             self.found.append(hit)
         elif not is_inherited:
-            self._seen[seq, record], self.found[place] = (place, False), hit
+            self._seen[seq, record] = place, False
+            self.found[place] = hit
