@@ -41,7 +41,7 @@ class Mirror:
         self._origins: dict[int, int] = {}
         # The surface is `_added` after that of the snapshot, until an edit needs all of it.
         self._added: list[int] = []
-        self._has_all = False
+        self._has_whole_surface = False
 
     @functools.cached_property
     def _title(self) -> str | None:
@@ -54,9 +54,11 @@ class Mirror:
 
     @property
     def nodes(self) -> list[int]:
-        if not self._has_all:
+        if not self._has_whole_surface:
             nodes = state_of(self._snapshot).nodes
-            self._added[:0], self._has_all = nodes.between(0, nodes.size)[0], True
+            stored, _ = nodes.between(0, nodes.size)
+            self._added[:0] = stored
+            self._has_whole_surface = True
         return self._added
 
     def message(self, seq: int) -> Message:
@@ -72,7 +74,8 @@ class Mirror:
         return self.append(vocabulary.SOURCE, source_of(format, value, seqs, map(self.message, seqs)))
 
     def set_title(self, title: str) -> None:
-        if (title := sanitize(title)[:MAX_TITLE]) != self._title:
+        title = sanitize(title)[:MAX_TITLE]
+        if title != self._title:
             self.append(vocabulary.SESSION_TITLE, vocabulary.Title(title))
             self._title = title
 
@@ -91,7 +94,8 @@ class Mirror:
 
     def add(self, said: Said) -> int:
         """A log refuses a result that answers no pending call, so that becomes a user's message."""
-        if (result := said.message.tool_result) is None:
+        result = said.message.tool_result
+        if result is None:
             self._pending += [call.id for call in said.message.tool_calls]
         elif result.call_id in self._pending:
             self._pending.remove(result.call_id)
@@ -125,27 +129,39 @@ class Mirror:
     def _replace_where_possible(self, wanted: list[int | Said]) -> None:
         kept = {each for each in wanted if type(each) is int}
         for is_new, run in itertools.groupby(range(len(wanted)), lambda at: type(wanted[at]) is not int):
-            places = list(run)
-            if not is_new:
-                continue
-            following = wanted[places[-1] + 1 : places[-1] + 2]
-            if not following:
-                places = [at for at in places[:1] if getattr(wanted[at], "is_summary", False)]
-            elif following[0] not in self.nodes:
-                continue
-            start = stop = self.nodes.index(following[0]) if following else len(self.nodes)  # type: ignore[arg-type]
-            while start and self.nodes[start - 1] not in kept:
-                start -= 1
-            spare, places = self.nodes[start:stop], places[: stop - start]
-            for number, at in enumerate(places):
-                said, hidden = wanted[at], spare[number : None if at == places[-1] else number + 1]
-                if isinstance(said, Said) and self._may_replace(said.message, hidden):
-                    kept.add(seq := self._replace(said, hidden))
-                    wanted[at] = seq
+            if is_new:
+                self._replace_run(wanted, list(run), kept)
+
+    def _replace_run(self, wanted: list[int | Said], places: list[int], kept: set[int]) -> None:
+        """Put the new messages at these places of `wanted` where the nodes that are not kept now stand."""
+        following = wanted[places[-1] + 1] if places[-1] + 1 < len(wanted) else None
+        if following is None:
+            # At the end, only a summary replaces anything.
+            first = wanted[places[0]]
+            places = places[:1] if isinstance(first, Said) and first.is_summary else []
+            stop = len(self.nodes)
+        elif isinstance(following, int) and following in self.nodes:
+            stop = self.nodes.index(following)
+        else:
+            return
+        start = stop
+        while start and self.nodes[start - 1] not in kept:
+            start -= 1
+        going = self.nodes[start:stop]
+        places = places[: len(going)]
+        for number, at in enumerate(places):
+            said = wanted[at]
+            # Each takes the place of one node, and the last of all that are left.
+            hidden = going[number:] if at == places[-1] else [going[number]]
+            if isinstance(said, Said) and self._may_replace(said.message, hidden):
+                seq = self._replace(said, hidden)
+                kept.add(seq)
+                wanted[at] = seq
 
     def _may_replace(self, message: Message, hidden: list[int]) -> bool:
         """A result may take only the place of one that differs from it in its content alone."""
-        if (result := message.tool_result) is None:
+        result = message.tool_result
+        if result is None:
             return True
         event = self._snapshot.event_at(hidden[0])
         if len(hidden) > 1 or event is None or not event.is_a(vocabulary.TOOL_RESULT):
@@ -155,8 +171,10 @@ class Mirror:
         return stored == vocabulary.ToolMessage(attrs.evolve(message, content=[same]))
 
     def _replace(self, said: Said, hidden: list[int]) -> int:
-        seq, start = self.append(*vocabulary.typed_message(said.message), hidden), self.nodes.index(hidden[0])
-        self._messages[seq], self._origins[seq] = said.message, self._place(hidden[0])
+        seq = self.append(*vocabulary.typed_message(said.message), hidden)
+        self._messages[seq] = said.message
+        self._origins[seq] = self._place(hidden[0])
+        start = self.nodes.index(hidden[0])
         self.nodes[start : start + len(hidden)] = [seq]
         if said.usage is not None:  # That of an edit is not counted.
             self.append(vocabulary.MODEL_USAGE, vocabulary.ModelUsage(said.usage, said.model))
@@ -164,7 +182,8 @@ class Mirror:
 
     def _check_out(self, seqs: list[int]) -> None:
         # An edit and what it hid have one place, and cannot both be shown.
-        seqs, present = [[*same][-1] for _, same in itertools.groupby(seqs, self._place)], self.nodes
+        seqs = [list(same)[-1] for _, same in itertools.groupby(seqs, self._place)]
+        present = self.nodes
         if seqs != present:
             self.append(vocabulary.CHECKOUT, checkout(present, seqs, self.next_offset))
             present[:] = seqs

@@ -13,6 +13,7 @@ from tether_actors.log.values.messages import CallPlace, Usage
 Outcome: TypeAlias = Literal["ok", "error", "interrupted", "unfinished"]
 
 _CUT_SHORT = "cancelled", "suspended", "interrupted", "forked"
+_EVENTS_AT_A_TIME = 256
 
 
 @attrs.define(eq=False)
@@ -36,7 +37,9 @@ class Activity:
     call: CallPlace | None = None
 
     def close(self, event: Event, outcome: Outcome) -> "Activity":
-        self.last, self.end, self.outcome = event.seq, max(self.start, event.time), outcome
+        self.last = event.seq
+        self.end = max(self.start, event.time)
+        self.outcome = outcome
         return self
 
 
@@ -48,17 +51,21 @@ class Activities:
         self.model: Activity | None = None
         self._calls: dict[str, list[Activity]] = {}
         # What was cut short. How its turn ends tells why.
-        self._cut: list[Activity] = []
-        self.now = self._before = self._said_at = 0
+        self._cut_short: list[Activity] = []
+        # The latest event's time, the time before that, and the latest message's.
+        self.now = 0
+        self._previous_time = 0
+        self._last_message_time = 0
 
     def unsettled(self) -> list[Activity]:
         calls = [call for calls in self._calls.values() for call in calls if call.is_marked]
-        return [*filter(None, (self.turn, self.model)), *calls, *self._cut]
+        return [*filter(None, (self.turn, self.model)), *calls, *self._cut_short]
 
     def take(self, event: Event) -> list[Activity]:
         """Gives those of which this event is the last word."""
         if event.time != self.now:
-            self._before, self.now = self.now or event.time, event.time
+            self._previous_time = self.now or event.time
+            self.now = event.time
         if event.replace is not None:
             return []
         turn = None if self.turn is None else self.turn.first
@@ -72,7 +79,7 @@ class Activities:
                 self.model = Activity("model", event.seq, event.time, turn)
                 return self._settle(None)
             case vocabulary.USER_MESSAGE.name:
-                self._said_at = event.time
+                self._last_message_time = event.time
             case vocabulary.ASSISTANT_MESSAGE.name:
                 return self._reply(event, turn)
             case vocabulary.TOOL_CALL.name:
@@ -83,8 +90,11 @@ class Activities:
                 model, self.model = self.model, None
                 return self._ended(model.close(event, "interrupted"))
             case vocabulary.TURN_END.name if self.turn:
-                self.turn.name = reason = event.read(vocabulary.TURN_END).reason
-                self._cut.append(self.turn.close(event, "interrupted" if reason in _CUT_SHORT else "ok"))
+                reason = event.read(vocabulary.TURN_END).reason
+                self.turn.name = reason
+                self._cut_short.append(
+                    self.turn.close(event, "interrupted" if reason in _CUT_SHORT else "ok")
+                )
                 self.turn = None
                 return self._settle(reason)
         return []
@@ -92,23 +102,28 @@ class Activities:
     def _ended(self, activity: Activity) -> list[Activity]:
         if activity.outcome != "interrupted" or self.turn is None:
             return [activity]
-        self._cut.append(activity)
+        self._cut_short.append(activity)
         return []
 
     def _settle(self, reason: str | None) -> list[Activity]:
-        cut, self._cut = self._cut, []
+        cut, self._cut_short = self._cut_short, []
         for each in cut:
             if reason == "error":
                 each.outcome = "error"
             elif reason == "interrupted" and each.end == self.now:  # A repair may come days after the crash.
-                each.end = max(each.start, self._before)
+                each.end = max(each.start, self._previous_time)
         return cut
 
     def _reply(self, event: Event, turn: int | None) -> list[Activity]:
-        reply, start = event.read(vocabulary.ASSISTANT_MESSAGE), min(self._said_at or event.time, event.time)
+        reply = event.read(vocabulary.ASSISTANT_MESSAGE)
+        start = min(self._last_message_time or event.time, event.time)
         model = self.model or Activity("model", event.seq, start, turn, is_marked=False)
-        model.name, model.usage, self.model, self._said_at = reply.model, reply.usage, None, event.time
-        model.first_token = reply.first_token_time if model.first_token is None else model.first_token
+        model.name = reply.model
+        model.usage = reply.usage
+        if model.first_token is None:
+            model.first_token = reply.first_token_time
+        self.model = None
+        self._last_message_time = event.time
         for index, call in reversed(list(enumerate(reply.message.tool_calls))):
             made = Activity(
                 "tool", event.seq, event.time, turn, call.name, is_marked=False, call=(event.seq, index)
@@ -122,14 +137,22 @@ class Activities:
         if not calls:  # It was made before the events that we have seen.
             calls.append(Activity("tool", 0, 0, turn, mark.name, is_marked=False, call=mark.call_place))
         waiting = [call for call in calls if not call.is_marked and mark.call_place in (None, call.call)]
-        for call in waiting[-1:]:
-            call.first, call.start, call.turn, call.is_marked = event.seq, event.time, turn, True
+        if waiting:
+            call = waiting[-1]
+            call.first = event.seq
+            call.start = event.time
+            call.turn = turn
+            call.is_marked = True
 
     def _end_call(self, event: Event) -> list[Activity]:
-        answer, self._said_at = event.read(vocabulary.TOOL_RESULT), event.time
-        if (result := answer.message.tool_result) is None or not (calls := self._calls.get(result.call_id)):
+        answer = event.read(vocabulary.TOOL_RESULT)
+        self._last_message_time = event.time
+        result = answer.message.tool_result
+        if result is None or result.call_id not in self._calls:
             return []
-        calls.remove(call := next((each for each in reversed(calls) if each.is_marked), calls[-1]))
+        calls = self._calls[result.call_id]
+        call = next((each for each in reversed(calls) if each.is_marked), calls[-1])
+        calls.remove(call)
         if not calls:
             del self._calls[result.call_id]
         if answer.code == "not_started":
@@ -140,24 +163,27 @@ class Activities:
 
 def outline(snapshot: Snapshot, start: int, stop: int) -> Iterator[Event]:
     """The events in a range, but of each stream only the chunks up to its first token, and its last."""
-    segments, at = snapshot._events, start
+    segments = snapshot._events
 
-    def stream(end: int) -> Iterator[Event]:
-        for seq in range(at, end):
-            yield (chunk := segments[seq])
+    def stream(first: int, end: int) -> Iterator[Event]:
+        for seq in range(first, end):
+            chunk = segments[seq]
+            yield chunk
             if chunk.read(vocabulary.ASSISTANT_CHUNK).is_token:
-                yield from [segments[end - 1]] if seq < end - 1 else ()
+                if seq < end - 1:
+                    yield segments[end - 1]
                 return
 
+    stream_start = start
     for event in segments.without_chunks(start, stop):
         if not event.is_a(vocabulary.ASSISTANT_CHUNK):
-            yield from stream(event.seq)
+            yield from stream(stream_start, event.seq)
             yield event
-            at = event.seq + 1
-    yield from stream(stop)
+            stream_start = event.seq + 1
+    yield from stream(stream_start, stop)
 
 
 def looking_back(snapshot: Snapshot, stop: int, start: int = 0) -> Iterator[Event]:
     """The events before `stop`, latest first, without most of the chunks."""
-    for end in range(stop, start, -256):
-        yield from reversed(list(snapshot._events.without_chunks(max(start, end - 256), end)))
+    for end in range(stop, start, -_EVENTS_AT_A_TIME):
+        yield from reversed(list(snapshot._events.without_chunks(max(start, end - _EVENTS_AT_A_TIME), end)))

@@ -36,7 +36,7 @@ class Nodes(Mapping[int, Message]):
     as is its own. `origins` gives a replacement the place of what it hid, so places rise along the surface.
     """
 
-    __slots__ = ("_joined", "_messages", "_open", "_pieces", "_seqs", "_starts", "has_blanks", "origins")
+    __slots__ = ("_joined", "_messages", "_open_size", "_pieces", "_seqs", "_starts", "has_blanks", "origins")
 
     def __init__(self) -> None:
         self._pieces: tuple[_Piece, ...] = ()
@@ -44,7 +44,7 @@ class Nodes(Mapping[int, Message]):
         self._starts: tuple[int, ...] = (0,)
         self._seqs: list[int] = []
         self._messages: list[Message | None] = []
-        self._open = 0
+        self._open_size = 0
         # The pieces that were last shown, and their messages in one list. Copies share it.
         self._joined: list[Any] = [(), []]
         self.has_blanks = False
@@ -52,75 +52,75 @@ class Nodes(Mapping[int, Message]):
 
     def copy(self) -> "Nodes":
         new = Nodes.__new__(Nodes)
-        new._pieces, new._starts, new._seqs, new._messages = (
-            self._pieces,
-            self._starts,
-            self._seqs,
-            self._messages,
-        )
-        new._open, new.has_blanks, new.origins = self._open, self.has_blanks, self.origins
+        new._pieces = self._pieces
+        new._starts = self._starts
+        new._seqs = self._seqs
+        new._messages = self._messages
+        new._open_size = self._open_size
         new._joined = self._joined
+        new.has_blanks = self.has_blanks
+        new.origins = self.origins
         return new
 
     def unshare(self) -> None:
         self._joined = self._joined.copy()
-        self._seqs, self._messages, self.origins = (
-            self._seqs.copy(),
-            self._messages.copy(),
-            self.origins.copy(),
-        )
+        self._seqs = self._seqs.copy()
+        self._messages = self._messages.copy()
+        self.origins = self.origins.copy()
 
     def forget_from(self, length: int) -> None:
         """Drop what abandoned copies added to the shared parts."""
-        del self._seqs[self._open :], self._messages[self._open :]
+        del self._seqs[self._open_size :], self._messages[self._open_size :]
         while self.origins and next(reversed(self.origins)) >= length:
             self.origins.popitem()
 
     @property
     def size(self) -> int:
-        return self._starts[-1] + self._open
+        return self._starts[-1] + self._open_size
 
     def append(self, seq: int, message: Message | None) -> None:
         self._seqs.append(seq)
         self._messages.append(message)
-        self._open += 1
+        self._open_size += 1
         if message is None:
             self.has_blanks = True
-        if self._open >= PIECE_SIZE:
+        if self._open_size >= PIECE_SIZE:
             self.extend((), ())
 
     def extend(self, seqs: Sequence[int], messages: Sequence[Message | None]) -> None:
         """Close the open lists, with these added, as one more piece."""
         self._pieces += (_Piece([*self._seqs, *seqs], [*self._messages, *messages]),)
         self._starts += (self.size + len(seqs),)
-        self._seqs, self._messages, self._open = [], [], 0
+        self._seqs, self._messages, self._open_size = [], [], 0
         self.has_blanks |= not all(messages)
 
     def _part(self, number: int) -> tuple[Sequence[int], Sequence[Message | None]]:
         if number < len(self._pieces):
             return self._pieces[number].seqs, self._pieces[number].messages
-        return self._seqs[: self._open], self._messages[: self._open]
+        return self._seqs[: self._open_size], self._messages[: self._open_size]
 
     def place(self, seq: int) -> int:
         return self.origins.get(seq, seq)
 
     def index(self, seq: int) -> int | None:
         place = self.place(seq)
-        if self._open and self.place(self._seqs[0]) <= place:
-            number, seqs, count = len(self._pieces), self._seqs, self._open
-        elif number := bisect_right(self._pieces, place, key=lambda piece: self.place(piece.seqs[0])):
-            number -= 1
-            seqs, count = self._pieces[number].seqs, len(self._pieces[number].seqs)  # type: ignore[assignment]
+        seqs: Sequence[int]
+        if self._open_size and self.place(self._seqs[0]) <= place:
+            number = len(self._pieces)
+            seqs, count = self._seqs, self._open_size
         else:
-            return None
+            number = bisect_right(self._pieces, place, key=lambda piece: self.place(piece.seqs[0])) - 1
+            if number < 0:
+                return None
+            seqs = self._pieces[number].seqs
+            count = len(seqs)
         at = bisect_right(seqs, place, 0, count, key=self.place) - 1
         return self._starts[number] + at if seqs[at] == seq else None
 
     def seq_at(self, index: int) -> int:
         number = bisect_right(self._starts, index) - 1
-        return (self._pieces[number].seqs if number < len(self._pieces) else self._seqs)[
-            index - self._starts[number]
-        ]
+        seqs = self._pieces[number].seqs if number < len(self._pieces) else self._seqs
+        return seqs[index - self._starts[number]]
 
     def between(self, start: int, stop: int) -> tuple[list[int], list[Message | None]]:
         """The seqs and the messages at these indexes."""
@@ -135,18 +135,19 @@ class Nodes(Mapping[int, Message]):
 
     def splice(self, start: int, stop: int, seq: int, message: Message | None) -> None:
         """Put one node in place of those at these indexes."""
-        first, last = bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1) - 1
-        (seqs, messages), (later_seqs, later_messages) = self._part(first), self._part(last)
-        left, right = start - self._starts[first], stop - self._starts[last]
+        first = bisect_right(self._starts, start) - 1
+        last = bisect_right(self._starts, stop - 1) - 1
+        seqs, messages = self._part(first)
+        later_seqs, later_messages = self._part(last)
+        left = start - self._starts[first]
+        right = stop - self._starts[last]
         if seq != seqs[left]:
             self.origins[seq] = self.place(seqs[left])
-        seqs, messages = (
-            [*seqs[:left], seq, *later_seqs[right:]],
-            [*messages[:left], message, *later_messages[right:]],
-        )
+        seqs = [*seqs[:left], seq, *later_seqs[right:]]
+        messages = [*messages[:left], message, *later_messages[right:]]
         if last == len(self._pieces):
             self._pieces = self._pieces[:first]
-            self._seqs, self._messages, self._open = seqs, messages, len(seqs)
+            self._seqs, self._messages, self._open_size = seqs, messages, len(seqs)
         else:
             self._pieces = (*self._pieces[:first], _Piece(seqs, messages), *self._pieces[last + 1 :])
         self._starts = tuple(accumulate([len(piece.seqs) for piece in self._pieces], initial=0))
@@ -156,11 +157,9 @@ class Nodes(Mapping[int, Message]):
         """Keep only the first nodes."""
         number = bisect_right(self._starts, size) - 1
         self._seqs, self._messages = self.between(self._starts[number], size)
-        self._pieces, self._starts, self._open = (
-            self._pieces[:number],
-            self._starts[: number + 1],
-            len(self._seqs),
-        )
+        self._pieces = self._pieces[:number]
+        self._starts = self._starts[: number + 1]
+        self._open_size = len(self._seqs)
 
     def after(self, place: int) -> list[Message | None]:
         """The messages that stand after a place."""
@@ -178,7 +177,7 @@ class Nodes(Mapping[int, Message]):
             for piece in self._pieces:
                 joined += piece.shown
             self._joined[:] = self._pieces, joined
-        latest = self._messages[: self._open]
+        latest = self._messages[: self._open_size]
         shown: list[Message] = joined + (list(filter(None, latest)) if self.has_blanks else latest)
         return shown
 
@@ -188,7 +187,11 @@ class Nodes(Mapping[int, Message]):
         return chain.from_iterable(piece.with_media for piece in pieces)
 
     def __getitem__(self, seq: int) -> Message:
-        if (index := self.index(seq)) is None or (message := self.between(index, index + 1)[1][0]) is None:
+        index = self.index(seq)
+        if index is None:
+            raise KeyError(seq)
+        _, (message,) = self.between(index, index + 1)
+        if message is None:
             raise KeyError(seq)
         return message
 

@@ -66,7 +66,10 @@ class StateCache:
     def reduce(self, reducer: Reducer[S], header: Header, events: Sequence[Event]) -> S:
         states = self._states.get(reducer, {})
         start = max((offset for offset in states if offset <= len(events)), default=None)
-        start, state = reducer._start(header) if start is None else (start, copy.deepcopy(states[start]))
+        if start is None:
+            start, state = reducer._start(header)
+        else:
+            state = copy.deepcopy(states[start])
         if start < len(events):
             state = advance(reducer, state, events[start:])
             states[len(events)] = copy.deepcopy(state)

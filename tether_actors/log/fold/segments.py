@@ -29,7 +29,8 @@ class Segments:
         self._starts: tuple[int, ...] = ()
         self._runs: tuple[Run, ...] = ()
         self._tail: list[Event] = []
-        self._tail_start = self._tail_bytes = 0
+        self._tail_start = 0
+        self._tail_bytes = 0
 
     def __len__(self) -> int:
         return self._tail_start + len(self._tail)
@@ -96,7 +97,8 @@ class Segments:
         if page.stop > self._tail_start:
             self._seal()
         starts, runs = self._starts, self._runs
-        before, after = bisect_left(starts, page.first), bisect_right(starts, page.stop) - 1
+        before = bisect_left(starts, page.first)
+        after = bisect_right(starts, page.stop) - 1
         if page.stop == self._tail_start:
             self._starts, self._runs = (*starts[:before], page.first), (*runs[:before], page)
         else:
@@ -105,7 +107,9 @@ class Segments:
 
     def prefix(self, length: int) -> "Segments":
         prefix = Segments()
-        prefix._starts, prefix._runs, prefix._tail_start = self._starts, self._runs, self._tail_start
+        prefix._starts = self._starts
+        prefix._runs = self._runs
+        prefix._tail_start = self._tail_start
         prefix._tail = self._tail.copy()
         prefix.truncate(length)
         return prefix

@@ -13,7 +13,7 @@ from tether_actors.log.values.messages import Usage
 UNKNOWN_MODEL = "unknown"
 
 # The codes of the results that the library writes for calls that gave none.
-_STAND_INS = ("outcome_unknown", "not_started")
+_REPAIR_CODES = ("outcome_unknown", "not_started")
 
 
 @attrs.frozen(kw_only=True)
@@ -79,13 +79,16 @@ def _step_start(tally: Tally, event: Event) -> None:
 
 def _step_end(tally: Tally, event: Event) -> None:
     # A fork closes the step that it was cut in, but that step is its parent's to count.
-    if (window := tally.window) is not None:
+    window = tally.window
+    if window is not None:
         tally.stats += Stats(steps=1, turns=int(window.turn != tally.last_turn))
-        tally.last_turn, tally.window = window.turn, None
+        tally.last_turn = window.turn
+        tally.window = None
 
 
 def _chunk(tally: Tally, event: Event) -> None:
-    if (window := tally.window) is not None and window.first_token is None:
+    window = tally.window
+    if window is not None and window.first_token is None:
         chunk = event.read(vocabulary.ASSISTANT_CHUNK)
         if chunk.is_token and (chunk.turn, chunk.step) == (window.turn, window.step):
             window.first_token = event.time
@@ -94,7 +97,8 @@ def _chunk(tally: Tally, event: Event) -> None:
 def _assistant_message(tally: Tally, event: Event) -> None:
     if event.replace is not None:  # An edit, whose tokens and time were counted with the original.
         return
-    reply, window = event.read(vocabulary.ASSISTANT_MESSAGE), tally.window
+    reply = event.read(vocabulary.ASSISTANT_MESSAGE)
+    window = tally.window
     if reply.usage is not None:
         tally.stats += Stats(usage_by_model={reply.model or tally.model: reply.usage})
     if window is None or window.replied or (reply.turn, reply.step) != (window.turn, window.step):
@@ -121,7 +125,7 @@ def _tool_result(tally: Tally, event: Event) -> None:
     starts = tally.running.pop(result.call_id, [])
     if len(starts) > 1:
         tally.running[result.call_id] = starts[:-1]
-    if payload.code in _STAND_INS:  # It tells nothing of the tool, and may come days after a crash.
+    if payload.code in _REPAIR_CODES:  # It tells nothing of the tool, and may come days after a crash.
         return
     tally.stats += Stats(
         tool_calls_ok=int(not result.is_error),

@@ -69,12 +69,8 @@ def _copy_block(block: Any, depth: int, budget: Budget) -> Any:
 
 def _one_of(options: abc.Sequence[Any], expected: str) -> Copier:
     for option in options:
-        if type(option.value if isinstance(option, enum.Enum) else option) not in (
-            str,
-            int,
-            bool,
-            type(None),
-        ):
+        stored = option.value if isinstance(option, enum.Enum) else option
+        if type(stored) not in (str, int, bool, type(None)):
             raise CatalogError(f"{option!r} cannot be part of a payload: it is not a str, int or bool")
     strings = {option for option in options if type(option) is str}
 

@@ -121,8 +121,12 @@ class Prepared:
     def copy_of(cls, event: "Event") -> "Prepared":
         """To append an event of another log as it is, time and all, whether or not its type is known."""
         new = cls.__new__(cls)
-        new.type, new.data, new.value = _stand_in(event._type_name), data_of(event), None
-        new.text, new.options, new.time = orjson.dumps(new.data), event._options, event._time
+        new.type = _stand_in(event._type_name)
+        new.data = data_of(event)
+        new.text = orjson.dumps(new.data)
+        new.value = None
+        new.options = event._options
+        new.time = event._time
         return new
 
     def matches(self, event: "Event") -> bool:
@@ -131,13 +135,15 @@ class Prepared:
             return False
         if ERASED.encode() in event._record:
             return True
-        mine, its = self.data, data_of(event)
-        return _sorted(mine) == _sorted(its) or self._respelled(mine) == self._respelled(its)
+        stored = data_of(event)
+        return _canonical(self.data) == _canonical(stored) or self._respelled(self.data) == self._respelled(
+            stored
+        )
 
     def _respelled(self, data: Any) -> object:
         try:
             value = self.type._decode(data, self.type.cls)
-            return _sorted(self.type._encode(value, 0, Budget(MAX_SAFE_INTEGER)))
+            return _canonical(self.type._encode(value, 0, Budget(MAX_SAFE_INTEGER)))
         except Exception:  # What the type cannot read equals nothing.
             return object()
 
@@ -147,7 +153,7 @@ def _stand_in(name: str) -> EventType[Any]:
     return EventType(name, Copied)
 
 
-def _sorted(data: Any) -> bytes:
+def _canonical(data: Any) -> bytes:
     return orjson.dumps(data, option=orjson.OPT_SORT_KEYS)
 
 

@@ -66,9 +66,8 @@ class Header:
         frozen_object({"cwd": self.cwd})
         if self.origin not in (None, "fork", "spawn") or type(self.is_seeded) is not bool:
             raise ArgumentError("the header's origin must be 'fork', 'spawn' or None, and is_seeded a bool")
-        if (place := self.parent_call) is not None and not (
-            type(place) is tuple and len(place) == 2 and all(map(is_count, place))
-        ):
+        place = self.parent_call
+        if place is not None and not (type(place) is tuple and len(place) == 2 and all(map(is_count, place))):
             raise ArgumentError("the header's parent_call must be a seq and an index")
         if self.parent_id == self.id:
             raise ArgumentError(f"session {self.id} cannot be its own parent")
@@ -79,7 +78,9 @@ class Header:
         """The header as plain JSON, without the fields that are None."""
         fields = attrs.asdict(self, recurse=False) | {"parent_call": self.parent_call and [*self.parent_call]}
         return {
-            k: str(v) if isinstance(v, SessionId) else thaw(v) for k, v in fields.items() if v is not None
+            name: str(value) if isinstance(value, SessionId) else thaw(value)
+            for name, value in fields.items()
+            if value is not None
         }
 
     @classmethod

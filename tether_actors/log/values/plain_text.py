@@ -41,7 +41,8 @@ def all_decoded(values: Sequence[Any]) -> list[Message | None] | None:
     contents = [value.get("content", ()) for value in values]
     if set(map(len, values)) != {2} or set(map(len, contents)) != {1}:
         return None
-    if set(map(type, texts := [content[0] for content in contents])) != {str}:
+    texts = [content[0] for content in contents]
+    if set(map(type, texts)) != {str}:
         return None
     blocks = list(map(object.__new__, repeat(Text, len(values))))
     messages: list[Any] = list(map(object.__new__, repeat(Message, len(values))))

@@ -69,6 +69,12 @@ def payload_of(record: bytes) -> Any:
     return orjson.loads(record[CHECKSUM_BYTES:])[2]
 
 
+def types_and_payloads(bodies: Sequence[bytes]) -> tuple[list[str], list[Any]]:
+    """Of many bodies, which are quicker to decode together."""
+    decoded = orjson.loads(b"[%b]" % b",".join(bodies))
+    return [fields[0] for fields in decoded], [fields[2] for fields in decoded]
+
+
 def has_type(record: bytes, *type_names: str) -> bool:
     """Whether the event has one of these types. Nothing is decoded or checked."""
     return record.startswith(_heads(*type_names), CHECKSUM_BYTES)

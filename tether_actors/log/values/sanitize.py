@@ -76,14 +76,17 @@ def _plain_json(value: object, budget: Budget) -> str | None:
     above: set[int] = set()
     parents: list[Any] = []
     for depth in range(_DEPTH):
-        if not (kinds := set(map(type, level))) <= _PLAIN:
+        kinds = set(map(type, level))
+        if not kinds <= _PLAIN:
             return None
-        if not all(map(math.isfinite, floats := _only(level, kinds, float))):
+        floats = _of_type(level, kinds, float)
+        if not all(map(math.isfinite, floats)):
             return None
         if not all(map(is_lossless, itertools.filterfalse(None, floats))):
             return None
-        budget.left -= sum(map(len, _only(level, kinds, str)))
-        arrays, objects = _only(level, kinds, list, tuple), _only(level, kinds, dict)
+        budget.left -= sum(map(len, _of_type(level, kinds, str)))
+        arrays = _of_type(level, kinds, list, tuple)
+        objects = _of_type(level, kinds, dict)
         if arrays or objects:
             above.update(map(id, parents))
             parents = arrays + objects
@@ -96,9 +99,10 @@ def _plain_json(value: object, budget: Budget) -> str | None:
                 return orjson.dumps(value).decode()
             except orjson.JSONEncodeError:
                 return None
-        budget.left -= sum(map(len, _only(keys := [*_chain(objects)], set(map(type, keys)), str)))
+        keys = list(_flatten(objects))
+        budget.left -= sum(map(len, _of_type(keys, set(map(type, keys)), str)))
         budget.enter(0, depth)
-        level = [*_chain(arrays), *_chain(map(dict.values, objects))]
+        level = [*_flatten(arrays), *_flatten(map(dict.values, objects))]
     return None
 
 
@@ -106,10 +110,10 @@ def _is_mostly_shared(values: list[Any]) -> bool:
     return len(values) > 4 * len(set(map(id, values)))
 
 
-_chain = itertools.chain.from_iterable
+_flatten = itertools.chain.from_iterable
 
 
-def _only(values: list[Any], kinds: set[type], *wanted: type) -> list[Any]:
+def _of_type(values: list[Any], kinds: set[type], *wanted: type) -> list[Any]:
     if kinds.isdisjoint(wanted):
         return []
     if kinds.issubset(wanted):
@@ -182,7 +186,8 @@ class _Cleaner:
             return f"<{type(value).__name__}>"
         finally:
             self._ancestors.remove(id(value))
-        if (weight := left - self._budget.left) > _WORTH_REMEMBERING:
+        weight = left - self._budget.left
+        if weight > _WORTH_REMEMBERING:
             self._cleaned[place] = value, clean, weight
         return clean
 

@@ -184,8 +184,9 @@ class Retract(Sparse):
     reason: str | None = None
 
 
-def _indexes(indexes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(indexes) if isinstance(indexes, list) else indexes
+def _as_tuple(items: Any) -> Any:
+    """Anything but a list is left for the payload's check to judge."""
+    return tuple(items) if isinstance(items, list) else items
 
 
 @attrs.frozen
@@ -193,27 +194,19 @@ class OffloadTarget(Sparse):
     """`indexes` count the message's media blocks from 0, those already offloaded included."""
 
     seq: int
-    indexes: tuple[int, ...] = attrs.field(converter=_indexes)
-
-
-def _targets(targets: tuple[OffloadTarget, ...]) -> tuple[OffloadTarget, ...]:
-    return tuple(targets) if isinstance(targets, list) else targets
+    indexes: tuple[int, ...] = attrs.field(converter=_as_tuple)
 
 
 @attrs.frozen
 class MediaOffload(Sparse):
-    targets: tuple[OffloadTarget, ...] = attrs.field(converter=_targets)
-
-
-def _messages(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    return tuple(messages) if isinstance(messages, list) else messages
+    targets: tuple[OffloadTarget, ...] = attrs.field(converter=_as_tuple)
 
 
 @attrs.frozen
 class Enqueue(Sparse):
     """Input that waits for the next step or turn. With no messages, it is a wake-up."""
 
-    messages: tuple[Message, ...] = attrs.field(default=(), converter=_messages)
+    messages: tuple[Message, ...] = attrs.field(default=(), converter=_as_tuple)
     when: Literal["step", "turn"] = "step"
 
 
@@ -221,7 +214,7 @@ class Enqueue(Sparse):
 class Dequeue(Sparse):
     """These inputs wait no longer. Unless they were `withdrawn`, their messages follow."""
 
-    seqs: tuple[int, ...] = attrs.field(converter=_indexes)
+    seqs: tuple[int, ...] = attrs.field(converter=_as_tuple)
     withdrawn: bool = False
 
 
@@ -245,15 +238,15 @@ class Checkout(Sparse):
 
     offset: int
     kept: int
-    nodes: tuple[int, ...] = attrs.field(converter=_indexes)
-    hidden: tuple[int, ...] = attrs.field(converter=_indexes)
+    nodes: tuple[int, ...] = attrs.field(converter=_as_tuple)
+    hidden: tuple[int, ...] = attrs.field(converter=_as_tuple)
 
 
 @attrs.frozen
 class Erasure(Sparse):
     """`erase_text` has changed the events at these seqs."""
 
-    seqs: tuple[int, ...] = attrs.field(converter=_indexes)
+    seqs: tuple[int, ...] = attrs.field(converter=_as_tuple)
 
 
 @attrs.frozen
@@ -262,7 +255,7 @@ class Source(Sparse):
 
     format: str
     text: str
-    seqs: tuple[int, ...] = attrs.field(default=(), converter=_indexes)
+    seqs: tuple[int, ...] = attrs.field(default=(), converter=_as_tuple)
 
 
 def _check_input(payload: Enqueue) -> None:
