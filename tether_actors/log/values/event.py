@@ -21,7 +21,7 @@ from tether_actors.log.values.json_values import (
     freeze,
     is_count,
 )
-from tether_actors.log.values.records import decode_record, encode_record, is_sound, payload_of
+from tether_actors.log.values.records import ChecksumError, decode_record, encode_record, payload_of
 
 T = TypeVar("T")
 
@@ -271,9 +271,9 @@ def seal(event: Event, type_name: str, seq: int, time: int, text: bytes, options
     return event
 
 
-def opened(record: bytes, seq: int) -> tuple[Event, Any]:
-    """The event in a record that is known to be sound, and its payload as plain JSON."""
-    type_name, time, data, options = decode_record(record)
+def opened(record: bytes, seq: int, is_trusted: bool = True) -> tuple[Event, Any]:
+    """The event in a record, and its payload as plain JSON. A trusted record's checksum is not checked."""
+    type_name, time, data, options = decode_record(record, None if is_trusted else seq)
     event = Event.__new__(Event)
     event._type_name = intern(type_name)
     event._time = time
@@ -285,9 +285,9 @@ def opened(record: bytes, seq: int) -> tuple[Event, Any]:
 
 def unseal(record: bytes, seq: int, session_id: object) -> tuple[Event, Any]:
     """`opened`, for a record as a store gave it."""
-    if not is_sound(record, seq):
-        raise CorruptSessionError(session_id, seq, "the record does not match its checksum")
     try:
-        return opened(record, seq)
+        return opened(record, seq, is_trusted=False)
+    except ChecksumError:
+        raise CorruptSessionError(session_id, seq, "the record does not match its checksum") from None
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise CorruptSessionError(session_id, seq, "the record is not an event") from error

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from tether_actors.errors import ArgumentError
-from tether_actors.log.values.records import has_type, payload_of
+from tether_actors.log.values.records import payload_of, type_test
 
 MAX_TITLE = 512
 _MAX_PREVIEW = 200
+
+_is_title = type_test("session/title")
+_is_user_message = type_test("user/message")
 
 
 class Caption(NamedTuple):
@@ -35,13 +38,14 @@ def _preview(message: Any) -> str:
 def captions_in(records: Iterable[tuple[int, bytes]], *, has_preview: bool) -> Iterator[Caption]:
     """Every title, and the first user message. PostgreSQL cannot hold a NUL, so no store shows one."""
     for seq, record in records:
-        if not has_type(record, "session/title", "user/message"):
+        is_title = _is_title(record)
+        if not is_title and (has_preview or not _is_user_message(record)):
             continue
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # Damage.
-            if has_type(record, "session/title"):
+            if is_title:
                 title = payload_of(record)["title"][:MAX_TITLE]
                 yield Caption("title", seq, title.replace("\0", "\ufffd"))
-            elif not has_preview:
+            else:
                 preview = _preview(payload_of(record))
                 has_preview = True
                 yield Caption("preview", seq, preview.replace("\0", "\ufffd"))

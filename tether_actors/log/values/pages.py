@@ -11,10 +11,10 @@ from tether_actors.errors import CorruptSessionError
 from tether_actors.log.values.records import (
     CHECKSUM_BYTES,
     body_of,
-    has_type,
     is_sound,
     sound_count,
     split_bodies,
+    type_test,
     with_checksum,
 )
 
@@ -23,6 +23,7 @@ PAGE_RECORDS = 1024
 PAGE_BYTES = 256 * 1024
 
 _CHUNK = "assistant/chunk"
+_is_chunk = type_test(_CHUNK)
 _IN_THE_OTHER_FRAME = b"0"
 # After a page's checksum: the number of records, the bytes of all but its chunks, and the first frame's size.
 _HEAD = struct.Struct(">III")
@@ -56,7 +57,7 @@ class Rows:
         return [body_of(self._records[seq - self.first]) for seq in seqs]
 
     def _is_chunk(self, seq: int) -> bool:
-        return has_type(self._records[seq - self.first], _CHUNK)
+        return _is_chunk(self._records[seq - self.first])
 
 
 class Packed:

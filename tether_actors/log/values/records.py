@@ -6,8 +6,9 @@ Pages and checksummed JSON put the same checksum before a body of their own.
 """
 
 import functools
+import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from zlib import crc32
 
@@ -16,6 +17,10 @@ import orjson
 CHECKSUM_BYTES = 4
 
 _TIME = re.compile(rb'\["(?:[^"\\]|\\.)*",(-?\d{1,16}),')
+
+
+class ChecksumError(ValueError):
+    """A record does not match its checksum."""
 
 
 def with_checksum(body: bytes, seq: int) -> bytes:
@@ -59,9 +64,12 @@ def encode_record(seq: int, type_name: str, time: int, data: bytes, options: dic
     return crc32(body, seq).to_bytes(CHECKSUM_BYTES) + body
 
 
-def decode_record(record: bytes) -> tuple[str, int, Any, dict[str, Any] | None]:
-    """The type's name, the time, the payload, and the options if there are any."""
-    fields = orjson.loads(record[CHECKSUM_BYTES:])
+def decode_record(record: bytes, check_at: int | None = None) -> tuple[str, int, Any, dict[str, Any] | None]:
+    """The type's name, the time, the payload, and any options. Given a seq, it first checks the checksum."""
+    body = record[CHECKSUM_BYTES:]
+    if check_at is not None and crc32(body, check_at).to_bytes(CHECKSUM_BYTES) != record[:CHECKSUM_BYTES]:
+        raise ChecksumError
+    fields = orjson.loads(body)
     return fields[0], fields[1], fields[2], None if len(fields) == 3 else fields[3]
 
 
@@ -78,6 +86,11 @@ def types_and_payloads(bodies: Sequence[bytes]) -> tuple[list[str], list[Any]]:
 def has_type(record: bytes, *type_names: str) -> bool:
     """Whether the event has one of these types. Nothing is decoded or checked."""
     return record.startswith(_heads(*type_names), CHECKSUM_BYTES)
+
+
+def type_test(*type_names: str) -> Callable[[bytes], bool]:
+    """`has_type` with its names fixed, which is quicker for a loop over many records."""
+    return operator.methodcaller("startswith", _heads(*type_names), CHECKSUM_BYTES)
 
 
 def time_of(record: bytes) -> int | None:

@@ -20,7 +20,7 @@ from tether_actors.errors import ArgumentError
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.messages import Role
-from tether_actors.log.values.records import decode_record, has_type
+from tether_actors.log.values.records import decode_record, type_test
 
 MAX_QUERY = 1024
 MAX_HITS = 1000
@@ -35,7 +35,9 @@ _SNIPPET = 160
 _MOST_STRETCHES_REMEMBERED = 200_000
 # Eight hex digits and a space.
 _TERM_LENGTH = 9
-_MESSAGES = ("user/message", "assistant/message", "tool/result", "system/message", "developer/message")
+_is_message = type_test(
+    "user/message", "assistant/message", "tool/result", "system/message", "developer/message"
+)
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not set a word apart.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -45,7 +47,7 @@ _UNSPACED = (
 _RANGES_WITH_MARKS = range(0x300, 0x20000), range(0xE0000, 0xE1000)
 # These marks only choose a glyph, so a word is the same without them.
 _VARIATION_SELECTOR = re.compile("[\u180b-\u180d\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
-_ASCII_WORD = re.compile("[A-Za-z0-9]+")
+_ASCII_RUN = re.compile("()([A-Za-z0-9]+)")
 _NOT_SAID = re.compile("type|id|.*_id|status|data|signature|encrypted_.*|media_type")
 
 
@@ -111,7 +113,7 @@ def _unescaped(text: str) -> str:
 
 def said_in(record: bytes) -> SearchedText | None:
     """A message as the transcript has it. A summary or an edit was not said, and neither was reasoning."""
-    if not has_type(record, *_MESSAGES):
+    if not _is_message(record):
         return None
     try:
         _, _, data, options = decode_record(record)
@@ -157,7 +159,7 @@ def _comparable(text: str) -> str:
 def _runs(text: str) -> list[tuple[str, str]]:
     """Each is a run of an unspaced script and "", or "" and a word."""
     if text.isascii():
-        return [("", word) for word in _ASCII_WORD.findall(text)]
+        return _ASCII_RUN.findall(text)
     return _run_pattern().findall(_comparable(text))
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import trio
 
 from tether_actors.errors import EventError, SessionBusyError, SessionNotFoundError, StoreError
-from tether_actors.formats._foreign_fields import FOREIGN_FIELDS
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.plans.erasure import Eraser, unbound
 from tether_actors.log.values import vocabulary
@@ -71,6 +70,10 @@ async def erase_text(supervisor: Supervisor, root: SessionInfo, eraser: Eraser) 
 
 class _Erasure:
     def __init__(self, supervisor: Supervisor, eraser: Eraser) -> None:
+        # A host that erases nothing loads no format.
+        from tether_actors.formats._foreign_fields import FOREIGN_FIELDS
+
+        self._foreign = FOREIGN_FIELDS
         self._supervisor, self._context, self._eraser = supervisor, supervisor.context, eraser
         # By its old self, each event that changes. Whoever has that very event holds it, shared or copied.
         self._changes: dict[Event, Event] = {}
@@ -89,7 +92,7 @@ class _Erasure:
             events = await self._read(info)
             # A descendant may hold only the start of a text that an ancestor's chunks complete.
             mended = [self._changes.get(event, event) for event in events]
-            changed = await with_pauses(self._eraser.log(mended, FOREIGN_FIELDS))
+            changed = await with_pauses(self._eraser.log(mended, self._foreign))
             self._changes |= {events[seq]: event for seq, event in changed.items()}
         targets = {info.token for info in tree}
         family = tree + [info for info in await self._relatives(root) if info.token not in targets]
@@ -120,7 +123,7 @@ class _Erasure:
         children = await self._context.ask(self._context.store.list_sessions, Selection(parent=info.id))
         events = await self._read(info) if self._changes else []
         changed = {event.seq: self._changes[event] for event in events if event in self._changes}
-        replies = await with_pauses(unbound(events, changed, FOREIGN_FIELDS))
+        replies = await with_pauses(unbound(events, changed, self._foreign))
         self._replies.update(events[seq] for seq in replies)
         changed |= replies
         if changed:
@@ -144,7 +147,7 @@ class _Erasure:
     async def _mended_posts(self, info: SessionInfo) -> dict[int, bytes]:
         context, mended = self._context, {}
         for post in await context.ask(context.store.posts, info.token):
-            event = self._eraser.event(unseal(post.record, 0, info.id)[0], FOREIGN_FIELDS)
+            event = self._eraser.event(unseal(post.record, 0, info.id)[0], self._foreign)
             if event is not None:
                 if (type := context.catalog._definitions.types.get(event.type_name)) is not None:
                     decode_payload(type, data_of(event), None)
