@@ -4,57 +4,24 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.release.frozen_store import FrozenConnection, FrozenStore
-from tether_actors.stores import Connection, SqliteStore
-from tether_actors.stores.sql import schema
-from tether_actors.testing import (
-    ForgettingContract,
-    IndexingContract,
-    MeasuringContract,
-    PackingContract,
-    SchedulingContract,
-    SearchingContract,
-    StoreContract,
-)
+from tests.support import Rigged
+from tether_actors.stores import Connection, MemoryStore
+from tether_actors.testing import StoreContract
+
+METHODS = [name for name, method in vars(Connection).items() if inspect.iscoroutinefunction(method)]
 
 
-class TestOurStores(
-    StoreContract,
-    MeasuringContract,
-    SchedulingContract,
-    IndexingContract,
-    SearchingContract,
-    ForgettingContract,
-):
+class TestOurStores(StoreContract):
     """The `store` fixture gives each of the three in turn."""
 
 
-@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
-class TestOurDatabases(PackingContract):
-    pass
-
-
-class TestOurDatabasesOfFormat1(StoreContract):
-    @pytest.fixture(params=["sqlite", "postgres"])
-    def store(self, request, tmp_path, monkeypatch):
-        monkeypatch.setattr(schema, "LATEST", 1)
-        return (
-            SqliteStore(tmp_path / "agents.db")
-            if request.param == "sqlite"
-            else request.getfixturevalue("postgres_store")
-        )
-
-
-class Minimal(FrozenStore):
-    """Has the documented methods, and nothing else."""
+class Minimal(MemoryStore):
+    """Has what the protocol documents, and nothing else."""
 
     @asynccontextmanager
     async def connect(self, host_id, notify):
         async with super().connect(host_id, notify) as connection:
-            methods = [
-                name for name in vars(Connection) if inspect.iscoroutinefunction(getattr(Connection, name))
-            ]
-            yield SimpleNamespace(**{name: getattr(connection, name) for name in methods})
+            yield SimpleNamespace(is_durable=True, **{name: getattr(connection, name) for name in METHODS})
 
 
 class TestMinimalStore(StoreContract):
@@ -63,11 +30,22 @@ class TestMinimalStore(StoreContract):
         return Minimal()
 
 
-async def test_a_store_that_ignores_a_release_with_no_epoch_fails(monkeypatch):
-    async def release(self, id, epoch, clean, real=FrozenConnection.release):
-        if epoch is not None:
-            await real(self, id, epoch, clean)
+@pytest.mark.slow
+async def test_the_suite_calls_every_method():
+    called = set()
+    for _, test in inspect.getmembers(StoreContract(), inspect.iscoroutinefunction):
+        if list(inspect.signature(test).parameters) == ["store"]:
+            rig = Rigged()
+            await test(rig)
+            called.update(name for name, *_ in rig.calls)
+    assert called == set(METHODS)
 
-    monkeypatch.setattr(FrozenConnection, "release", release)
+
+async def test_a_store_that_ignores_releases_fails():
+    async def ignore(call):
+        pass
+
     with pytest.raises(AssertionError):
-        await StoreContract().test_a_release_with_no_epoch_ends_any_claim_of_this_host(FrozenStore(), True)
+        await StoreContract().test_a_release_with_no_epoch_ends_any_claim_of_this_host(
+            Rigged(release=ignore), True
+        )

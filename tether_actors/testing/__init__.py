@@ -6,19 +6,12 @@ with needs_extra("testing"):
     import pytest
 
 pytest.register_assert_rewrite(
-    "tether_actors.testing.contract", "tether_actors.testing.abilities", "tether_actors.testing.finding"
+    "tether_actors.testing._finding",
+    "tether_actors.testing._logs",
+    "tether_actors.testing._sessions",
+    "tether_actors.testing._work",
 )
 
-from tether_actors.testing.abilities import MeasuringContract, PackingContract, SchedulingContract  # noqa: E402
 from tether_actors.testing.contract import StoreContract  # noqa: E402
-from tether_actors.testing.finding import ForgettingContract, IndexingContract, SearchingContract  # noqa: E402
 
-__all__ = [
-    "ForgettingContract",
-    "IndexingContract",
-    "MeasuringContract",
-    "PackingContract",
-    "SchedulingContract",
-    "SearchingContract",
-    "StoreContract",
-]
+__all__ = ["StoreContract"]

@@ -183,7 +183,8 @@ async def test_a_host_reads_what_is_stored_after_the_store_has_lost_its_tail(is_
             async with await b.open("s", on_busy="takeover") as theirs:
                 await theirs.add(*users(*then))
         if is_open:
-            with pytest.raises(ta.SeedError, match="no longer"):
+            # A write of another host tells this one at once that its session is lost.
+            with pytest.raises(ta.SessionLostError if then else ta.SeedError, match="no longer"):
                 await session.fork()
         assert texts((await a.read("s")).messages()) == ["1", *then]
         async with await a.open("s") as again:
@@ -197,7 +198,6 @@ async def test_a_token_that_is_given_twice_shows_nobody_another_session():
         lost = await host.create(name="lost")
         async with host.follow("lost") as feed:
             vars(store).update(vars(MemoryStore()), _hosts=store._hosts)
-            store.numbers = iter([1])
             new = await host.create(name="new")
             assert isinstance(await outcome(lost.add, Message.user("astray")), ta.SessionLostError)
             await new.add(Message.user("private"))

@@ -39,11 +39,7 @@ async def _texts(host: ta.Host, name: str) -> Sequence[str]:
     return [message.text for message in (await host.read(name)).messages()]
 
 
-class IndexingContract:
-    """Use it as `StoreContract`."""
-
-    pytestmark = pytest.mark.trio
-
+class IndexingTests:
     async def test_labels_are_inherited_and_merged(self, store: Store) -> None:
         async with ta.open_host(store) as host, ta.open_host(store) as other:
             async with await host.create(name="root", labels={"user": _ODD, _ODD: "x"}) as root:
@@ -59,7 +55,8 @@ class IndexingContract:
 
     async def test_too_many_labels_change_nothing(self, store: Store) -> None:
         async with ta.open_host(store) as host:
-            await _saved(host, "full", labels=(labels := {str(n): "x" for n in range(32)}))
+            labels = {str(n): "x" for n in range(32)}
+            await _saved(host, "full", labels=labels)
             for attempt in (host.update, host.fork):
                 with pytest.raises(ta.ArgumentError, match="at most 32"):
                     await attempt("full", labels={"one": "more"})
@@ -101,11 +98,7 @@ class IndexingContract:
                     assert [info.name for info in pages if info.name != "fork"] == ["b", "a", "d", "c"]
 
 
-class SearchingContract:
-    """Use it as `StoreContract`."""
-
-    pytestmark = pytest.mark.trio
-
+class SearchingTests:
     @pytest.mark.parametrize(
         ("text", "seqs"),
         [
@@ -163,11 +156,7 @@ class SearchingContract:
             assert await _found(host, "own") == []
 
 
-class ForgettingContract:
-    """Use it as `StoreContract`."""
-
-    pytestmark = pytest.mark.trio
-
+class ForgettingTests:
     async def test_forks_that_are_kept_stay_whole(self, store: Store) -> None:
         async with ta.open_host(store) as host:
             await _saved(host, "top", "zero")
