@@ -20,14 +20,15 @@ def answer(status=200, body=b"{}", **headers):
 class Receiver:
     """Gives its `answers` in turn, and then accepts. "hang" gives none, and "die" hangs up."""
 
-    def __init__(self, nursery):
+    def __init__(self, nursery, tls=None):
+        self._tls = tls
         self.answers, self.requests, self.bodies, self.times, self.accepted = [], [], [], [], []
         self.port = self.connections = 0
         self._nursery = nursery
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}"
+        return f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
 
     @property
     def headers(self):
@@ -51,6 +52,8 @@ class Receiver:
 
     async def _connected(self, stream):
         self.connections += 1
+        if self._tls:
+            stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
         connection, body = h11.Connection(h11.SERVER), b""
         with contextlib.suppress(trio.BrokenResourceError):
             while not isinstance(event := connection.next_event(), h11.ConnectionClosed):
@@ -61,6 +64,8 @@ class Receiver:
                 elif isinstance(event, h11.Data):
                     body += event.data
                 else:
+                    if self.headers.get("content-encoding") == "gzip":
+                        body = gzip.decompress(body)
                     if (reply := self._take(body)) == "die":
                         return
                     if reply == "hang":
@@ -76,12 +81,16 @@ class Receiver:
                     body = b""
 
     def _take(self, body):
-        assert (self.requests[-1].method, self.headers["content-type"]) == (b"POST", "application/json")
-        request = json_format.Parse(body, ExportLogsServiceRequest(), ignore_unknown_fields=False)
-        assert ExportLogsServiceRequest.FromString(request.SerializeToString()) == request
-        # The parser forgives snake case, enum names and unquoted 64-bit numbers. Its own output has none.
-        sparse = json.loads(body.replace(b'{"values":[]}', b"{}"))
-        assert sparse == json_format.MessageToDict(request, use_integers_for_enums=True)
+        assert self.requests[-1].method == b"POST"
+        if self.headers["content-type"] == "application/x-protobuf":
+            request = ExportLogsServiceRequest.FromString(body)
+        else:
+            assert self.headers["content-type"] == "application/json"
+            request = json_format.Parse(body, ExportLogsServiceRequest(), ignore_unknown_fields=False)
+            assert ExportLogsServiceRequest.FromString(request.SerializeToString()) == request
+            # The parser forgives snake case, enum names and unquoted 64-bit numbers. Its own output has none.
+            sparse = json.loads(body.replace(b'{"values":[]}', b"{}"))
+            assert sparse == json_format.MessageToDict(request, use_integers_for_enums=True)
         (self.resource_logs,) = request.resource_logs
         (scope_logs,) = self.resource_logs.scope_logs
         assert scope_logs.log_records
@@ -108,7 +117,6 @@ def attributes(message):
 
 class SpanReceiver(Receiver):
     def _take(self, body):
-        body = gzip.decompress(body) if self.headers.get("content-encoding") == "gzip" else body
         if self.headers["content-type"] == "application/json":
             as_protobuf = re.sub(
                 rb'(?<=Id":")\w+', lambda id: base64.b64encode(bytes.fromhex(id[0].decode())), body
@@ -118,5 +126,7 @@ class SpanReceiver(Receiver):
             request = ExportTraceServiceRequest.FromString(body)
         (self.resource_spans,) = request.resource_spans
         self.bodies.append(body)
+        if self.answers:
+            return self.answers.pop(0)
         self.accepted += self.resource_spans.scope_spans[0].spans
         return answer(body=b"")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 import time
 from email.utils import formatdate
@@ -64,7 +65,14 @@ async def test_any_json_becomes_an_any_value(host, receiver, mock_clock):
     assert json.dumps(plain(receiver.accepted[0].body)) == json.dumps({**body, "big": str(2**64 - 1)})
 
 
-async def test_a_body_too_deep_for_protobuf_ends_in_json_text(host, receiver, mock_clock):
+@pytest.mark.parametrize("protocol", ["http/json", "http/protobuf"])
+async def test_a_body_too_deep_for_protobuf_ends_in_json_text(
+    host, receiver, mock_clock, monkeypatch, protocol
+):
+    mock_clock.autojump_threshold = (
+        math.inf
+    )  # Protobuf is made in a thread, which the clock would not wait for.
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
     body = "leaf"
     for _ in range(120):
         body = {"k": body}

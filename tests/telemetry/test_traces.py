@@ -56,9 +56,30 @@ async def test_a_sub_agent_is_under_its_call_and_a_stored_run_gives_the_same_spa
     assert [span.name for span in live if span.status.code] == ["execute_tool"] * 2
     facts = attributes(next(span for span in live if span.name == "chat m"))
     assert (facts["gen_ai.usage.input_tokens"], facts["gen_ai.usage.output_tokens"]) == (113, 2)
+    assert facts["gen_ai.usage.cache_write.input_tokens"] == 100
     async with tracing(host, receiver) as telemetry:
         await telemetry.export(session.id)
     assert {span.span_id: span for span in receiver.accepted} == {span.span_id: span for span in live}
+
+
+@pytest.mark.parametrize("redact", [None, lambda header, event: event.data])
+async def test_a_span_says_why_its_reply_ended(host, session, receiver, redact):
+    stops = ["length", "refused", "failed", "paused", SECRET]
+    replies = [Message.assistant("So", extra={"stop": stop}) for stop in stops]
+    replies += [Message.assistant("Done"), Message.assistant(ToolCall("c", "f", "{}"))]
+    async with tracing(host, receiver, redact=redact), session.turn(Message.user("Go")) as turn:
+        for reply in replies:
+            async with turn.step() as step:
+                await step.reply(reply)
+        with trio.CancelScope() as stop:
+            async with turn.step() as step:
+                await step.stream("Hal")
+                stop.cancel()
+                await trio.sleep_forever()
+    chats = [attributes(span) for span in receiver.accepted if span.name == "chat"]
+    reasons = ["length", "content_filter", "error", "paused", "other", "stop", "tool_call", "error"]
+    assert [facts["gen_ai.response.finish_reasons"] for facts in chats] == [[reason] for reason in reasons]
+    assert "finish_reason" not in str([facts.get("gen_ai.output.messages") for facts in chats])
 
 
 async def test_a_run_that_moves_to_another_host_is_one_trace(tmp_path, receiver):

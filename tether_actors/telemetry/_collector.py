@@ -17,6 +17,12 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
 @attrs.frozen(repr=False)
+class Variable:
+    name: str
+    value: str
+
+
+@attrs.frozen(repr=False, kw_only=True)
 class Collector:
     """`source` says where the URL came from. A base URL still lacks the signal's path."""
 
@@ -26,25 +32,39 @@ class Collector:
     is_base: bool
     headers: Mapping[str, str]
     resource: Mapping[str, str]
-    is_json: bool = True
-    is_gzip: bool = False
+    is_json: bool
+    is_gzip: bool
+    certificate: Variable | None
+    client_certificate: Variable | None
+    client_key: Variable | None
 
 
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _first_set(signal: str, setting: str) -> str | None:
-    names = (f"OTEL_EXPORTER_OTLP_{signal.upper()}_{setting}", f"OTEL_EXPORTER_OTLP_{setting}")
-    return next(filter(_variable, names), None)
+def _setting(signal: str, setting: str) -> Variable | None:
+    """The signal's own variable, or else the one for all signals."""
+    for name in (f"OTEL_EXPORTER_OTLP_{signal.upper()}_{setting}", f"OTEL_EXPORTER_OTLP_{setting}"):
+        if _variable(name):
+            return Variable(name, _variable(name))
+    return None
 
 
-def _choice(setting: str, default: str, other: str) -> bool:
-    """Whether the other is chosen for traces."""
-    source = _first_set("traces", setting)
-    if (chosen := _variable(source).lower() if source else default) not in (default, other):
-        raise ArgumentError(f"{source} must be {default} or {other}")
-    return chosen == other
+def _choice(variable: Variable | None, choices: tuple[str, str], default: str) -> str:
+    if variable is None:
+        return default
+    if variable.value.lower() not in choices:
+        raise ArgumentError(f"{variable.name} must be {' or '.join(choices)}")
+    return variable.value.lower()
+
+
+def _protocol(signal: str, endpoint: str | None) -> str:
+    variable = _setting(signal, "PROTOCOL")
+    if endpoint is not None and variable is not None and variable.value.lower() == "grpc":
+        variable = None  # It describes the environment's endpoint, and not the one that we were given.
+    default = "http/json" if signal == "logs" else "http/protobuf"
+    return _choice(variable, ("http/protobuf", "http/json"), default)
 
 
 def _pairs(source: str) -> list[tuple[str, str | None]]:
@@ -75,39 +95,43 @@ def _headers(signal: str, given: Mapping[str, str] | None) -> dict[str, str]:
         if not isinstance(given, Mapping):
             raise ArgumentError("headers must be a mapping")
         return _checked("headers", list(given.items()))
-    source = _first_set(signal, "HEADERS")
-    return {} if source is None else _checked(source, _pairs(source))
+    variable = _setting(signal, "HEADERS")
+    return {} if variable is None else _checked(variable.name, _pairs(variable.name))
+
+
+def _is_turned_off(signal: str) -> bool:
+    return (
+        _variable("OTEL_SDK_DISABLED").lower() == "true"
+        or _variable(f"OTEL_{signal.upper()}_EXPORTER").lower() == "none"
+    )
 
 
 def find_collector(
     signal: str, endpoint: str | None, headers: Mapping[str, str] | None, service_name: str | None
 ) -> Collector | None:
-    source: str | None = "endpoint"
-    if endpoint is None:
-        source = _first_set(signal, "ENDPOINT")
-        if (
-            _variable("OTEL_SDK_DISABLED").lower() == "true"
-            or _variable(f"OTEL_{signal.upper()}_EXPORTER").lower() == "none"
-        ):
-            source = None
-    if source is None:
-        return None
-    # Logs go as they did before there were traces, whatever the later variables say.
-    url, resource = (
-        _variable(source) if endpoint is None else endpoint,
-        _resource() if signal == "traces" else {},
-    )
+    if endpoint is not None:
+        source, url = "endpoint", endpoint
+    else:
+        variable = _setting(signal, "ENDPOINT")
+        if variable is None or _is_turned_off(signal):
+            return None
+        source, url = variable.name, variable.value
+    resource = _resource()
     service_name = (
         service_name or _variable("OTEL_SERVICE_NAME") or resource.get("service.name") or "unknown_service"
     )
     if not isinstance(url, str) or not isinstance(service_name, str) or not service_name.isprintable():
         raise ArgumentError("the endpoint and the service name must be printable text")
-    is_base, resource["service.name"] = f"_{signal.upper()}_" not in source, service_name
-    collector = Collector(signal, url, source, is_base, _headers(signal, headers), resource)
-    if signal == "logs":
-        return collector
-    is_json, is_gzip = (
-        _choice("PROTOCOL", "http/protobuf", "http/json"),
-        _choice("COMPRESSION", "none", "gzip"),
+    return Collector(
+        signal=signal,
+        url=url,
+        source=source,
+        is_base=f"_{signal.upper()}_" not in source,
+        headers=_headers(signal, headers),
+        resource=resource | {"service.name": service_name},
+        is_json=_protocol(signal, endpoint) == "http/json",
+        is_gzip=_choice(_setting(signal, "COMPRESSION"), ("none", "gzip"), "none") == "gzip",
+        certificate=_setting(signal, "CERTIFICATE"),
+        client_certificate=_setting(signal, "CLIENT_CERTIFICATE"),
+        client_key=_setting(signal, "CLIENT_KEY"),
     )
-    return attrs.evolve(collector, is_json=is_json, is_gzip=is_gzip)

@@ -37,11 +37,9 @@ class Content:
         payload = self._redact(self._snapshot.header, event)
         return None if payload is None else message_in(ta.Event(event.type_name, seq, event.time, payload))
 
-    def _messages(self, seqs: Iterable[int], *, are_replies: bool = False) -> str | None:
-        listed = []
-        for message in filter(None, map(self._message, seqs)):
-            ending = {"finish_reason": "tool_call" if message.tool_calls else "stop"} if are_replies else {}
-            listed.append({"role": message.role, "parts": list(_parts(message.content)), **ending})
+    def _messages(self, seqs: Iterable[int]) -> str | None:
+        messages = filter(None, map(self._message, seqs))
+        listed = [{"role": message.role, "parts": list(_parts(message.content))} for message in messages]
         return orjson.dumps(listed).decode() if listed else None
 
     def of(self, activity: Activity, inputs: list[int], reply: int | None) -> dict[str, Any]:
@@ -51,14 +49,18 @@ class Content:
         replies = [reply] if reply is not None and activity.first <= reply <= activity.last else []
         return {
             "gen_ai.input.messages": self._messages([seq for seq in inputs if seq < activity.last]),
-            "gen_ai.output.messages": self._messages(replies, are_replies=True),
+            "gen_ai.output.messages": self._messages(replies),
         }
 
     def _call(self, activity: Activity) -> dict[str, Any]:
         facts: dict[str, Any] = {}
-        if activity.call is not None and (reply := self._message(activity.call[0])) is not None:
-            for call in reply.tool_calls[activity.call[1] :][:1]:
+        if activity.call is not None:
+            seq, index = activity.call
+            reply = self._message(seq)
+            if reply is not None and index < len(reply.tool_calls):  # A redactor may have removed it.
+                call = reply.tool_calls[index]
                 facts = {"name": call.name, "call.id": call.id, "call.arguments": call.arguments}
-        if (answer := self._message(activity.last)) is not None and answer.tool_result is not None:
+        answer = self._message(activity.last)
+        if answer is not None and answer.tool_result is not None:
             facts["call.result"] = _output(answer.tool_result)
         return {f"gen_ai.tool.{name}": value for name, value in facts.items()}

@@ -20,15 +20,12 @@ from tether_actors.telemetry._spans import ENDINGS, Tracer
 def _otlp_sink(
     signal: str, endpoint: str | None, headers: Mapping[str, str] | None, service_name: str | None
 ) -> Sink | None:
-    if (collector := find_collector(signal, endpoint, headers, service_name)) is None:
+    collector = find_collector(signal, endpoint, headers, service_name)
+    if collector is None:
         return None
     with needs_extra("otlp"):
-        from tether_actors.telemetry._otlp import LogSink
-
-        if signal == "logs":
-            return LogSink(collector)
-        from tether_actors.telemetry._otlp_traces import TraceSink
-    return TraceSink(collector)
+        from tether_actors.telemetry._otlp import OtlpSink
+    return OtlpSink(collector)
 
 
 async def _records(redact: Redactor | None, header: Header, event: Event) -> list[Record]:
@@ -91,7 +88,8 @@ async def open_telemetry(
         yield Telemetry(pipeline, enabled=False)
         return
 
-    lone = None
+    # One error is raised bare, so that `except` works around the block as it does without telemetry.
+    only_error = None
     try:
         async with trio.open_nursery(strict_exception_groups=True) as nursery:
             try:
@@ -101,8 +99,8 @@ async def open_telemetry(
             finally:
                 pipeline.leave()
     except BaseExceptionGroup as group:
-        lone, *others = group.exceptions
+        only_error, *others = group.exceptions
         if others:
             raise
-    if lone is not None:
-        raise lone
+    if only_error is not None:
+        raise only_error

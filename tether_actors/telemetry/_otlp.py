@@ -1,27 +1,31 @@
-"""OTLP/HTTP: its requests, and the JSON encoding of its logs."""
+"""Logs and spans in OTLP. Each is written as OTLP's JSON, from which protobuf is made if it is wanted."""
 
-import contextlib
-import time
-from collections.abc import Mapping, Sequence
-from email.utils import mktime_tz, parsedate_tz
+import base64
+import gzip
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
-import httpx
+import attrs
 import orjson
+import trio
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
+from opentelemetry.proto.trace.v1 import trace_pb2
 
-from tether_actors import ArgumentError
 from tether_actors.telemetry._collector import Collector
+from tether_actors.telemetry._otlp_http import CollectorClient
 from tether_actors.telemetry._records import Record
-from tether_actors.telemetry._sinks import ExportError
+from tether_actors.telemetry._spans import Span
 
-SCOPE = {"name": "tether_actors", "version": version("tether-actors")}
-
-_RETRYABLE_STATUSES = (429, 502, 503, 504)
+_SCOPE = {"name": "tether_actors", "version": version("tether-actors")}
 _SEVERITY_NUMBERS = {"info": 9, "error": 17}
-_MAX_ANSWER_BYTES = 2**16
 # Protobuf parsers stop at 100 nested messages, and each level of an object takes three.
 _MAX_DEPTH = 24
+# OTLP's JSON has these in hex, where protobuf's has base64.
+_ID_FIELDS = {"traceId", "spanId", "parentSpanId"}
 
 
 def _any_value(value: Any, depth: int) -> dict[str, Any]:
@@ -46,100 +50,133 @@ def _key_values(members: Mapping[str, Any], depth: int = 0) -> list[dict[str, An
     return [{"key": key, "value": _any_value(value, depth)} for key, value in members.items()]
 
 
-def _url(collector: Collector) -> httpx.URL:
-    with contextlib.suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(collector.url)
-        if url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 2**16):
-            if not collector.is_base:
-                return url
-            path, mark, query = url.raw_path.partition(b"?")
-            return url.copy_with(
-                raw_path=path.removesuffix(b"/") + f"/v1/{collector.signal}".encode() + mark + query
-            )
-    raise ArgumentError(f"{collector.source} must be a URL that begins with http:// or https://")
+def _nanoseconds(milliseconds: int) -> str:
+    return str(milliseconds * 1_000_000)
 
 
-def _retry_after(text: str) -> float:
-    """The header holds seconds or a date. One that holds neither leaves the delay to the backoff."""
-    with contextlib.suppress(ValueError, OverflowError):
-        date = parsedate_tz(text)
-        return float(text) if date is None else mktime_tz(date) - time.time()
-    return 0
+def _log_record(record: Record) -> dict[str, Any]:
+    return {
+        "timeUnixNano": _nanoseconds(record.time),
+        "observedTimeUnixNano": _nanoseconds(record.time),
+        "severityNumber": _SEVERITY_NUMBERS[record.severity],
+        "severityText": record.severity.upper(),
+        "eventName": record.name,
+        "body": _any_value(record.name if record.body is None else record.body, 0),
+        "attributes": _key_values(record.attributes),
+    }
 
 
-async def _answer(response: httpx.Response) -> bytes:
-    """It only counts a partial success. The status has settled that the batch is not to be sent again."""
-    answer = b""
-    with contextlib.suppress(httpx.HTTPError):
-        async with contextlib.aclosing(response.aiter_raw()) as chunks:  # type: ignore[type-var]
-            async for chunk in chunks:
-                answer += chunk
-                if len(answer) > _MAX_ANSWER_BYTES:
-                    return b""
-    return answer
+def _span(span: Span) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "traceId": span.trace_id.hex(),
+        "spanId": span.id.hex(),
+        "name": span.name,
+        "kind": trace_pb2.Span.SPAN_KIND_CLIENT if span.is_request else trace_pb2.Span.SPAN_KIND_INTERNAL,
+        "startTimeUnixNano": _nanoseconds(span.start),
+        "endTimeUnixNano": _nanoseconds(span.end),
+        "attributes": _key_values(span.attributes),
+    }
+    if span.parent_id is not None:
+        fields["parentSpanId"] = span.parent_id.hex()
+    if span.is_error:
+        fields["status"] = {"code": trace_pb2.Status.STATUS_CODE_ERROR}
+    return fields
 
 
-class Poster:
-    def __init__(self, collector: Collector, headers: Mapping[str, str]) -> None:
-        url = _url(collector)
-        # httpx logs each URL, so a password must not stay in it.
-        self._url = url.copy_with(userinfo=b"")
-        self._client = httpx.AsyncClient(
-            auth=(url.username, url.password) if url.userinfo else None,
-            headers={
-                "user-agent": f"tether-actors-python/{SCOPE['version']}",
-                **collector.headers,
-                **headers,
-                "accept-encoding": "identity",
-            },
-            timeout=None,  # The pipeline bounds each attempt as a whole.
-        )
+@attrs.frozen(kw_only=True)
+class _Signal:
+    """All that differs between logs and traces on the wire."""
 
-    async def post(self, content: bytes) -> bytes:
-        try:
-            async with self._client.stream("POST", self._url, content=content) as response:
-                if response.is_success:
-                    return await _answer(response)
-        except httpx.TransportError as error:
-            raise ExportError(f"the request failed with {type(error).__name__}", retry=True) from None
-        # The answer's text is never reported: a collector may quote the records in it.
-        retry = response.status_code in _RETRYABLE_STATUSES
-        raise ExportError(
-            f"the collector answered HTTP {response.status_code}",
-            retry=retry,
-            retry_after=_retry_after(response.headers.get("retry-after", "")) if retry else 0,
-        )
+    as_json: Callable[[Any], dict[str, Any]]
+    # The lists of a request, from the outside in.
+    resources: str
+    scopes: str
+    items: str
+    rejected: str
+    request_type: Any
+    response_type: Any
+
+
+_SIGNALS = {
+    "logs": _Signal(
+        as_json=_log_record,
+        resources="resourceLogs",
+        scopes="scopeLogs",
+        items="logRecords",
+        rejected="rejected_log_records",
+        request_type=logs_service_pb2.ExportLogsServiceRequest,
+        response_type=logs_service_pb2.ExportLogsServiceResponse,
+    ),
+    "traces": _Signal(
+        as_json=_span,
+        resources="resourceSpans",
+        scopes="scopeSpans",
+        items="spans",
+        rejected="rejected_spans",
+        request_type=trace_service_pb2.ExportTraceServiceRequest,
+        response_type=trace_service_pb2.ExportTraceServiceResponse,
+    ),
+}
+
+
+class OtlpSink:
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self._signal = _SIGNALS[collector.signal]
+        headers = {
+            "user-agent": f"tether-actors-python/{_SCOPE['version']}",
+            **collector.headers,
+            "content-type": "application/json" if collector.is_json else "application/x-protobuf",
+        }
+        if collector.is_gzip:
+            headers["content-encoding"] = "gzip"
+        self._client = CollectorClient(collector, headers)
+
+    def encode(self, item: Record | Span) -> tuple[bytes, int]:
+        encoded = orjson.dumps(self._signal.as_json(item))
+        return encoded, len(encoded) + 1
+
+    async def send(self, batch: Sequence[bytes]) -> int:
+        if self._collector.is_json and not self._collector.is_gzip:  # It is only joined, which is quick.
+            body = self._body(batch)
+        else:
+            body = await trio.to_thread.run_sync(self._body, batch)
+        rejected = self._rejected(await self._client.post(body))
+        return min(max(0, rejected), len(batch))
 
     async def aclose(self) -> None:
         await self._client.aclose()
 
+    def _body(self, batch: Sequence[bytes]) -> bytes:
+        if self._collector.is_json:
+            body = orjson.dumps(self._request(list(map(orjson.Fragment, batch))))
+        else:
+            request = self._request(list(map(_as_protobuf_json, batch)))
+            # Older definitions lack a log record's `eventName`.
+            message = json_format.ParseDict(request, self._signal.request_type(), ignore_unknown_fields=True)
+            body = message.SerializeToString()
+        return gzip.compress(body, 3) if self._collector.is_gzip else body
 
-class LogSink:
-    def __init__(self, collector: Collector) -> None:
-        self._resource = {"attributes": _key_values(collector.resource)}
-        self._poster = Poster(collector, {"content-type": "application/json"})
+    def _request(self, items: list[Any]) -> dict[str, Any]:
+        signal = self._signal
+        resource = {"attributes": _key_values(self._collector.resource)}
+        scope = {"scope": _SCOPE, signal.items: items}
+        return {signal.resources: [{"resource": resource, signal.scopes: [scope]}]}
 
-    def encode(self, record: Record) -> tuple[orjson.Fragment, int]:
-        nanoseconds = str(record.time * 1_000_000)
-        encoded = orjson.dumps(
-            {
-                "timeUnixNano": nanoseconds,
-                "observedTimeUnixNano": nanoseconds,
-                "severityNumber": _SEVERITY_NUMBERS[record.severity],
-                "severityText": record.severity.upper(),
-                "eventName": record.name,
-                "body": _any_value(record.name if record.body is None else record.body, 0),
-                "attributes": _key_values(record.attributes),
-            }
-        )
-        return orjson.Fragment(encoded), len(encoded) + 1
+    def _rejected(self, answer: bytes) -> int:
+        response = self._signal.response_type()
+        try:
+            if self._collector.is_json:
+                json_format.Parse(answer, response, ignore_unknown_fields=True)
+            else:
+                response.ParseFromString(answer)
+        except (DecodeError, json_format.ParseError, UnicodeError):
+            return 0
+        return int(getattr(response.partial_success, self._signal.rejected))
 
-    async def send(self, batch: Sequence[orjson.Fragment]) -> int:
-        logs = {"resource": self._resource, "scopeLogs": [{"scope": SCOPE, "logRecords": batch}]}
-        answer = await self._poster.post(orjson.dumps({"resourceLogs": [logs]}))
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            return min(max(0, int(orjson.loads(answer)["partialSuccess"]["rejectedLogRecords"])), len(batch))
-        return 0
 
-    async def aclose(self) -> None:
-        await self._poster.aclose()
+def _as_protobuf_json(encoded: bytes) -> dict[str, Any]:
+    item: dict[str, Any] = orjson.loads(encoded)
+    for name in _ID_FIELDS & item.keys():
+        item[name] = base64.b64encode(bytes.fromhex(item[name])).decode()
+    return item

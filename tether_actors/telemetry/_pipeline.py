@@ -90,13 +90,13 @@ class Pipeline:
         # Shielded, so that cancelling the body still flushes.
         self._scope = trio.CancelScope(shield=True)
         self._throttled_until = -math.inf
-        self._in_hand = self._exported = self._overflowed = self._withheld = self._failed = 0
+        self._in_flight = self._exported = self._overflowed = self._withheld = self._failed = 0
         self._overflow_reported = 0
         # How many events have left the queue, and how many of those have been sent or lost.
         self._taken = self._settled = 0
 
     def statistics(self) -> TelemetryStatistics:
-        pending = len(self._queue) + self._in_hand
+        pending = len(self._queue) + self._in_flight
         return TelemetryStatistics(pending, self._exported, self._overflowed, self._withheld, self._failed)
 
     def observe(self, session: Session, event: Event) -> None:
@@ -115,15 +115,17 @@ class Pipeline:
 
     async def replay(self, ref: SessionId | str) -> None:
         """It leaves half of the queue to what happens meanwhile."""
-        tree = {(root := await self._host.info(ref)).id: root}
-        for info in (infos := [root]):
+        infos = [await self._host.info(ref)]
+        seen = {infos[0].id}
+        for info in infos:
             snapshot = await self._host.read(info.id)
             for event in outline(snapshot, info.header.inherited_event_count, snapshot.next_offset):
                 if self._is_wanted(event.type_name):
                     await self._wait_until(lambda: len(self._queue) < (self._capacity + 1) // 2)
                     self._offer(info.header, event)
             children = await self._host.list_sessions(parent=info.id, origin="spawn", limit=None)
-            infos += [child for child in children if tree.setdefault(child.id, child) is child]
+            infos += [child for child in children if child.id not in seen]
+            seen.update(child.id for child in children)
         last = self._taken + len(self._queue)  # Live events keep coming behind these.
         await self._wait_until(lambda: self._settled >= last)
 
@@ -157,7 +159,7 @@ class Pipeline:
         self._report_overflow()
         if unsent := self.statistics().pending:
             self._queue.clear()
-            self._in_hand = 0
+            self._in_flight = 0
             self._fail(unsent, f"the flush did not end within {settings.close_timeout} s")
 
     async def _wait_for(self, length: int) -> None:
@@ -200,12 +202,12 @@ class Pipeline:
         self._taken += 1
         encoded = [(item, size) for item, size in encoded if size <= _MAX_BATCH_BYTES]
         self._withheld += len(refusals)
-        self._in_hand += len(encoded)
+        self._in_flight += len(encoded)
         return encoded
 
     async def _deliver(self, sink: Sink, batch: list[Any]) -> None:
         lost, why = await self._send_with_retries(sink, batch)
-        self._in_hand -= len(batch)
+        self._in_flight -= len(batch)
         self._exported += len(batch) - lost
         if lost:
             self._fail(lost, why)

@@ -48,14 +48,15 @@ def reason_of(reason: str) -> str:
 
 def _facts(payload: Any) -> dict[str, Any]:
     facts = {name: getattr(payload, name, None) for name in ("turn", "step", "provider", "model")}
-    if (usage := getattr(payload, "usage", None)) is not None:
+    usage = getattr(payload, "usage", None)
+    if usage is not None:
         facts |= {f"usage.{name}": tokens for name, tokens in attrs.asdict(usage).items()}
     if isinstance(payload, events.TurnEnd):
         facts["turn.reason"] = reason_of(payload.reason)
     elif isinstance(payload, events.AssistantMessage):
         facts["interrupted"] = payload.interrupted
-    elif isinstance(payload, events.ToolMessage) and (result := payload.message.tool_result) is not None:
-        facts["tool.is_error"] = result.is_error
+    elif isinstance(payload, events.ToolMessage) and payload.message.tool_result is not None:
+        facts["tool.is_error"] = payload.message.tool_result.is_error
         facts["tool.code"] = payload.code if payload.code in (None, *_CODES) else "other"
     return facts
 

@@ -21,6 +21,7 @@ ENDINGS = frozenset(
 # The turn after one that ended like this goes on with its run.
 _PAUSES = "interrupted", "suspended", "parked"
 _OPERATIONS = {"turn": "invoke_agent", "model": "chat", "tool": "execute_tool"}
+_FINISH_REASONS = {"length": "length", "refused": "content_filter", "failed": "error", "paused": "paused"}
 _MOST_SESSIONS = 1024
 _MOST_INPUTS = 64
 
@@ -44,7 +45,8 @@ def _id(size: int, *parts: object) -> bytes:
 
 def _has_turns(snapshot: ta.Snapshot, stop: int) -> bool:
     """Whether one began before `stop`. What comes later must not change an id."""
-    if (last := snapshot.latest(events.TURN_START)) is None:
+    last = snapshot.latest(events.TURN_START)
+    if last is None:
         return False
     return last.seq < stop or any(event.is_a(events.TURN_START) for event in looking_back(snapshot, stop))
 
@@ -64,7 +66,7 @@ def _run_start(snapshot: ta.Snapshot, seq: int) -> int:
 
 
 @attrs.frozen
-class _Above:
+class _Ancestry:
     """What a sub-agent's spans hang from."""
 
     conversation: ta.SessionId
@@ -73,8 +75,8 @@ class _Above:
 
 
 class _Cursor:
-    def __init__(self, snapshot: ta.Snapshot, seq: int, above: _Above) -> None:
-        self.above, self.activities = above, Activities()
+    def __init__(self, snapshot: ta.Snapshot, seq: int, ancestry: _Ancestry) -> None:
+        self.ancestry, self.activities = ancestry, Activities()
         self.offset = self.run = _run_start(snapshot, seq)
         self._is_paused = False
         self.inputs: list[int] = []
@@ -89,12 +91,15 @@ class _Cursor:
     def take(self, event: ta.Event) -> list[Activity]:
         match event.type_name if event.replace is None else None:
             case events.TURN_START.name:
-                self.run, self._has_turns = self.run if self._is_paused else event.seq, True
+                if not self._is_paused:
+                    self.run = event.seq
+                self._has_turns = True
                 self.inputs, self.turn_inputs, self.reply = [], [], None
             case events.TURN_END.name:
                 self._is_paused = event.data["reason"] in _PAUSES
             case events.USER_MESSAGE.name:
-                self.run = self.run if self._has_turns else event.seq
+                if not self._has_turns:
+                    self.run = event.seq
                 self.inputs = [*self.inputs, event.seq][-_MOST_INPUTS:]
                 self.turn_inputs = [*self.turn_inputs, event.seq][-_MOST_INPUTS:]
             case events.TOOL_RESULT.name:
@@ -115,7 +120,7 @@ class Tracer:
         """The spans of which this event is the last word."""
         snapshot, cursor = await self._host.read(header.id), self._cursors.pop(header.id, None)
         if cursor is None or cursor.offset > event.seq:
-            cursor = _Cursor(snapshot, event.seq, await self._above(header))
+            cursor = _Cursor(snapshot, event.seq, await self._ancestry(header))
         ended: list[Activity] = []
         for count, each in enumerate(outline(snapshot, cursor.offset, event.seq + 1), 1):
             ended, inputs = cursor.take(each), cursor.inputs
@@ -123,35 +128,42 @@ class Tracer:
                 cursor.inputs = []
             if not count % 64:
                 await trio.lowlevel.checkpoint()
-        cursor.offset, self._cursors[header.id] = event.seq + 1, cursor
-        for id in list(itertools.islice(self._cursors, max(0, len(self._cursors) - _MOST_SESSIONS))):
-            del self._cursors[id]
+        cursor.offset = event.seq + 1
+        self._cursors[header.id] = cursor
+        if len(self._cursors) > _MOST_SESSIONS:
+            least_recent = next(iter(self._cursors))
+            del self._cursors[least_recent]
         return [self._span(snapshot, cursor, each, inputs) for each in ended]
 
-    async def _above(self, header: ta.Header) -> _Above:
-        line, call = [header], None
-        trace_id = None
+    async def _ancestry(self, header: ta.Header) -> _Ancestry:
+        lineage = [header]
+        trace_id = call = None
         try:
-            while line[-1].origin == "spawn" and line[-1].parent_id not in (None, *[h.id for h in line]):
-                line.append((await self._host.info(str(line[-1].parent_id))).header)
+            while lineage[-1].origin == "spawn" and lineage[-1].parent_id not in (
+                None,
+                *[h.id for h in lineage],
+            ):
+                lineage.append((await self._host.info(str(lineage[-1].parent_id))).header)
         except ta.SessionNotFoundError:
             pass
-        linked = list(itertools.takewhile(lambda pair: pair[0].parent_call, itertools.pairwise(line)))
+        linked = list(itertools.takewhile(lambda pair: pair[0].parent_call, itertools.pairwise(lineage)))
         if linked:
-            (top, root), call = linked[-1], _id(8, header.parent_id, "call", header.parent_call)
+            top, root = linked[-1]
+            call = _id(8, header.parent_id, "call", header.parent_call)
             assert top.parent_call is not None
             trace_id = _id(16, root.id, _run_start(await self._host.read(root.id), top.parent_call[0]))
-        return _Above(line[-1].id, trace_id, call)
+        return _Ancestry(lineage[-1].id, trace_id, call)
 
     def _span(self, snapshot: ta.Snapshot, cursor: _Cursor, activity: Activity, inputs: list[int]) -> Span:
-        id, above, kind = snapshot.header.id, cursor.above, activity.kind
-        # A run's later turns hang from its first.
-        turn = (None if activity.first == cursor.run else cursor.run) if kind == "turn" else activity.turn
+        id, ancestry, kind = snapshot.header.id, cursor.ancestry, activity.kind
+        turn = activity.turn
+        if kind == "turn":  # A run's later turns hang from its first.
+            turn = None if activity.first == cursor.run else cursor.run
         facts: dict[str, Any] = {
             "gen_ai.operation.name": _OPERATIONS[kind],
-            "gen_ai.conversation.id": str(above.conversation),
+            "gen_ai.conversation.id": str(ancestry.conversation),
             "gen_ai.agent.id": str(id),
-            "session.id": str(above.conversation),
+            "session.id": str(ancestry.conversation),
             "event.seq": activity.first,
             "tether.outcome": _ending(activity),
             "error.type": "_OTHER" if activity.outcome == "error" else None,
@@ -160,14 +172,15 @@ class Tracer:
             facts["gen_ai.provider.name"] = cursor.context and cursor.context.provider
         if kind == "model":
             facts |= _request(activity, cursor.context)
+            facts["gen_ai.response.finish_reasons"] = _finish_reasons(activity, snapshot)
         if self._redact is not None:
             content = Content(snapshot, self._redact)
             facts |= content.of(activity, cursor.turn_inputs if kind == "turn" else inputs, cursor.reply)
         subject = facts.get("gen_ai.request.model") or facts.get("gen_ai.tool.name")
         return Span(
-            trace_id=above.trace_id or _id(16, id, cursor.run),
+            trace_id=ancestry.trace_id or _id(16, id, cursor.run),
             id=_id(8, id, "call", activity.call) if activity.call else _id(8, id, activity.first),
-            parent_id=above.call if turn is None else _id(8, id, turn),
+            parent_id=ancestry.call if turn is None else _id(8, id, turn),
             name=f"{_OPERATIONS[kind]} {subject or ''}".strip(),
             is_request=kind == "model",
             start=activity.start,
@@ -183,6 +196,19 @@ def _ending(activity: Activity) -> str:
     return "suspended" if activity.name == "suspended" else reason_of(activity.name or "")
 
 
+def _finish_reasons(activity: Activity, snapshot: ta.Snapshot) -> list[str] | None:
+    last = snapshot.events[activity.last]
+    if not last.is_a(events.ASSISTANT_MESSAGE):
+        return None if activity.first_token is None else ["error"]
+    reply = last.read(events.ASSISTANT_MESSAGE)
+    stop = reply.message.extra.get("stop")
+    if reply.interrupted:
+        return ["error"]
+    if stop is not None:  # Users may write anything there, so only our own words pass.
+        return [_FINISH_REASONS.get(str(stop), "other")]
+    return ["tool_call" if reply.message.tool_calls else "stop"]
+
+
 def _request(activity: Activity, context: events.RequestContext | None) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "gen_ai.request.model": context.model if context else activity.name,
@@ -190,12 +216,13 @@ def _request(activity: Activity, context: events.RequestContext | None) -> dict[
     }
     if activity.first_token is not None:
         facts["gen_ai.response.time_to_first_chunk"] = max(0, activity.first_token - activity.start) / 1000
-    if (usage := activity.usage) is not None:
+    usage = activity.usage
+    if usage is not None:
         facts |= {
             "gen_ai.usage.input_tokens": usage.total_tokens - usage.output_tokens,
             "gen_ai.usage.output_tokens": usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
-            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
             "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
         }
     return facts
