@@ -26,6 +26,7 @@ KEY = "anthropic"
 
 _MAX_NAME = 128
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
+_VOID_AFTER_FALLBACK = (*THINKING, "tool_use", "connector_text")
 _SYSTEM_SETTINGS = ("clear_at", "output_config")
 # Where the kinds that we keep as they came may stand. A kind that is not here is trusted anywhere.
 _PLACES = {
@@ -44,16 +45,17 @@ class Writer:
         self._prefixes = functools.cache(lambda: Prefixes(snapshot))
         self._is_paused = self._has_server_tools = self._has_callers = False
         # A real system message may stand only last, or just before a reply.
-        self._held: list[Json] = []
+        self._waiting_instructions: list[Json] = []
         self._results: list[Json] | None = None
         self._reply_ended_at = 0
 
     def add_prompt(self, message: Message) -> None:
         if message.role == "user":
-            if content := plain_text(message.content) or writing.parts_of(message.content, _user_part):
+            content = plain_text(message.content) or writing.parts_of(message.content, _user_part)
+            if content:
                 self.messages.append({"role": "user", "content": content})
         elif instruction := _instruction(message):
-            self._held.append(instruction)
+            self._waiting_instructions.append(instruction)
         elif not self.messages:
             self.system += writing.parts_of(message.content, _text_part)
         elif parts := writing.parts_of(message.content, _user_part):
@@ -63,7 +65,7 @@ class Writer:
     def add_reply(self, reply: Reply) -> None:
         left_out: list[Answer] = []
         if content := self._reply_content(reply, left_out):
-            if self._held or not (isinstance(content, list) and _is_summary(content[0])):
+            if self._waiting_instructions or not (isinstance(content, list) and _is_summary(content[0])):
                 self._end_prompt()
             self.messages.append({"role": "assistant", "content": content})
             self._results, self._reply_ended_at = None, len(self.messages)
@@ -74,7 +76,7 @@ class Writer:
                 self._add_result(answer, answer.result, is_first=True)
         for answer in left_out:
             if answer.result is not NO_RESULT:
-                self.add_prompt(history.told(answer.result))
+                self.add_prompt(history.as_user_message(answer.result))
 
     def add_late(self, late: Late) -> None:
         self._add_result(late.answer, late.result, is_first=False)
@@ -83,21 +85,21 @@ class Writer:
         self._end_prompt()
         if self._has_server_tools:
             self.messages = rules.pair_server_tools(self.messages)
-            self._mend_gaps()
+            self._move_instructions_before_replies()
         if self._has_callers:
             rules.forget_lost_callers(self.messages)
         rules.limit_cache_marks(self.system, self.messages)
 
-    def _mend_gaps(self) -> None:
+    def _move_instructions_before_replies(self) -> None:
         """A reply that has been dropped whole may have stood after a system message."""
         messages, self.messages = self.messages, []
         for message in messages:
             if message["role"] == "system":
-                self._held.append(message)
+                self._waiting_instructions.append(message)
                 continue
             if message["role"] == "assistant":
-                self.messages += self._held
-                self._held = []
+                self.messages += self._waiting_instructions
+                self._waiting_instructions = []
             self.messages.append(message)
         self._end_prompt()
 
@@ -105,11 +107,11 @@ class Writer:
         """The same words end a request and come before the reply to it, so the next request extends it."""
         if not self.messages:
             self.messages.append({"role": "user", "content": writing.OPENING})
-        elif self.messages[-1]["role"] == "assistant" and (self._held or not self._is_paused):
+        elif self.messages[-1]["role"] == "assistant" and (self._waiting_instructions or not self._is_paused):
             self.messages.append({"role": "user", "content": writing.CONTINUE})
-        if self._held:
-            self.messages += self._held
-            self._held = []
+        if self._waiting_instructions:
+            self.messages += self._waiting_instructions
+            self._waiting_instructions = []
 
     def _add_result(self, answer: Answer, result: ToolResult, *, is_first: bool) -> None:
         if self._results is None:
@@ -127,7 +129,8 @@ class Writer:
                 self._move_media_out(answer, content)
         if result.extra:
             has_status = not result.is_error and (is_interim(result) or not is_first)
-            part = present(own_fields(result, KEY), "toolset_name", "" if has_status else "status") | part
+            unwanted = ["toolset_name"] if has_status else ["toolset_name", "status"]
+            part = present(own_fields(result, KEY), *unwanted) | part
         if answer.call.extra and (toolset := field(answer.call.extra, KEY, "toolset_name")):
             part["toolset_name"] = toolset
         self._results.append(part)
@@ -145,14 +148,16 @@ class Writer:
         if len(reply.pieces) == 1 and (text := plain_text(reply.pieces[0][1].content)):
             return text
         parts: list[Json] = []
-        answers, called = iter(reply.answers), list[Answer]()
+        answers = iter(reply.answers)
+        called: list[Answer] = []
         for seq, piece in reply.pieces:
             for block in piece.content:
                 if type(block) is ToolCall:
                     called.append(next(answers))
                     parts.append(self._tool_use(called[-1]))
                 elif type(block) is Reasoning:
-                    if (thinking := _signed(block)) and self._is_bound(reply, seq):
+                    thinking = _signed(block)
+                    if thinking and self._is_bound(reply, seq):
                         parts.append(thinking)
                 elif type(block) is not Opaque or writing.is_noted(block):
                     parts += writing.parts_of([block], _text_part)
@@ -160,11 +165,9 @@ class Writer:
                     continue
                 elif (part := _part(block, "assistant")) is None:
                     parts += writing.parts_of([block], _text_part)
-                elif not _is_summary(part) or not (self.messages or parts or self._held):
+                elif not _is_summary(part) or not (self.messages or parts or self._waiting_instructions):
                     if block.kind == "fallback":
-                        parts = [
-                            p for p in parts if p.get("type") not in (*THINKING, "tool_use", "connector_text")
-                        ]
+                        parts = [each for each in parts if each.get("type") not in _VOID_AFTER_FALLBACK]
                         left_out[:] = called
                     self._has_server_tools |= rules.is_server_half(part)
                     self._has_callers |= "caller" in part
@@ -194,9 +197,11 @@ def _instruction(message: Message) -> Json | None:
     """A system message that would lose its meaning in any other role."""
     settings = present(own_fields(message, KEY))
     settings = {name: settings[name] for name in _SYSTEM_SETTINGS if name in settings}
-    if not settings and not any(
-        type(b) is Opaque and b.kind in _TOOL_CHANGES and KEY in b.extra for b in message.content
-    ):
+    changes_tools = any(
+        type(block) is Opaque and block.kind in _TOOL_CHANGES and KEY in block.extra
+        for block in message.content
+    )
+    if not settings and not changes_tools:
         return None
     content = writing.parts_of(message.content, functools.partial(_part, place="system"))
     if not content and not settings.get("output_config"):

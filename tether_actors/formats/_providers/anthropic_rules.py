@@ -53,10 +53,11 @@ def _lone_halves(turn: list[Json], seen: set[str], *, may_go_on: bool) -> set[in
             lone.update(map(id, awaited.values()))
             awaited.clear()
         elif is_server_half(part):
-            if (valid_id := _SERVER_CALL_IDS.get(part["type"])) is None:
+            valid_id, call_id = _SERVER_CALL_IDS.get(part["type"]), str(part.get("id"))
+            if valid_id is None:  # It is a result.
                 if awaited.pop(str(part.get("tool_use_id")), None) is None:
                     lone.add(id(part))
-            elif (call_id := str(part.get("id"))) in seen or not valid_id.fullmatch(call_id):
+            elif call_id in seen or not valid_id.fullmatch(call_id):
                 lone.add(id(part))
             else:
                 seen.add(call_id)
@@ -114,9 +115,10 @@ def limit_cache_marks(system: list[Json], messages: list[Json]) -> None:
 def _find_marks(parts: list[Json], marked: list[Json]) -> None:
     for part in parts:
         if type(part) is dict:
-            if type(inner := part.get("content")) is list:
+            inner, source = part.get("content"), part.get("source")
+            if type(inner) is list:
                 _find_marks(inner, marked)
-            elif type(source := part.get("source")) is dict and type(source.get("content")) is list:
+            elif type(source) is dict and type(source.get("content")) is list:
                 _find_marks(source["content"], marked)
             if part.get("cache_control"):
                 marked.append(part)

@@ -83,7 +83,7 @@ def _user_part(block: Block) -> Json | None:
 
 
 def _add_reply(messages: list[Json], reply: Reply, snapshot: Snapshot) -> None:
-    texts = [text for _, piece in reply.pieces if (text := _said(piece))]
+    texts = [text for _, piece in reply.pieces if (text := _reply_text(piece))]
     if not texts and not reply.answers:
         return
     message: Json = {"role": "assistant", "content": "\n\n".join(texts) or None}
@@ -107,7 +107,7 @@ def _add_reply(messages: list[Json], reply: Reply, snapshot: Snapshot) -> None:
         messages.append({"role": "user", "content": media})
 
 
-def _said(reply: Message) -> str:
+def _reply_text(reply: Message) -> str:
     text = writing.spoken(reply.content)
     for block in reply.content:
         if type(block) is Opaque and KEY in block.extra:
@@ -118,14 +118,9 @@ def _said(reply: Message) -> str:
 def _audio(reply: Message, snapshot: Snapshot) -> Json:
     """The server keeps a reply's sound for a while. The log's last event says how late it is."""
     audio = field(reply.extra, KEY, "audio")
-    if type(audio_id := field(audio, "id")) is not str:
-        return {}
-    expiry = field(audio, "expires_at")
-    return (
-        {}
-        if type(expiry) is int and expiry * 1000 <= snapshot.events[-1].time
-        else {"audio": {"id": audio_id}}
-    )
+    audio_id, expiry = field(audio, "id"), field(audio, "expires_at")
+    has_expired = type(expiry) is int and expiry * 1000 <= snapshot.events[-1].time
+    return {"audio": {"id": audio_id}} if type(audio_id) is str and not has_expired else {}
 
 
 def _vendor_fields(message: Message) -> Json:
@@ -136,7 +131,8 @@ def _vendor_fields(message: Message) -> Json:
     if "name" in fields:
         fields["name"] = writing.valid_name(str(fields["name"]), _MAX_NAME, r"[\s<|\\/>]")
     for block in message.content:
-        if type(block) is Reasoning and (name := field(block.extra, KEY, "field")) in REASONING_FIELDS:
+        name = field(block.extra, KEY, "field")
+        if type(block) is Reasoning and name in REASONING_FIELDS:
             fields[name] = block.text
     return fields
 

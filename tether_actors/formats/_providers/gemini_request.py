@@ -131,7 +131,8 @@ def _call(answer: Answer) -> Json:
 
 def _response(answer: Answer, attached: list[Json]) -> Json:
     result = answer.result
-    if (text := plain_text(result.content)) is None:
+    text = plain_text(result.content)
+    if text is None:
         texts = []
         for part in _parts(result.content):
             texts.append(part.get("text", writing.SEE_ATTACHMENT))

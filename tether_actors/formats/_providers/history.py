@@ -110,22 +110,27 @@ def arrange(
         reply = None
         if role != "tool":
             history.append(message)
-        elif type(result := message.content[0]) is ToolResult:
+            continue
+        result = message.content[0]
+        if type(result) is ToolResult:
             caller = callers.get(seq)
             owner = running.pop(result.call_id, None) if caller is None else answers[caller.place]
             if owner is None:
-                history.append(told(result))
+                history.append(as_user_message(result))
                 continue
             if owner in unseen:
-                if (at := unseen[owner]) is None:
+                at = unseen[owner]
+                if at is None:
                     owner.result = result
                 else:
-                    history[at], last_late[owner] = Late(owner, result), result
+                    history[at] = Late(owner, result)
+                    last_late[owner] = result
             elif stays_open(owner.call, last_late.get(owner, owner.result)):
-                unseen[owner], last_late[owner] = len(history), result
+                unseen[owner] = len(history)
+                last_late[owner] = result
                 history.append(Late(owner, result))
             else:
-                history.append(told(result))
+                history.append(as_user_message(result))
             if result.extra and is_interim(result):
                 running[result.call_id] = owner
     return history
@@ -134,11 +139,13 @@ def arrange(
 def put_replies_first(state: Fold, nodes: list[int], messages: list[Message | None]) -> None:
     """Move each overtaken reply ahead of the messages that were added while it was being written."""
     for seq in [seq for seq, place in state.replies.items() if place.overtaken]:
-        if (stop := state.nodes.index(seq)) is None or messages[stop] is None:
+        stop = state.nodes.index(seq)
+        if stop is None or messages[stop] is None:
             continue
         start, began = stop, state.replies[seq].boundary or 0
         while start and state.nodes.place(nodes[start - 1]) > began:
-            if (message := messages[start - 1]) is not None and message.role == "assistant":
+            message = messages[start - 1]
+            if message is not None and message.role == "assistant":
                 break
             start -= 1
         nodes[start : stop + 1] = [seq, *nodes[start:stop]]
@@ -149,7 +156,8 @@ def _resolved(message: Message, resolve: ResolveMedia) -> Message:
     def with_content(media: Media) -> Media:
         if media.ref is None or media.data or media.url or media.offloaded:
             return media
-        if not isinstance(found := resolve(media), Media | None):
+        found = resolve(media)
+        if not isinstance(found, Media | None):
             raise ArgumentError(f"resolve_media must give a Media or None, not a {type(found).__name__}")
         return found or media
 
@@ -176,7 +184,7 @@ def _unique_id(wanted: str, seq: int, ids: Ids, used: set[str]) -> str:
     return wanted
 
 
-def told(result: ToolResult) -> Message:
+def as_user_message(result: ToolResult) -> Message:
     outcome = "failed" if result.is_error else "returned"
     content = [block for block in result.content if type(block) is not Text or has_text(block.text)]
     return Message.user(

@@ -22,11 +22,8 @@ def adapted(messages: list[Json]) -> list[Json]:
     """The same conversation with no field, part or order of roles that Mistral lacks."""
     result: list[Json] = []
     for message in messages:
-        role, content, before = (
-            message["role"],
-            message["content"],
-            result[-1]["role"] if result else "system",
-        )
+        role, content = message["role"], message["content"]
+        before = result[-1]["role"] if result else "system"
         if role == "tool":
             result.append(message)
         elif role == "assistant":
@@ -47,7 +44,8 @@ def adapted(messages: list[Json]) -> list[Json]:
             if before == "tool":
                 result.append({"role": "assistant", "content": _AFTER_RESULTS})
             result.append({"role": "user", "content": content})
-    if (last := result[-1]["role"]) in ("system", "assistant"):
+    last = result[-1]["role"]
+    if last in ("system", "assistant"):
         result.append({"role": "user", "content": writing.OPENING if last == "system" else writing.CONTINUE})
     return result
 

@@ -93,10 +93,10 @@ def reply_blocks(item: Json) -> Sequence[Block]:
     message = message_of(item)
     if message.role != "assistant":
         return opaque_message(item).content
+    if message.content[0].extra:
+        return message.content
     # A bare message has nothing put aside, and needs a mark where it begins.
-    return (
-        [Text(message.text, extra={KEY: {"item": {}}})] if not message.content[0].extra else message.content
-    )
+    return [Text(message.text, extra={KEY: {"item": {}}})]
 
 
 def _without(fields: Json, *names: str) -> Json:
@@ -122,7 +122,8 @@ def _block_of(part: Json, head: Json) -> Block:
         case {"type": "input_image", "image_url": str(url)} if url:
             return reading.media_at(url, "image/*", None, extra("image_url"))
         case {"type": "input_file", "file_data": str(url)} if url.startswith("data:"):
-            if (media := reading.media_at(url, writing.PDF, name, extra("file_data"))).data:
+            media = reading.media_at(url, writing.PDF, name, extra("file_data"))
+            if media.data:
                 return media
         case {"type": "input_file", "file_url": str(url)} if url:
             return Media(writing.PDF, url=url, name=name, extra=extra("file_url"))
@@ -184,7 +185,8 @@ def part_of(block: Block) -> Json | None:
             return None
     if block.ref and not block.data and not block.url:
         return {**fields, "file_id": block.ref}
-    source = "image_url" if fields.get("type") == "input_image" else "file_data" if block.data else "file_url"
+    file_source = "file_data" if block.data else "file_url"
+    source = "image_url" if fields.get("type") == "input_image" else file_source
     return {**fields, source: writing.media_url(block)}
 
 
@@ -193,10 +195,12 @@ def _content(blocks: Sequence[Block], role: str) -> str | list[Json]:
         return blocks[0].text
     if role == "assistant" and not all(_has(block, "part") for block in blocks):
         return writing.spoken(blocks)
-    return [
-        {"type": "input_text", "text": writing.note(block)} if (part := part_of(block)) is None else part
-        for block in blocks
-    ]
+    return list(map(_part_or_note, blocks))
+
+
+def _part_or_note(block: Block) -> Json:
+    part = part_of(block)
+    return {"type": "input_text", "text": writing.note(block)} if part is None else part
 
 
 def item_of(blocks: Sequence[Block], role: str) -> Json | None:

@@ -67,7 +67,8 @@ class Writer:
 
     def add_prompt(self, message: Message) -> None:
         for blocks in _items.split(message.content):
-            if type(first := blocks[0]) is Opaque and _items.is_item(first):
+            first = blocks[0]
+            if type(first) is Opaque and _items.is_item(first):
                 if first.kind not in _NEVER_OPAQUE and first.kind not in ANSWERS.values():
                     self._add(present(writing.mutable(first.data), *_NOT_FOR_OPENAI))
             elif parts := _input_parts(blocks):
@@ -108,19 +109,16 @@ class Writer:
         item = present(_items.item_of(blocks, "assistant"), *_NOT_FOR_OPENAI)
         if type(first) is not Reasoning:
             return item
-        return (
-            {"summary": [], **present(item, "status")}
-            if self._stored or item.get("encrypted_content")
-            else None
-        )
+        can_be_resolved = self._stored or item.get("encrypted_content")
+        return {"summary": [], **present(item, "status")} if can_be_resolved else None
 
     def _is_answered(self, block: Opaque) -> bool:
         """False for an opaque call that lacks its output, since we cannot write a placeholder for it."""
         if block.kind not in ANSWERS.values():
             return True
-        link = _link(block.data)
-        is_new = link not in self._calls_are_open and bool(CALL_ID.fullmatch(link[1]))
-        return is_new and self._last_answers.get(link, -1) > self._positions[id(block)]
+        pair = _pair_key(block.data)
+        is_new = pair not in self._calls_are_open and bool(CALL_ID.fullmatch(pair[1]))
+        return is_new and self._last_answers.get(pair, -1) > self._positions[id(block)]
 
     @functools.cached_property
     def _opaque_items(self) -> list[Opaque]:
@@ -134,7 +132,7 @@ class Writer:
     @functools.cached_property
     def _last_answers(self) -> dict[tuple[str, str], int]:
         blocks = enumerate(self._opaque_items)
-        return {_link(block.data): position for position, block in blocks if block.kind in ANSWERS}
+        return {_pair_key(block.data): position for position, block in blocks if block.kind in ANSWERS}
 
     def _add_group(self, reasoning: list[_Output], followers: list[_Output]) -> None:
         """The server ties reasoning to the items after it by their ids, so all of those go, or none."""
@@ -184,30 +182,32 @@ class Writer:
             if type(piece) is dict:
                 piece.pop("created_by", None)
         if kind in ANSWERS:
-            if not self._calls_are_open.get(link := _link(item)):
+            pair = _pair_key(item)
+            if not self._calls_are_open.get(pair):
                 return
-            self._calls_are_open[link] = False
-            if caller := self._callers.get(link):
+            self._calls_are_open[pair] = False
+            if caller := self._callers.get(pair):
                 item["caller"] = writing.mutable(caller)
             if is_repeat and kind != "local_shell_call_output":  # That goes by its call's id.
                 del item["id"]
         elif is_repeat:
             return
         elif kind in ANSWERS.values() and kind not in _ID_PREFIXES:
-            if (link := _link(item)) in self._calls_are_open:
+            pair = _pair_key(item)
+            if pair in self._calls_are_open:
                 return
-            self._calls_are_open[link], self._callers[link] = True, item.get("caller")
+            self._calls_are_open[pair] = True
+            self._callers[pair] = item.get("caller")
         if type(item_id) is str:
             self._item_ids.add(item_id)
         self.items.append(item)
 
 
-def _link(item: Any) -> tuple[str, str]:
+def _pair_key(item: Any) -> tuple[str, str]:
     """What an opaque call and its output have in common."""
     kind = str(item.get("type"))
-    return ANSWERS.get(kind, kind), str(
-        item.get("call_id") or item.get("approval_request_id") or item.get("id")
-    )
+    call_id = item.get("call_id") or item.get("approval_request_id") or item.get("id")
+    return ANSWERS.get(kind, kind), str(call_id)
 
 
 def _paired(items: list[Json]) -> list[Json]:
@@ -245,7 +245,8 @@ def _lone_halves(items: list[Json]) -> set[int]:
             lone.add(index)
         if kind.startswith("video_read_call") and not _is_whole_video_read(item):
             lone.add(index)
-        if ("program", caller := str(field(item, "caller", "caller_id"))) in awaited:
+        caller = str(field(item, "caller", "caller_id"))
+        if ("program", caller) in awaited:
             busy.add(caller)
     # A program goes on once the calls that it has made are answered.
     return lone | {
@@ -282,25 +283,19 @@ def _untie(item: Json) -> bool:
     """Make an item fit to go without its reasoning, if it can be."""
     kind = item.get("type", "message")
     if kind == "message":
-        parts = item["content"]
-        text = (
-            parts
-            if isinstance(parts, str)
-            else "".join(p.get("text") or p.get("refusal") or "" for p in parts)
-        )
-        plain = {
-            "role": item["role"],
-            "content": text,
-            **({"phase": item["phase"]} if "phase" in item else {}),
-        }
+        text = item["content"]
+        if not isinstance(text, str):
+            text = "".join(part.get("text") or part.get("refusal") or "" for part in text)
+        plain = {"role": item["role"], "content": text}
+        if "phase" in item:
+            plain["phase"] = item["phase"]
         item.clear()
         item.update(plain)
         return bool(text)
-    if kind in _ID_IS_OPTIONAL or kind in ANSWERS.values():
-        if kind in _ID_IS_OPTIONAL:
-            del item["id"]
+    if kind in _ID_IS_OPTIONAL:
+        del item["id"]
         return True
-    return kind in ANSWERS or kind == "compaction"
+    return kind in ANSWERS or kind in ANSWERS.values() or kind == "compaction"
 
 
 def _input_parts(blocks: Sequence[Block]) -> list[Json]:
@@ -348,12 +343,13 @@ def _call(answer: Answer) -> Json:
         item["namespace"] = writing.valid_name(str(item["namespace"]), _MAX_ID)
     if item["type"] == "custom_tool_call":
         item["input"] = writing.cut(call.arguments, _MAX_ARGUMENTS)
-    elif len(arguments := writing.arguments_text(call.arguments)) <= _MAX_ARGUMENTS:
-        item["arguments"] = arguments
-    else:  # JSON takes up to six characters for one.
-        item["arguments"] = orjson.dumps(
-            writing.wrapped(writing.cut(call.arguments, _MAX_ARGUMENTS // 8))
-        ).decode()
+        return item
+    item["arguments"] = writing.arguments_text(call.arguments)
+    if len(item["arguments"]) > _MAX_ARGUMENTS:
+        beginning = writing.cut(
+            call.arguments, _MAX_ARGUMENTS // 8
+        )  # JSON takes up to six characters for one.
+        item["arguments"] = orjson.dumps(writing.wrapped(beginning)).decode()
     return item
 
 

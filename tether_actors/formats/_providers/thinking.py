@@ -23,7 +23,8 @@ class Prefixes:
     def is_intact(self, seq: int) -> bool:
         """Whether the message, the tools and all before the message are as they were when it was added."""
         return (
-            self._newest_before[seq] < seq > self._state.tools.changed_at
+            self._newest_before[seq] < seq
+            and self._state.tools.changed_at < seq
             and seq not in self._projected_at
             and seq not in self._state.nodes.origins
         )

@@ -61,9 +61,10 @@ def has_text(text: str) -> bool:
 
 def plain_text(content: tuple[Block, ...]) -> str | None:
     """The text of content that is one text block and nothing more, unless it is blank."""
-    if len(content) == 1 and type(block := content[0]) is Text and not block.extra and has_text(block.text):
-        return block.text
-    return None
+    if len(content) != 1:
+        return None
+    block = content[0]
+    return block.text if type(block) is Text and not block.extra and has_text(block.text) else None
 
 
 def mutable(value: Any) -> Any:
