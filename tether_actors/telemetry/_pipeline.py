@@ -1,7 +1,6 @@
 """The queue that an observer fills, and its one reader."""
 
 import math
-import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,6 +21,7 @@ from tether_actors import (
     StoreError,
     TetherError,
 )
+from tether_actors.backoff import pause_after
 from tether_actors.log.fold.activity import outline
 from tether_actors.telemetry._sinks import ExportError, Sink
 
@@ -115,17 +115,12 @@ class Pipeline:
 
     async def replay(self, ref: SessionId | str) -> None:
         """It leaves half of the queue to what happens meanwhile."""
-        infos = [await self._host.info(ref)]
-        seen = {infos[0].id}
-        for info in infos:
+        for info in await self._host.tree(ref, forks=False):
             snapshot = await self._host.read(info.id)
             for event in outline(snapshot, info.header.inherited_event_count, snapshot.next_offset):
                 if self._is_wanted(event.type_name):
                     await self._wait_until(lambda: len(self._queue) < (self._capacity + 1) // 2)
                     self._offer(info.header, event)
-            children = await self._host.list_sessions(parent=info.id, origin="spawn", limit=None)
-            infos += [child for child in children if child.id not in seen]
-            seen.update(child.id for child in children)
         last = self._taken + len(self._queue)  # Live events keep coming behind these.
         await self._wait_until(lambda: self._settled >= last)
 
@@ -214,7 +209,7 @@ class Pipeline:
 
     async def _send_with_retries(self, sink: Sink, batch: list[Any]) -> tuple[int, str]:
         """Gives how many records were lost, and why."""
-        backoff, retries = _FIRST_BACKOFF, self._settings.retries
+        failures = 0
         while True:
             await trio.sleep_until(self._throttled_until)
             try:
@@ -226,10 +221,12 @@ class Pipeline:
                 self._throttled_until = trio.current_time() + min(max(0, error.retry_after), _MAX_RETRY_AFTER)
             except Exception as error:  # Its text may quote a record, or a credential.
                 why, retry = f"the exporter raised {type(error).__name__}", False
-            if not (retry and retries):
+            failures += 1
+            if not retry or failures > self._settings.retries:
                 return len(batch), why
-            await self._back_off(backoff * random.uniform(0.5, 1))
-            backoff, retries = min(2 * backoff, _MAX_BACKOFF), retries - 1
+            await self._back_off(
+                pause_after(failures, first=_FIRST_BACKOFF, longest=_MAX_BACKOFF, jitter=True)
+            )
 
     async def _back_off(self, seconds: float) -> None:
         if self._leaving.is_set():
