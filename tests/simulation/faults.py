@@ -1,82 +1,35 @@
 """An unreliable store: each of its calls may be slow, refused, lost or late, and it may lose its tail."""
 
 import contextlib
-import copy
 import inspect
 
 import trio
 
 import tether_actors as ta
 from tests.support import Rigged
-from tether_actors.stores import (
-    Connection,
-    Forgetting,
-    Indexing,
-    MemoryStore,
-    NotStoredError,
-    Packed,
-    Rows,
-    Scheduling,
-)
+from tether_actors.stores import Connection, NotStoredError
 
-METHODS = [
-    name
-    for name, method in (vars(Connection) | vars(Scheduling) | vars(Indexing) | vars(Forgetting)).items()
-    if inspect.iscoroutinefunction(method)
-]
-
-
-def _passed_on(name):
-    return lambda self, *arguments: getattr(self._inner, name)(*arguments)
-
-
-class _Able:
-    def __init__(self, inner):
-        self._inner = inner
-
-    def __getattr__(self, name):
-        return getattr(self._inner, name)
-
-    @contextlib.asynccontextmanager
-    async def connect(self, host_id, notify):
-        async with self._inner.connect(host_id, notify) as connection:
-            yield _Able(connection)
-
-    lengths, list_due, write_marked, post_waking, create_labelled = map(
-        _passed_on, ["lengths", "list_due", "write_marked", "post_waking", "create_labelled"]
-    )
-
-    update, select, delete_some, posts_for, rewrite = map(
-        _passed_on, ["update", "select", "delete_some", "posts_for", "rewrite"]
-    )
-
-    async def pack(self, token):
-        """The host asks until there are none, so give the first page one time in two."""
-        self._has_packed = not vars(self).get("_has_packed")
-        runs, _ = await self.read_runs(token, 0, 8)
-        return [run for run in runs if isinstance(run, Packed) and self._has_packed]
-
-    async def read_runs(self, token, start, stop):
-        first = start - start % 8
-        records, length = await self._inner.read(token, first, min(stop - first, 20))
-        pages = [Packed.pack(first + at, records[at : at + 8]) for at in range(0, len(records) - 7, 8)]
-        rest = records[8 * len(pages) :]
-        return [*pages, *[Rows(first + 8 * len(pages), rest)] * bool(rest)], length
+METHODS = [name for name, method in vars(Connection).items() if inspect.iscoroutinefunction(method)]
 
 
 class Faults:
-    def __init__(self, rng, network):
+    def __init__(self, rng, network, store):
         self.rng = rng
         self.network = network
-        self.store = MemoryStore()
+        self.store = store
         self.rate = rng.choice([0, 0.02, 0.1, 0.25])
-        self.is_able = rng.random() < 0.6  # Whether the store has the optional abilities.
         self._era = 0
-        self._standby = None
 
     def rigged(self):
-        rig = Rigged(self.store, **dict.fromkeys(METHODS, self._unreliable))
-        return _Able(rig) if self.is_able else rig
+        hooks = dict.fromkeys(METHODS, self._unreliable)
+        hooks["search"] = self._unreliable_search
+        return Rigged(self.store, **hooks)
+
+    async def _unreliable_search(self, real):
+        """The host gives a search no timeout, so a store gives up by itself."""
+        with trio.move_on_after(60):
+            return await self._unreliable(real)
+        raise ta.StoreError("the store did not answer")
 
     async def _unreliable(self, real):
         rng, era = self.rng, self._era
@@ -106,24 +59,10 @@ class Faults:
         with contextlib.suppress(ta.TetherError, OSError):
             await call()
 
-    def stop_replicating(self):
-        state = {name: value for name, value in vars(self.store).items() if name not in ("_hosts", "_serial")}
-        headers = {id(session.header): session.header for session in self.store._by_token.values()}
-        self._standby = copy.deepcopy(state, headers)
-
     def fail_over(self):
         """Go back to the standby's state. The calls on their way die with the old server."""
-        tokens = set(self.store._by_token)
-        vars(self.store).update(self._standby)
         self._era += 1
-        for notify in self.store._hosts.values():
-            for token in tokens:
-                notify(token)
+        self.store.fail_over()
 
     def records(self):
-        """Each session's whole log, by id, as the store has it now."""
-
-        def whole(session):
-            return [*(whole(session.base)[: session.shared] if session.shared else ()), *session.records]
-
-        return {session.header.id: whole(session) for session in self.store._by_token.values()}
+        return self.store.records()

@@ -21,12 +21,12 @@ LENGTH = ta.Reducer("seen", 1, [], lambda times, event: [*times, event.time])
 class World:
     failovers = 0.3
 
-    def __init__(self, seed, network):
+    def __init__(self, seed, network, store):
         self.rng = random.Random(seed)
         # Small worlds are quick, and meet most races. One in forty is crowded, and its hosts start again.
         is_large = self.rng.random() < 1 / 40
         self.hosts, self.lives, self.clients, self.names = (3, 2, 2, "abc") if is_large else (2, 1, 1, "a")
-        self.faults = Faults(self.rng, network)
+        self.faults = Faults(self.rng, network, store)
         self.ledger = Ledger(self.faults)
         self.serial = itertools.count()
         self.observed = set()
@@ -301,7 +301,7 @@ class World:
             self.erase,
             self.find,
             self.delete_but_for_forks if self.deletes else self.find,
-        ] * self.faults.is_able
+        ]
         for operation in self.rng.choices(operations, k=self.rng.randint(1, 3)):
             with self.step(1000):
                 await operation(host, self.rng.choice(self.names))
@@ -339,7 +339,7 @@ class World:
         """With every handle closed, the host soon owns nothing, whatever became of its calls."""
 
         def owns():
-            return any(each.owner == host._context.host_id for each in self.faults.store._by_token.values())
+            return host._context.host_id in self.faults.store.owners()
 
         await trio.sleep(21)  # The latest that a call can be.
         began = self.ledger.now()
@@ -350,7 +350,7 @@ class World:
 
     async def lose_the_tail(self):
         await trio.sleep(self.rng.choice([0.5, 1, 5]))
-        self.faults.stop_replicating()
+        self.faults.store.stop_replicating()
         await trio.sleep(self.rng.choice([1, 3, 10]))
         self.ledger.fail_over()
 
@@ -358,7 +358,7 @@ class World:
         async with trio.open_nursery() as nursery:
             for _ in range(self.hosts):
                 nursery.start_soon(self.host)
-            if self.rng.random() < self.failovers:
+            if self.faults.store.can_fail_over and self.rng.random() < self.failovers:
                 nursery.start_soon(self.lose_the_tail)
 
     async def check_at_rest(self):
@@ -367,17 +367,13 @@ class World:
                 pass
 
         async with ta.open_host(self.faults.store, catalog=catalog()) as host:
-            if self.faults.is_able:
-                async with host.serve(drain):
-                    for info in await host.list_sessions(limit=None):
-                        with trio.fail_after(100):  # Whatever is due is found, without its log being read.
-                            assert (await host.wait(info.id)).status not in ("due", "running")
-                places = [
-                    (h.parent_id, h.parent_call)
-                    for i in await host.list_sessions()
-                    if (h := i.header).parent_call
-                ]
-                assert len(places) == len(set(places)), "a child is made twice"
+            async with host.serve(drain):
+                for info in await host.list_sessions(limit=None):
+                    with trio.fail_after(100):  # Whatever is due is found, without its log being read.
+                        assert (await host.wait(info.id)).status not in ("due", "running")
+            headers = [info.header for info in await host.list_sessions()]
+            places = [(header.parent_id, header.parent_call) for header in headers if header.parent_call]
+            assert len(places) == len(set(places)), "a child is made twice"
             for info in await host.list_sessions(limit=None):
                 async with await host.open(info.id) as session:
                     snapshot = await session.snapshot()
