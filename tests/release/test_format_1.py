@@ -2,19 +2,21 @@
 
 import gzip
 import pickle
+import subprocess
+import sys
 
 import pytest
 
 import tether_actors as ta
 from tests.release import story
 from tests.release.whole import check_whole
-from tests.support.fixtures import FIXTURES, answers, restored
+from tests.support.fixtures import FIXTURES, answers, released_package, upgraded
 from tether_actors.formats import jsonl
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 async def test_a_database_reads_and_renders_as_it_did_and_goes_on(kind, request):
-    async with ta.open_host(restored(f"format-1-{kind}", request)) as host:
+    async with ta.open_host(upgraded(f"format-1-{kind}", request)) as host:
         assert [story.answers_of(await host.read(name)) for name in story.NAMES] == answers(kind)
         await check_whole(host)
 
@@ -28,5 +30,12 @@ async def test_an_export_reads_and_renders_as_it_did(tmp_path, store):
         assert [story.answers_of(await host.read(name)) for name in story.NAMES] == answers("sqlite")
 
 
-def test_pickled_messages_load():
-    assert pickle.loads((FIXTURES / "messages.pickle").read_bytes()) == [story.QUESTION, story.REPLY]
+@pytest.mark.slow
+def test_pickled_messages_load_once_the_last_release_has_pickled_them_again(tmp_path):
+    again = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer), sys.stdout.buffer)"
+    pickled = subprocess.check_output(
+        [sys.executable, "-c", again],
+        input=(FIXTURES / "messages.pickle").read_bytes(),
+        cwd=released_package("ee1f8fb", tmp_path),
+    )
+    assert pickle.loads(pickled) == [story.QUESTION, story.REPLY]

@@ -1,4 +1,4 @@
-"""What format 2 stored opens whole. Once released, these fixtures stand for users' data."""
+"""What commit ee1f8fb stored opens whole. Never write these fixtures again: they stand for users' data."""
 
 import asyncio
 import gzip
@@ -10,7 +10,7 @@ from tests.release import story_2
 from tests.release.whole import check_whole
 from tests.support import texts
 from tests.support.cli import cli
-from tests.support.fixtures import FIXTURES, answers, restored
+from tests.support.fixtures import FIXTURES, answers, upgraded
 from tests.support.frameworks import FRAMEWORKS
 
 
@@ -34,7 +34,7 @@ def check_frameworks(background):
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_a_database_reads_and_renders_as_it_did_and_goes_on(kind, request):
-    with ta.BackgroundHost(restored(f"format-2-{kind}", request)) as background:
+    with ta.BackgroundHost(upgraded(f"format-2-{kind}", request)) as background:
         assert background.call(story_2.answers_of) == answers(kind, 2)
         background.call(check_whole)
         background.call(check_what_is_new)

@@ -1,4 +1,4 @@
-"""Listing and searching: the databases' indexes against the slow way, and the limits."""
+"""Listing and searching: the databases' indexes against the memory store's reading, and the limits."""
 
 import itertools
 import random
@@ -42,6 +42,20 @@ async def fill(host, rng):
     return held
 
 
+def selection_of(due=False, **filters):
+    return Selection(status="due" if due else None, **filters)
+
+
+async def search_a_copy_in_memory(host, infos, text, **scope):
+    async with ta.open_host() as copy:
+        for info in sorted(infos, key=lambda info: info.token):
+            snapshot = await host.read(info.id)
+            await (await copy.restore(snapshot.header, snapshot.events)).aclose()
+            await copy.update(info.id, labels={"user": info.labels.get("user")})
+        return await copy.search(text, limit=1000, **scope)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("few", [0, 2000])
 @pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 async def test_the_indexes_agree_with_reading_everything(store, few, monkeypatch):
@@ -63,13 +77,11 @@ async def test_the_indexes_agree_with_reading_everything(store, few, monkeypatch
             found = await host.list_sessions(limit=6, **chosen)
             while found and (more := await host.list_sessions(limit=6, before=found[-1], **chosen)):
                 found += more
-            assert found == Selection(**chosen).choose(everything), chosen
+            assert found == selection_of(**chosen).choose(everything), chosen
         for text, user in itertools.product(["pear", "tree plum", "退款 x"], [None, "a", "b"]):
             scope = {"labels": user and {"user": user}, "within": rng.choice([None, None, everything[-1].id])}
             indexed = await host.search(text, limit=1000, **scope)
-            with monkeypatch.context() as patch:
-                patch.setattr(host._context, "searching", None)
-                slow = await host.search(text, limit=1000, **scope)
+            slow = await search_a_copy_in_memory(host, everything, text, **scope)
             assert sorted(map(repr, indexed)) == sorted(map(repr, slow))
             assert indexed or scope["within"]
         del held

@@ -18,7 +18,7 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.support import ANY, catalog, texts, users
+from tests.support import ANY, Rigged, catalog, texts, users
 from tests.support.cli import cli
 from tests.support.provider_samples import checked
 from tests.support.small import shrink
@@ -292,3 +292,31 @@ async def test_a_kill_at_any_step_leaves_all_or_nothing(place, action):
             assert await state() == {"s": (MARKER, True, [MARKER, "shared", "own"]), "fork": forked}
             assert await host.erase_text("s", SECRET) == 0  # Which finishes the wiping.
             assert not any(piece in stored_bytes(place) for piece in PIECES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.parametrize("eraser", ["the same host", "another host"])
+async def test_a_checkpoint_of_the_old_log_is_not_saved_after_an_erasure(store, eraser, tmp_path):
+    is_made, is_erased, is_sent = trio.Event(), trio.Event(), trio.Event()
+
+    async def only_after_the_erasure(call):
+        is_made.set()
+        await is_erased.wait()
+        await call()
+        is_sent.set()
+
+    reply = events.AssistantMessage(Message.assistant("Hi"), model="secret-model", usage=ta.Usage(1, 1))
+    rig = Rigged(store, save_checkpoint=only_after_the_erasure)
+    async with ta.open_host(rig) as host, ta.open_host(store) as other:
+        async with await host.create(name="s") as session:
+            await session.append_many([ta.Draft(events.ASSISTANT_MESSAGE, reply)] * 300)
+        await is_made.wait()
+        assert await (host if eraser == "the same host" else other).erase_text("s", "secret-model") == 300
+        is_erased.set()
+        await is_sent.wait()
+    assert not any(b"secret-model" in file.read_bytes() for file in tmp_path.glob("agents.db*"))
+    async with ta.open_host(store) as host:
+        stats = repr((await host.read("s")).stats)
+    assert "⟦erased⟧" in stats
+    assert "secret-model" not in stats
