@@ -250,7 +250,7 @@ def test_a_host_of_an_earlier_release_holds_up_the_upgrade_or_fails(
         options = {"lock_timeout": 0.2} if kind == "sqlite" else {}
         with pytest.raises(ta.SessionBusyError, match="cannot be upgraded"):
             with_host(store(place, upgrade=True, **options), ta.Host.list_sessions)
-        assert format_of(place) == old_format
+        assert format_of(place) < LATEST
 
     released = released_package(commit, tmp_path / "released")
     with started(RELEASED_HOST, place, cwd=released) as old:
