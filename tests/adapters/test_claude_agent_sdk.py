@@ -3,16 +3,20 @@
 import asyncio
 import contextlib
 import json
+import uuid
 
 import pytest
 import trio
+from claude_agent_sdk import import_session_to_store
 from claude_agent_sdk.testing import run_session_store_conformance
 
 import tether_actors as ta
 from tests.support import texts
+from tests.support.cli import cli_json
 from tests.support.frameworks import claude_entries
 from tests.support.outside import transcript
 from tests.support.provider_samples import checked
+from tests.support.transcripts import claude_line, write_lines
 from tether_actors.adapters.claude_agent_sdk import TetherSessionStore
 from tether_actors.formats import claude_code
 
@@ -76,3 +80,30 @@ async def test_a_sub_agent_is_a_child_and_goes_with_its_parent(background):
     assert (spawned.header.parent_id, await store.load(child)) == (parent.id, entries)
     await store.delete(KEY)
     assert await background.acall(ta.Host.list_sessions) == []
+
+
+def test_an_imported_sub_agent_has_the_entries_that_the_sdks_own_import_makes(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
+    id, project = str(uuid.uuid4()), tmp_path / "projects" / "p"
+    write_lines(project / f"{id}.jsonl", [claude_line("1", None, "user", "Delegate")])
+    lines = [claude_line("2", None, "user", "Look"), claude_line("3", "2", "assistant", "Seen")]
+    path = write_lines(project / id / "subagents" / "agent-a.jsonl", lines[:1])
+    path.with_suffix(".meta.json").write_text('{"agentType": "Explore", "type": "stray"}')
+    key = {"project_key": "p", "session_id": id, "subpath": "subagents/agent-a"}
+
+    def imported(store):
+        return [each["status"] for each in cli_json("import", tmp_path / store, project)]
+
+    def entries(store):
+        with ta.BackgroundHost(tmp_path / store) as background:
+            return asyncio.run(TetherSessionStore(background).load(key))
+
+    with ta.BackgroundHost(tmp_path / "theirs.db") as background:
+        asyncio.run(import_session_to_store(id, TetherSessionStore(background)))
+    assert imported("ours.db") + imported("ours.db") == ["imported", "imported", "present", "present"]
+    metadata = {"agentType": "Explore", "type": "agent_metadata"}
+    assert entries("ours.db") == entries("theirs.db") == [lines[0], metadata]
+    write_lines(path, lines)
+    for store in ("ours.db", "theirs.db"):
+        assert imported(store) == ["present", "extended"]
+        assert entries(store) == [lines[0], metadata, lines[1]]

@@ -14,9 +14,8 @@ from tether_actors.extras import needs_extra
 from tether_actors.formats._holes import text_of
 from tether_actors.formats._mirroring import Mirror
 from tether_actors.formats._transcripts.rows import Row, text_at
-from tether_actors.formats._transcripts.transcript import call_in
-from tether_actors.formats.claude_code._files import labels_of, metadata_of, name_of
-from tether_actors.formats.claude_code._lines import FORMAT, Lines
+from tether_actors.formats.claude_code._files import labels_of, metadata_of, name_of, starting_call
+from tether_actors.formats.claude_code._lines import FORMAT, TreeTranslator
 from tether_actors.log.values.header import child_header
 from tether_actors.log.values.sources import JsonText, from_text, to_text
 
@@ -40,26 +39,30 @@ class _Entries(Index):
         self._by_uuid: dict[str | None, list[str]] = {}
         # Only a write needs the tree, so entries wait here until one comes.
         self._unfollowed: list[tuple[str, int, Sequence[int]]] = []
-        self._lines = Lines()
+        self._translator = TreeTranslator()
 
     def learn(self, seq: int, source: Source) -> None:
         if source.format == FORMAT:
-            self.texts.append(text := text_of(source, self.events))
+            text = text_of(source, self.events)
+            self.texts.append(text)
             self._unfollowed.append((text, seq, source.seqs))
 
     def append(self, mirror: Mirror, texts: list[str]) -> None:
         for text, seq, seqs in self._unfollowed:
-            self._by_uuid.setdefault(text_at(entry := from_text(text), "uuid"), []).append(text)
-            self._lines.recall(entry, seq, seqs)
+            entry = from_text(text)
+            self._by_uuid.setdefault(text_at(entry, "uuid"), []).append(text)
+            self._translator.recall(entry, seq, seqs)
         self._unfollowed, rows = [], []
         for text in texts:
-            earlier = self._by_uuid.setdefault(uuid := text_at(entry := from_text(text), "uuid"), [])
+            entry = from_text(text)
+            uuid = text_at(entry, "uuid")
+            earlier = self._by_uuid.setdefault(uuid, [])
             # The SDK sends a batch again if it may have failed. Other content under a uuid is no such retry.
             if uuid is None or not any(each == text or from_text(each) == entry for each in earlier):
                 earlier.append(text)
                 self.texts.append(text)
                 rows.append(Row(entry, JsonText(text)))
-        for _ in self._lines.translate(rows, mirror):
+        for _ in self._translator.translate(rows, mirror):
             pass
 
 
@@ -74,10 +77,15 @@ def _indexed(host: ta.Host, key: SessionKey) -> IndexedSession[_Entries]:
     return _sessions.get(host, _name(key))
 
 
+def _first_text(entries: list[Any], field: str) -> str | None:
+    return next(filter(None, [text_at(entry, field) for entry in entries]), None)
+
+
 async def _create(host: ta.Host, key: SessionKey, entries: list[Any]) -> ta.Session:
     """A sub-agent's entries may come before any of its parent's."""
-    metadata = metadata_of(key["session_id"], subpath := key.get("subpath"))
-    cwd = ta.sanitize(next(filter(None, [text_at(entry, "cwd") for entry in entries]), None))
+    subpath = key.get("subpath")
+    metadata = metadata_of(key["session_id"], subpath)
+    cwd = ta.sanitize(_first_text(entries, "cwd"))
     if not subpath:
         return await host.create(
             name=_name(key), cwd=cwd, metadata=metadata, labels=labels_of(key["project_key"])
@@ -86,11 +94,9 @@ async def _create(host: ta.Host, key: SessionKey, entries: list[Any]) -> ta.Sess
     with contextlib.suppress(ta.SessionExistsError):
         await (await _create(host, main, entries)).aclose()
     parent = await host.read(_name(main))
-    call_id, agent = (
-        next(filter(None, [text_at(e, field) for e in entries]), None) for field in ("toolUseId", "agentId")
-    )
+    call_id, agent = _first_text(entries, "toolUseId"), _first_text(entries, "agentId")
     header = child_header(parent.header, "spawn", None, None, _name(key), metadata)
-    return await host.restore(attrs.evolve(header, parent_call=call_in(parent, call_id, agent)), [])
+    return await host.restore(attrs.evolve(header, parent_call=starting_call(call_id, agent, parent)), [])
 
 
 async def _append(host: ta.Host, key: SessionKey, texts: list[str]) -> None:

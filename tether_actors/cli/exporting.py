@@ -25,9 +25,10 @@ def _line(value: object) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
 
 
-async def _own(host: ta.Host, nodes: list[Node], write: _Write, advance: _Advance) -> None:
+async def _tether(host: ta.Host, nodes: list[Node], write: _Write, advance: _Advance) -> None:
     ids = {node.info.id for node in nodes}
-    if looped := [info for info, depth, _ in nodes if not depth and info.header.parent_id in ids]:
+    looped = [info for info, depth, _ in nodes if not depth and info.header.parent_id in ids]
+    if looped:
         raise ta.ArgumentError(f"the ancestors of session {looped[0].id} form a loop")
     write(jsonl.first_line(len(nodes)))
     ancestors: list[list[ta.Event]] = []
@@ -52,8 +53,9 @@ def _tools(snapshot: ta.Snapshot) -> list[Any]:
 async def _openai_chat(host: ta.Host, nodes: list[Node], write: _Write, advance: _Advance) -> None:
     for info, _, _ in nodes:
         snapshot = await host.read(info.id)
-        if messages := openai_chat.render(snapshot)["messages"]:
-            write(_line({"messages": messages} | ({"tools": tools} if (tools := _tools(snapshot)) else {})))
+        messages, tools = openai_chat.render(snapshot)["messages"], _tools(snapshot)
+        if messages:
+            write(_line({"messages": messages, "tools": tools} if tools else {"messages": messages}))
         advance(info.next_offset)
 
 
@@ -73,7 +75,7 @@ async def _trajectories(host: ta.Host, nodes: list[Node], write: _Write, advance
         write(_line(await trajectory(info)))
 
 
-_WRITERS = {"tether": _own, "openai-chat": _openai_chat, "atif": _trajectories}
+_WRITERS = {"tether": _tether, "openai-chat": _openai_chat, "atif": _trajectories}
 
 
 @command("export")

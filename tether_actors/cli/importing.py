@@ -15,7 +15,7 @@ import trio
 import tether_actors as ta
 from tether_actors.cli import sessions, terminal
 from tether_actors.cli.command import DASH, Exit, Place, command, explain, json_option
-from tether_actors.cli.reading_files import Finder, Whole
+from tether_actors.cli.reading_files import SessionFinder, WholeLog
 from tether_actors.formats import dsh
 from tether_actors.formats._message_lists import PARSERS
 from tether_actors.formats._transcripts.transcript import Transcript
@@ -28,14 +28,13 @@ _REMEDY = "to replace it, rm it first"
 _REFUSALS = (
     ta.ArgumentError,
     ta.EventError,
-    ta.FormatError,
     ta.SessionBusyError,
     ta.SessionExistsError,
     ta.CorruptSessionError,
 )
 
 
-async def _restore(host: ta.Host, whole: Whole) -> None:
+async def _restore(host: ta.Host, whole: WholeLog) -> None:
     header, labels, title = whole.header, whole.notes.get("labels", {}), whole.notes.get("title")
     if header.parent_id is not None and isinstance(labels, dict):
         with contextlib.suppress(ta.SessionNotFoundError):  # It gets its own labels, and no others.
@@ -58,7 +57,7 @@ def _point_out_lost_parent(header: ta.Header) -> None:
     warnings.warn(unlinked, dsh.DataLossWarning, stacklevel=1)
 
 
-async def _add_whole(host: ta.Host, whole: Whole) -> _Outcome:
+async def _add_whole(host: ta.Host, whole: WholeLog) -> _Outcome:
     header, events = whole.header, whole.events
     try:
         info = await host.info(header.id)
@@ -93,11 +92,20 @@ async def _add_transcript(host: ta.Host, transcript: Transcript) -> _Outcome:
     except ta.SessionExistsError as error:
         raise ta.FormatError(f"{error} as {sessions.describe(transcript.header)}; {_REMEDY}") from None
     if stored is None:
-        await _restore(host, Whole(header, events, {"labels": transcript.labels}))
+        await _restore(host, WholeLog(header, events, {"labels": transcript.labels}))
         return header, len(events), "imported"
     if parent is not None:
         _point_out_lost_parent(header)
     return await _extend(host, header, stored.next_offset, events)
+
+
+async def _add(host: ta.Host, found: WholeLog | Transcript) -> _Outcome:
+    if isinstance(found, Transcript):
+        header, count, status = await _add_transcript(host, found)
+    else:
+        header, count, status = await _add_whole(host, found)
+    # The report needs only the label, and the rest of the metadata may be large.
+    return attrs.evolve(header, metadata={"label": sessions.label(header)}), count, status
 
 
 @contextlib.contextmanager
@@ -148,7 +156,9 @@ async def import_command(
         raise ta.ArgumentError(f"{path}: import cannot read a pipe; save it to a file first")
     failures: list[str] = []
     outcomes: list[_Outcome] = []
-    finder = Finder(format, field, name, place.load_catalog(), lambda error: failures.append(explain(error)))
+    finder = SessionFinder(
+        format, field, name, place.load_catalog(), lambda error: failures.append(explain(error))
+    )
     with warnings.catch_warnings(record=True) as caught, _rare_collections():
         warnings.simplefilter("always", dsh.DataLossWarning)
         found = finder.find(path)
@@ -158,18 +168,13 @@ async def import_command(
                 async with place.open(write=True, passing=True) as host:
                     for each in itertools.chain([first], found):
                         try:
-                            adding = (
-                                _add_whole(host, each)
-                                if isinstance(each, Whole)
-                                else _add_transcript(host, each)
-                            )
-                            header, count, status = await adding
-                            outcomes.append((attrs.evolve(header, metadata=_naming(header)), count, status))
+                            outcomes.append(await _add(host, each))
+                        except ta.FormatError as error:
+                            failures.append(explain(error))
                         except _REFUSALS as error:
-                            where = (
-                                f"{getattr(each, 'path', path)}: session {sessions.describe(each.header)}: "
-                            )
-                            failures.append(where * (not isinstance(error, ta.FormatError)) + explain(error))
+                            file = each.path if isinstance(each, Transcript) else path
+                            session = sessions.describe(each.header)
+                            failures.append(f"{file}: session {session}: {explain(error)}")
                         advance(1)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         terminal.warning(message)
@@ -181,8 +186,3 @@ async def import_command(
     for failure in failures:
         terminal.error(failure)
     return Exit.FAILURE if failures else None
-
-
-def _naming(header: ta.Header) -> dict[str, str]:
-    """All of the metadata that the report needs. The rest may be large."""
-    return {"label": sessions.label(header)}

@@ -10,7 +10,7 @@ import attrs
 
 import tether_actors as ta
 from tether_actors.formats import _agents_files, _message_lists, dsh, jsonl
-from tether_actors.formats._transcripts import finding
+from tether_actors.formats._transcripts import discovery
 from tether_actors.formats._transcripts.transcript import Transcript, opening
 from tether_actors.formats.claude_code import _files as claude_code
 from tether_actors.formats.codex import _files as codex
@@ -20,7 +20,9 @@ Fail: TypeAlias = Callable[[ta.TetherError], object]
 
 
 @attrs.frozen
-class Whole:
+class WholeLog:
+    """A session that is read already. A `Transcript` is read only once the store's copy is at hand."""
+
     header: ta.Header
     events: Sequence[ta.Event]
     notes: Any = attrs.Factory(dict)
@@ -29,7 +31,7 @@ class Whole:
 
 
 @attrs.define
-class Finder:
+class SessionFinder:
     format: str | None
     field: str | None
     name: str | None
@@ -40,11 +42,11 @@ class Finder:
     # Files in a folder that hold no session of a kind that we know.
     passed_over: list[Path] = attrs.Factory(list)
 
-    def find(self, path: Path) -> Iterator[Whole | Transcript]:
+    def find(self, path: Path) -> Iterator[WholeLog | Transcript]:
         try:
             if self.format is not None:
                 for listed in _message_lists.read(path, self.format, self.field, self.name, self.fail):
-                    yield Whole(listed.header, listed.events, other_id=listed.other_id)
+                    yield WholeLog(listed.header, listed.events, other_id=listed.other_id)
             else:
                 yield from self._in_folder(path) if path.is_dir() else self._in_file(path)
         except ta.TetherError as error:
@@ -55,18 +57,19 @@ class Finder:
         ta.Log.create(seed=events, catalog=self.catalog)
 
     def _transcripts(self, path: Path, other: Callable[[Path], object]) -> list[Transcript]:
-        readers: list[finding.Recogniser] = [codex.Recogniser(), claude_code.Recogniser()]
+        readers: list[discovery.Recogniser] = [codex.Recogniser(), claude_code.Recogniser()]
         recognisers = [
             lambda file, read=read: None if is_log_name(file.name) and _is_dsh(file) else read(file)
             for read in readers
         ]
-        found = finding.in_order(finding.transcripts_at(path, recognisers, self.fail, other), self.fail)
+        found = discovery.in_order(discovery.transcripts_at(path, recognisers, self.fail, other), self.fail)
         self.total = len(found) or None
         return found
 
-    def _in_folder(self, folder: Path) -> Iterator[Whole | Transcript]:
+    def _in_folder(self, folder: Path) -> Iterator[WholeLog | Transcript]:
         others: list[Path] = []
-        yield from (transcripts := self._transcripts(folder, others.append))
+        transcripts = self._transcripts(folder, others.append)
+        yield from transcripts
         exports = [path for path in others if path.suffix == ".jsonl" and jsonl.is_export(path)]
         has_dsh = [path for path in others if is_log_name(path.name)]
         self.passed_over += sorted(set(others).difference(exports, has_dsh))
@@ -74,24 +77,24 @@ class Finder:
             yield from self.find(path)
         if has_dsh:
             for found in dsh.read_folder(folder, check=self._check, on_error=self.fail):
-                yield Whole(found.header, found.events)
+                yield WholeLog(found.header, found.events)
         elif not transcripts and not exports:
             raise ta.FormatError(
                 f"{folder}: there is no export here, and no session of Claude Code, Codex or dsh"
             )
 
-    def _in_file(self, path: Path) -> Iterator[Whole | Transcript]:
+    def _in_file(self, path: Path) -> Iterator[WholeLog | Transcript]:
         if path.stat().st_size == 0:
             raise ta.FormatError(f"{path}, line 1: the file is empty")
         if _agents_files.is_sqlite(path):
-            yield from itertools.starmap(Whole, _agents_files.read(path, self.fail))
+            yield from itertools.starmap(WholeLog, _agents_files.read(path, self.fail))
         elif jsonl.is_export(path):
             notes: dict[ta.SessionId, Any] = {}
             for header, events in jsonl.read(path, check=self._check, on_error=self.fail, notes=notes):
-                yield Whole(header, events, notes.pop(header.id, {}))
+                yield WholeLog(header, events, notes.pop(header.id, {}))
         elif _is_dsh(path):
             snapshot = dsh.read(path, check=self._check)
-            yield Whole(snapshot.header, snapshot.events)
+            yield WholeLog(snapshot.header, snapshot.events)
         else:
             yield from self._transcripts_or_advice(path)
 
@@ -108,11 +111,15 @@ class Finder:
             raise refusal or error from None
         if refusal is not None and line == 1 and "type" in first and "role" not in first:
             raise refusal
-        raise ta.FormatError(f"{path}, line {line}: {_message_lists.advice(first, None)}")
+        raise ta.FormatError(f"{path}, line {line}: {_message_lists.advice(path, None)}")
 
 
 def _is_dsh(path: Path) -> bool:
     """A file that only has the name is for dsh's reader too, which says what is wrong with it."""
     with contextlib.suppress(ta.FormatError):
-        return next(opening(path), {"type": "session"}).get("type") == "session"
+        first = next(opening(path), None)
+        if first is None:
+            return True
+        # Other programs' files begin with the same type.
+        return first.get("type") == "session" and ("createdAt" in first or is_log_name(path.name))
     return is_log_name(path.name)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tether_actors.errors import FormatError, TetherError
 from tether_actors.formats._agents_items import messages_of, plan_adding, ref_of
-from tether_actors.formats._files.lines import located, warn_of_loss
+from tether_actors.formats._files.completeness import check_complete
+from tether_actors.formats._files.lines import located
 from tether_actors.formats._transcripts.rows import time_of
 from tether_actors.log.log import Log
 from tether_actors.log.values.event import Event, data_of
@@ -16,6 +17,12 @@ from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import derived_id, id_and_name
 
 _MAGIC = b"SQLite format 3\0"
+_LISTED = "SELECT session_id, created_at FROM agent_sessions ORDER BY rowid"
+# The SDK reads a session's items even if its own row is gone.
+_UNLISTED = """
+    SELECT session_id, min(created_at) FROM agent_messages
+    WHERE session_id NOT IN (SELECT session_id FROM agent_sessions) GROUP BY session_id
+"""
 
 
 def is_sqlite(path: Path) -> bool:
@@ -32,7 +39,7 @@ def read(path: Path, report: Callable[[TetherError], object]) -> Iterator[tuple[
             if not {"agent_sessions", "agent_messages"}.issubset(tables):
                 found = ", ".join(tables[:8]) or "none"
                 raise FormatError(f"{path}: a SQLite file without SQLiteSession's tables; it has {found}")
-            for id, created in db.execute("SELECT session_id, created_at FROM agent_sessions ORDER BY rowid"):
+            for id, created in [*db.execute(_LISTED), *db.execute(_UNLISTED)]:
                 try:
                     yield _session(db, f"{path}, session {id!r:.80}", str(id), time_of(created) or 0)
                 except FormatError as error:
@@ -42,7 +49,8 @@ def read(path: Path, report: Callable[[TetherError], object]) -> Iterator[tuple[
 
 
 def _session(db: sqlite3.Connection, where: str, session_id: str, created: int) -> tuple[Header, list[Event]]:
-    id, name = id_and_name(ref := ref_of(session_id))
+    ref = ref_of(session_id)
+    id, name = id_and_name(ref)
     header = Header(
         id=id or derived_id(created, f"agents:{ref}"), name=None if id else name, created_at=created
     )
@@ -52,9 +60,10 @@ def _session(db: sqlite3.Connection, where: str, session_id: str, created: int) 
         try:
             item = json.loads(text)
         except (ValueError, TypeError):
-            warn_of_loss(f"{where}, row {row}", "it is not JSON, and was left out, as the SDK leaves it out")
-            continue
+            raise FormatError(f"{where}, row {row}: not JSON; mend or delete that row") from None
         with located(f"{where}, row {row}"):
-            for event in log.append_many(plan_adding(log.snapshot(), messages_of([item]))):
+            messages = messages_of([item])
+            check_complete(item, messages)
+            for event in log.append_many(plan_adding(log.snapshot(), messages)):
                 events.append(Event(event.type_name, event.seq, time_of(added) or created, data_of(event)))
     return header, events

@@ -122,3 +122,59 @@ def test_a_bad_file_is_named_with_its_line_and_stops_only_itself(tmp_path):
     assert ["bad.jsonl, line 2: not JSON" in str(error) for error in errors] == [True]
     with pytest.raises(ta.FormatError, match="line 2"):
         list(claude_code.read(bad))
+
+
+def title(snapshot):
+    event = snapshot.latest(events.SESSION_TITLE)
+    return event and event.data["title"]
+
+
+@pytest.mark.parametrize(("leaf", "expected"), [("elsewhere", None), ("2", "Summary")])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_summary_is_the_title_only_of_the_file_that_has_its_leaf(tmp_path, leaf, expected, is_first):
+    summary = {"type": "summary", "summary": "Summary", "leafUuid": leaf}
+    said = [line("1", None, "user", "a"), line("2", "1", "assistant", "b")]
+    lines = [summary, *said] if is_first else [*said, summary]
+    assert title(read(tmp_path, *lines)) == expected
+
+
+@pytest.mark.parametrize("tag", ["ide_opened_file", "ide_selection", "system-reminder"])
+def test_context_before_a_prompt_is_neither_its_title_nor_a_turn(tmp_path, tag):
+    context = {"type": "text", "text": f"<{tag}>a.py\nis open</{tag}>"}
+    snapshot = read(
+        tmp_path,
+        line("1", None, "user", [context, {"type": "text", "text": "Fix the bug"}]),
+        line("2", "1", "assistant", "b"),
+        line("3", "2", "user", [context]),
+    )
+    assert (title(snapshot), snapshot.stats.turns, len(snapshot.messages())) == ("Fix the bug", 1, 3)
+
+
+def test_an_old_sub_agent_is_linked_by_the_agent_id_beside_its_result(tmp_path):
+    parent_lines = [
+        line("1", None, "user", "go"),
+        line("2", "1", "assistant", call("a") + call("b")),
+        line("3", "2", "user", result("a")) | {"toolUseResult": {"agentId": "other"}},
+        line("4", "2", "user", result("b")) | {"toolUseResult": {"agentId": "x1"}},
+    ]
+    write_lines(tmp_path / "p" / "s.jsonl", parent_lines)
+    task = line("5", None, "user", "task") | {"isSidechain": True, "agentId": "x1", "sessionId": "s"}
+    write_lines(tmp_path / "p" / "agent-x1.jsonl", [task])
+    parent, child = claude_code.read(tmp_path)
+    seq, index = child.header.parent_call
+    assert dict(parent.transcript())[seq].tool_calls[index].id == "b"
+
+
+def test_a_repeated_line_counts_once_but_other_words_under_its_uuid_are_kept(tmp_path):
+    first, reply = line("1", None, "user", "a"), line("2", "1", "assistant", "b")
+    again = [line("3", "2", "user", "c"), line("3", "2", "user", "d"), line("4", "3", "assistant", "e")]
+    snapshot = read(tmp_path, first, reply, reply, first, *again)
+    assert texts(message for _, message in snapshot.transcript()) == ["a", "b", "c", "d", "e"]
+    assert texts(snapshot.messages()) == ["a", "b", "d", "e"]
+
+
+def test_a_reply_of_very_many_lines_is_whole_and_counted_once(tmp_path):
+    pieces = [line(str(n), str(n - 1), "assistant", f"{n} ", reply="m", output=n) for n in range(2, 200)]
+    snapshot = read(tmp_path, line("1", None, "user", "1 "), *pieces)
+    assert "".join(texts(snapshot.messages())).split() == [str(n) for n in range(1, 200)]
+    assert snapshot.stats.usage == ta.Usage(3, 199)

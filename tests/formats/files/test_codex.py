@@ -86,3 +86,55 @@ def test_a_sub_agents_copied_lines_are_not_its_own(tmp_path):
     parent, child = codex.read(tmp_path)
     assert (child.header.origin, texts(child.messages())) == ("spawn", ["a", "A", "b", "B"])
     assert (parent.own_stats.usage, child.own_stats.usage) == (Usage(10, 3), Usage())
+
+
+def spent(request, total):
+    info = {"last_token_usage": {"input_tokens": request}, "total_token_usage": {"input_tokens": total}}
+    return codex_event("token_count", info=info)
+
+
+@pytest.mark.parametrize("has_replay", [True, False])
+@pytest.mark.parametrize("own_turn_id", [None, "t2"])
+def test_a_replay_of_a_parent_without_turn_ids_is_counted_once(tmp_path, has_replay, own_turn_id):
+    context = codex_said("user", "<environment_context>x</environment_context>")
+    theirs = [codex_start("a"), context, *turn("a"), spent(1000, 1000)]
+    write_lines(tmp_path / "a.jsonl", [*theirs, *turn("later")])
+    replay = [each | {"timestamp": "2026-01-02T00:00:00Z"} for each in theirs] if has_replay else [context]
+    own = [codex_line("turn_context", turn_id=own_turn_id), *turn("b"), spent(200, 1200)]
+    write_lines(tmp_path / "b.jsonl", [codex_start("b", forked_from_id="a"), *replay, *own])
+    parent, child = codex.read(tmp_path)
+    assert (parent.own_stats.usage, child.own_stats.usage) == (Usage(1000), Usage(200))
+    assert (child.header.is_seeded, child.own_stats.turns) == (has_replay, 1)
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        ["<goal_context>x</goal_context>"],
+        ['<codex_internal_context source="goal">\nx\n</codex_internal_context>\n'],
+        ["<recommended_plugins>x</recommended_plugins>"],
+        ["<external_browser>x</external_browser>"],
+        ['<hook_prompt hook_run_id="1">x</hook_prompt>'],
+        ["<permissions instructions>x</permissions instructions>"],
+        ["Warning: The maximum number of unified exec processes you can keep open is 60"],
+        ["A part of no known kind", "<ENVIRONMENT_CONTEXT>x</ENVIRONMENT_CONTEXT>"],
+    ],
+)
+def test_a_rollback_passes_over_context(tmp_path, context):
+    injected = codex_said("user", "")
+    injected["payload"]["content"] = [{"type": "input_text", "text": text} for text in context]
+    rollback = codex_event("thread_rolled_back", num_turns=1)
+    snapshot = read(tmp_path, *turn("a"), *turn("b"), injected, rollback)
+    assert (texts(snapshot.messages()), snapshot.stats.turns) == (["a", "A"], 2)
+
+
+def test_a_prompt_that_only_begins_with_a_tag_is_a_prompt(tmp_path):
+    rollback = codex_event("thread_rolled_back", num_turns=1)
+    snapshot = read(tmp_path, *turn("a"), *turn("<external_api> is down"), rollback)
+    assert texts(snapshot.messages()) == ["a", "A"]
+
+
+def test_the_interfaces_copies_are_the_messages_only_of_a_file_that_has_no_others(tmp_path):
+    copies = [codex_event("user_message", message="a"), codex_event("agent_message", message="A")]
+    assert texts(read(tmp_path, *copies).messages()) == ["a", "A"]
+    assert texts(read(tmp_path, *copies, *turn("a")).messages()) == ["a", "A"]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -19,6 +20,8 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 MAX_LINE_BYTES = 2 * MAX_EVENT_BYTES
 
+_BLANK_LINES = re.compile(rb"\s*\n")
+
 
 class DataLossWarning(UserWarning):
     """A small part of a log could not be kept: a torn tail, or half of a character."""
@@ -33,7 +36,8 @@ def place(path: FilePath, line: int) -> str:
 
 
 def describe(problem: Invalid) -> str:
-    if isinstance(syntax := problem.__cause__, json.JSONDecodeError):
+    syntax = problem.__cause__
+    if isinstance(syntax, json.JSONDecodeError):
         return f"not JSON: {syntax.msg}: column {syntax.colno}"
     return problem.refusal("").reason.removeprefix("$: ")
 
@@ -83,7 +87,10 @@ class Line(NamedTuple):
             if not self.has_newline:
                 parse_object(self.text())
         except Invalid as problem:
-            return isinstance(problem.__cause__, json.JSONDecodeError | UnicodeDecodeError)
+            cause = problem.__cause__
+            if isinstance(cause, json.JSONDecodeError):
+                return cause.msg != "Extra data"
+            return isinstance(cause, UnicodeDecodeError)
         return False
 
 
@@ -102,6 +109,10 @@ def split_lines(path: FilePath, chunks: Iterable[bytes], max_line_bytes: int) ->
     for chunk in chunks:
         start = 0
         while start < len(chunk):
+            blank = None if pending else _BLANK_LINES.match(chunk, start)
+            if blank:
+                number += chunk.count(b"\n", start, blank.end())
+                start = blank.end()
             newline = chunk.find(b"\n", start)
             stop = len(chunk) if newline < 0 else newline
             pending += chunk[start:stop]

@@ -1,31 +1,16 @@
 """The lines of a file that another program is still writing to."""
 
 import json
-import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import orjson
-import zstandard
 
-from tether_actors.errors import FormatError
-from tether_actors.formats._files.lines import (
-    MAX_LINE_BYTES,
-    FilePath,
-    Line,
-    file_chunks,
-    located,
-    place,
-    split_lines,
-    warn_of_loss,
-)
+from tether_actors.formats._files.lines import FilePath, Line, located, warn_of_loss
+from tether_actors.formats._files.log_file import LogFile
 from tether_actors.log.values.json_values import Invalid, mismatch
 from tether_actors.log.values.sources import JsonText, to_text
-
-MAX_FILE_BYTES = 2**30
-
-_CHUNK = 2**18
 
 
 class Row(NamedTuple):
@@ -33,19 +18,6 @@ class Row(NamedTuple):
     # What to keep as its source: the value, or its text.
     original: object
     line: int = 0
-
-
-def _chunks(path: FilePath) -> Iterator[bytes]:
-    if not os.fspath(path).endswith((".zst", ".zstd")):
-        yield from file_chunks(path, _CHUNK)
-        return
-    try:
-        with open(path, "rb") as file:
-            reader = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-            while chunk := reader.read(_CHUNK):
-                yield chunk
-    except (OSError, zstandard.ZstdError) as error:
-        raise FormatError(f"{os.fspath(path)}: {getattr(error, 'strerror', error)}") from error
 
 
 def _row(line: Line) -> Row:
@@ -64,17 +36,21 @@ def _row(line: Line) -> Row:
     return Row(value, JsonText(text), line.number)
 
 
+def all_rows(path: FilePath) -> list[Row]:
+    LogFile(path).check_whole()
+    return list(rows_of(path))
+
+
 def rows_of(path: FilePath, *, warn: bool = True) -> Iterator[Row]:
-    size, lines = 0, split_lines(path, _chunks(path), MAX_LINE_BYTES)
-    for line in lines:
-        if (size := size + len(line.raw)) > MAX_FILE_BYTES:
-            raise FormatError(f"{line.place}: the file is larger than the limit of {MAX_FILE_BYTES} bytes")
+    lines = LogFile(path).lines(warn=warn)
+    for index, line in enumerate(lines):
         try:
             yield _row(line)
         except Invalid:
             # An editor or a copy may have put a line feed after the tear.
-            if size == len(line.raw) or not line._replace(has_newline=False).is_torn() or next(lines, None):
-                with located(place(path, line.number)):
+            is_torn = index > 0 and line._replace(has_newline=False).is_torn()
+            if not is_torn or next(lines, None) is not None:
+                with located(line.place):
                     raise
             if warn:
                 warn_of_loss(line.place, "the last line is torn, and was dropped")

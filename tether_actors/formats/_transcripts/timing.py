@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tether_actors.formats._files.completeness import check_complete
 from tether_actors.formats._mirroring import Mirror, Said
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.values import vocabulary
@@ -20,10 +21,14 @@ class TimedMirror(Mirror):
         super().__init__(snapshot)
         self.events: list[Event] = []
         self._turn, self._step, self._last_turn, self._last_step = _position(snapshot)
-        self._now = self._before = snapshot.events[-1].time if snapshot.events else snapshot.header.created_at
-        # A list shows the first user message. If the program wrote that one, a title does better.
+        self._now = snapshot.events[-1].time if snapshot.events else snapshot.header.created_at
+        self._last_message_time = self._now
+        # What the line that is being taken says. It must be in the messages that its source names.
+        self.expected: dict[str, Any] | None = None
+        self._prompt = ""
+        # A list shows the first user message. If the program wrote any of that, a title does better.
         self._needs_title = False
-        self._is_blank = snapshot.latest(vocabulary.USER_MESSAGE) is None
+        self._awaits_user = snapshot.latest(vocabulary.USER_MESSAGE) is None
 
     def set_time(self, time: int | None) -> None:
         self._now = self._now if time is None else time
@@ -35,19 +40,31 @@ class TimedMirror(Mirror):
         self.events.append(seal(Event.__new__(Event), type.name, seq, self._now, new.text, new.options))
         return seq
 
+    def source(self, format: str, value: object, seqs: Sequence[int] = ()) -> int:
+        if self.expected is not None:
+            check_complete(self.expected, [self.message(seq) for seq in seqs])
+        self.expected = None
+        return super().source(format, value, seqs)
+
     def begin_turn(self, prompt: str = "") -> None:
         self.end_turn()
         self._turn = self._last_turn = max(self._last_turn, 0) + 1
         self._last_step = 0
         self.append(vocabulary.TURN_START, vocabulary.TurnStart(self._turn))
-        if self._needs_title and self._title is None and prompt.strip():
-            self.set_title(" ".join(prompt[: 8 * _TITLE_FROM_PROMPT].split())[:_TITLE_FROM_PROMPT])
-        self._is_blank &= not prompt
+        self._prompt = prompt
+        self._title_from_prompt()
+
+    def _title_from_prompt(self) -> None:
+        if self._needs_title and self._title is None and self._prompt.strip():
+            words = self._prompt[: 8 * _TITLE_FROM_PROMPT].split()
+            self.set_title(" ".join(words)[:_TITLE_FROM_PROMPT])
 
     def end_turn(self, reason: str | None = None) -> None:
         """With no `reason`, the file did not say: it ended with its last message."""
         if self._turn is not None:
-            now, self._now = self._now, self._now if reason else self._before
+            now = self._now
+            if reason is None:
+                self._now = self._last_message_time
             self._end_step()
             reason = reason or ("interrupted" if self._pending else "completed")
             self.append(vocabulary.TURN_END, vocabulary.TurnEnd(self._turn, reason))
@@ -60,7 +77,8 @@ class TimedMirror(Mirror):
 
     def _begin_step(self) -> None:
         """The model was asked when the message before its reply was there."""
-        now, self._now = self._now, min(self._now, self._before)
+        now = self._now
+        self._now = min(now, self._last_message_time)
         self._end_step()
         if self._turn is None:
             self.begin_turn()
@@ -82,9 +100,12 @@ class TimedMirror(Mirror):
     def add(self, said: Said) -> int:
         if said.message.role == "assistant":
             self._begin_step()
-        elif said.message.role == "user" and self._is_blank:
-            self._needs_title, self._is_blank = True, False
-        seq, self._before = super().add(said), self._now
+        elif said.message.role == "user" and self._awaits_user:
+            self._awaits_user = False
+            self._needs_title = not self._prompt or said.message.text != self._prompt
+            self._title_from_prompt()
+        seq = super().add(said)
+        self._last_message_time = self._now
         for call in said.message.tool_calls:
             self.append(
                 vocabulary.TOOL_CALL,

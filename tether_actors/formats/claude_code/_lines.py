@@ -1,5 +1,6 @@
 """Following the tree of Claude Code's lines, for its files and for the Agent SDK's store."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,12 +8,14 @@ import attrs
 
 from tether_actors.formats._mirroring import Mirror, Said
 from tether_actors.formats._transcripts.rows import Row, text_at, time_of
-from tether_actors.formats._transcripts.transcript import Translator
+from tether_actors.formats._transcripts.transcript import MAX_REPLY_LINES, Translator
 from tether_actors.formats.claude_code import _messages as reading
 from tether_actors.log.values.messages import Usage
 from tether_actors.log.values.sanitize import sanitize
 
 FORMAT = "claude-code"
+# The entry that the Agent SDK makes of a sub-agent's .meta.json.
+SIDECAR_TYPE = "agent_metadata"
 
 
 @attrs.define(eq=False)
@@ -32,17 +35,17 @@ class _Round:
         return [seq for round in reversed(rounds) for seq in round.seqs]
 
 
-class _Known(NamedTuple):
+class _PlacedLine(NamedTuple):
     round: _Round
     seq: int
     seqs: Sequence[int]
 
 
-class Lines(Translator):
+class TreeTranslator(Translator):
     format = FORMAT
 
     def __init__(self, counted_elsewhere: set[int] | None = None) -> None:
-        self.known: dict[str, _Known] = {}
+        self._placed: dict[str, _PlacedLine] = {}
         self._head = _Round(None)
         self._awaited: set[str] = set()
         self._usage: dict[str, Usage] = {}
@@ -50,53 +53,91 @@ class Lines(Translator):
         self._reply: str | None = None
         self._is_sidechain: bool | None = None
         self._title_rank = self._last_seq = -1
+        self._fingerprints: set[tuple[str, int] | None] = set()
+        # A summary is the title of the session that has the line which it names. That may be another one.
+        self._summaries: dict[str | None, tuple[int, str]] = {}
 
     def recall(self, line: dict[str, Any], seq: int, seqs: Sequence[int]) -> None:
         new = [each for each in seqs if each > self._last_seq]
         if self._is_said(line):
             self._enter(line, is_joined=not new)
             self._note(line, new)
+        self._new_title(line)
         self._place(line, seq, seqs)
 
     def translate(self, rows: Sequence[Row], mirror: Mirror) -> Iterator[Row]:
-        pieces: dict[str | None, dict[object, dict[str, Any]]] = {}
-        for row in rows:
-            if (id := _reply_id(row.value)) and (uuid := text_at(row.value, "uuid")) not in self.known:
-                pieces.setdefault(id, {}).setdefault(uuid or object(), row.value)
-        joined: dict[str | None, list[int]] = {}
+        # For each reply, its lines that are not yet in a message.
+        waiting: dict[str | None, deque[dict[str, Any]]] = {}
+        for line in self._new_reply_lines(rows):
+            waiting.setdefault(_reply_id(line), deque()).append(line)
+        # By identity, the lines that were joined to an earlier one.
+        joined: dict[int, list[int]] = {}
         for row in rows:
             yield row
-            line, seqs = row.value, list[int]()
+            line = row.value
+            seqs = joined.pop(id(line), [])
             mirror.set_time(time_of(line.get("timestamp")))
-            if self._is_said(line):
-                id = _reply_id(line)
-                seqs = joined.get(id, [])
-                has_moved = self._enter(line, is_joined=bool(seqs))
-                new = (
-                    []
-                    if seqs
-                    else self._say(line, [*pieces.get(id, {}).values()] or [line], mirror, has_moved)
-                )
-                self._note(line, new)
-                if id is not None and new:
-                    joined[id] = new
-                seqs = seqs or new
-            elif (title := reading.title_of(line)) and title[0] >= self._title_rank:
-                mirror.set_title(title[1])
+            if seqs:
+                self._note(line, [])
+            elif self._is_said(line):
+                queue = waiting.get(_reply_id(line), deque())
+                pieces = [queue.popleft() for _ in range(min(len(queue), MAX_REPLY_LINES))] or [line]
+                has_moved = self._enter(line, is_joined=False)
+                seqs = self._say(line, pieces, mirror, has_moved)
+                self._note(line, seqs)
+                joined.update({id(piece): seqs for piece in pieces[1:]})
+            title = self._new_title(line)
+            if title is not None:
+                mirror.set_title(title)
             self._place(line, mirror.source(FORMAT, row.original, seqs), seqs)
+
+    def speech_in(self, line: dict[str, Any]) -> dict[str, Any] | None:
+        message = line.get("message")
+        has_role = "role" in line or text_at(message, "role") is not None
+        if not (has_role or line.get("type") in ("user", "assistant")) or line.get("isApiErrorMessage"):
+            return None
+        if reading.content_of(line) is not None and not self._is_said(line):
+            return None
+        return {"message": message} if type(message) is dict else line
+
+    def is_sidecar(self, record: dict[str, Any]) -> bool:
+        return record.get("type") == SIDECAR_TYPE
+
+    def _new_reply_lines(self, rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
+        seen: set[tuple[str, int] | None] = set()
+        for row in rows:
+            if self._is_said(row.value) and _reply_id(row.value):
+                fingerprint = reading.fingerprint(row.value)
+                if fingerprint is None or fingerprint not in seen:
+                    seen.add(fingerprint)
+                    yield row.value
 
     def _is_said(self, line: dict[str, Any]) -> bool:
         """Early versions wrote a sub-agent's lines into its parent's file. Those are not the parent's."""
-        if reading.content_of(line) is None or text_at(line, "uuid") in self.known:
+        if reading.content_of(line) is None:
+            return False
+        if text_at(line, "uuid") in self._placed and reading.fingerprint(line) in self._fingerprints:
             return False
         if self._is_sidechain is None:
             self._is_sidechain = bool(line.get("isSidechain"))
         return self._is_sidechain or not line.get("isSidechain")
 
+    def _new_title(self, line: dict[str, Any]) -> str | None:
+        found = reading.title_of(line)
+        leaf = text_at(line, "leafUuid")
+        if found is not None and leaf is not None and leaf not in self._placed:
+            self._summaries[leaf] = found
+            return None
+        found = found or self._summaries.pop(text_at(line, "uuid"), None)
+        if found is None or found[0] < self._title_rank:
+            return None
+        self._title_rank, title = found
+        return title
+
     def _above(self, line: dict[str, Any]) -> _Round:
         if line.get("parentUuid", ...) is None and (line.get("type") == "user" or _is_boundary(line)):
             return _Round(None) if self._head.seqs or self._head.parent else self._head
-        parent = self.known.get(text_at(line, "parentUuid") or "")
+        parent = self._placed.get(text_at(line, "parentUuid") or "")
         return self._head if parent is None else parent.round
 
     def _enter(self, line: dict[str, Any], *, is_joined: bool) -> bool:
@@ -126,8 +167,9 @@ class Lines(Translator):
         else:
             messages = reading.messages_of("user", reading.content_of(line))
             said = [Said(message, is_summary=bool(line.get("isCompactSummary"))) for message in messages]
-            if reading.is_prompt(line, messages):
-                mirror.begin_turn(messages[0].text)
+            prompt = reading.prompt_of(line, messages[0])
+            if prompt is not None:
+                mirror.begin_turn(prompt)
             elif messages[0].text.startswith("[Request interrupted") and messages[0].role == "user":
                 mirror.end_turn("cancelled")
         if not has_moved:
@@ -145,7 +187,8 @@ class Lines(Translator):
 
     def _new_usage(self, pieces: list[dict[str, Any]]) -> Usage | None:
         """Each line repeats its reply's usage, and the early ones may have only part of the output."""
-        usages, id = list(filter(None, map(reading.usage_of, pieces))), _reply_id(pieces[0])
+        usages = list(filter(None, map(reading.usage_of, pieces)))
+        id = _reply_id(pieces[0])
         if not usages or (id is not None and id not in self._usage and hash(id) in self._counted):
             return None
         usage = max(usages, key=lambda each: each.output_tokens)
@@ -156,9 +199,9 @@ class Lines(Translator):
         if head.anchor is not None:
             head.seqs += new + head.kept if head.anchor == line.get("uuid") else head.kept + new
             kept = set(head.kept)
-            for uuid, known in list(self.known.items()):  # What follows a kept line follows the summary.
+            for uuid, known in list(self._placed.items()):  # What follows a kept line follows the summary.
                 if kept.intersection(known.seqs or known.round.seqs[-1:]):
-                    self.known[uuid] = known._replace(round=head)
+                    self._placed[uuid] = known._replace(round=head)
             head.kept, head.anchor = [], None
         else:
             head.seqs += new
@@ -175,25 +218,31 @@ class Lines(Translator):
 
     def _place(self, line: dict[str, Any], seq: int, seqs: Sequence[int]) -> None:
         self._last_seq = seq
-        if title := reading.title_of(line):
-            self._title_rank = max(self._title_rank, title[0])
-        if (uuid := text_at(line, "uuid")) is not None and uuid not in self.known:
-            round = self._head if seqs else self._boundary(line) if _is_boundary(line) else self._above(line)
-            self.known[uuid] = _Known(round, seq, seqs)
+        uuid = text_at(line, "uuid")
+        if uuid is None:
+            return
+        self._fingerprints.add(reading.fingerprint(line))
+        if seqs:
+            self._placed[uuid] = _PlacedLine(self._head, seq, seqs)
+        elif uuid not in self._placed:
+            round = self._boundary(line) if _is_boundary(line) else self._above(line)
+            self._placed[uuid] = _PlacedLine(round, seq, seqs)
 
     def _boundary(self, line: dict[str, Any]) -> _Round:
         kept, anchor, shown = set[int](), None, self._head.history()
         match line.get("compactMetadata"):
             case {"preservedMessages": {"uuids": list(uuids), **rest}}:
-                named = [self.known[uuid] for uuid in uuids if type(uuid) is str and uuid in self.known]
+                named = [self._placed[uuid] for uuid in uuids if type(uuid) is str and uuid in self._placed]
                 kept, anchor = {seq for known in named for seq in known.seqs}, text_at(rest, "anchorUuid")
             case {"preservedSegment": {"headUuid": str(head), "tailUuid": str(tail), **rest}} if (
-                head in self.known
+                head in self._placed
             ):
-                first = min([self.known[head].seq, *self.known[head].seqs])
-                last = self.known[tail].seq if tail in self.known else self._last_seq
+                first = min([self._placed[head].seq, *self._placed[head].seqs])
+                last = self._placed[tail].seq if tail in self._placed else self._last_seq
                 kept, anchor = {seq for seq in shown if first <= seq <= last}, text_at(rest, "anchorUuid")
-        return _Round(None, kept=[seq for seq in shown if seq in kept], anchor=anchor or "" if kept else None)
+        if not kept:
+            return _Round(None)
+        return _Round(None, kept=[seq for seq in shown if seq in kept], anchor=anchor or "")
 
 
 def _reply_id(line: dict[str, Any]) -> str | None:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -12,12 +11,16 @@ import orjson
 from tether_actors.errors import FormatError
 from tether_actors.formats import anthropic
 from tether_actors.formats._transcripts.rows import text_at
-from tether_actors.log.values.messages import Message, Usage
+from tether_actors.log.values.messages import Media, Message, Usage
 from tether_actors.log.values.sanitize import sanitize
+from tether_actors.log.values.sources import to_text
 
 _NO_PROMPT = re.compile(
-    r"\s*(<(command-|local-command-|bash-|task-notification|system-reminder)|\[Request interrupted)"
+    r"\s*(<(command-|local-command-|bash-|task-notification|system-reminder|ide_|session-start-hook>|tick>|goal>)"
+    r"|\[Request interrupted)"
 )
+# What the program puts before a person's words, in the same message.
+_LEADING_CONTEXT = re.compile(r"(?:\s*<(ide_\w+|system-reminder)>.*?</\1>)*", re.DOTALL)
 _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}
 
 
@@ -48,17 +51,31 @@ def ids_in(line: dict[str, Any], kind: str, field: str) -> list[str]:
 def messages_of(role: str, content: Any) -> list[Message]:
     with contextlib.suppress(FormatError):
         return anthropic.parse([{"role": role, "content": content}])
+    content = sanitize(content)
+    for block in content if type(content) is list else ():
+        if text_at(block, "type") == "tool_result":
+            block.setdefault("tool_use_id", "with no id")
     with contextlib.suppress(FormatError):
-        return anthropic.parse([{"role": role, "content": (content := sanitize(content))}])
+        return anthropic.parse([{"role": role, "content": content}])
     if role == "assistant":
         return [anthropic.parse_reply({"role": role, "content": content})]
     return [Message.user(orjson.dumps(content).decode())]
 
 
-def is_prompt(line: dict[str, Any], messages: Sequence[Message]) -> bool:
-    """Whether a person wrote it to the model."""
-    is_ours = line.get("isMeta") or line.get("isCompactSummary") or line["type"] != "user"
-    return not is_ours and messages[0].role == "user" and not _NO_PROMPT.match(messages[0].text)
+def prompt_of(line: dict[str, Any], message: Message) -> str | None:
+    """What a person wrote to the model. None if the program wrote all of the message."""
+    if line.get("isMeta") or line.get("isCompactSummary") or line["type"] != "user" or message.role != "user":
+        return None
+    words = _LEADING_CONTEXT.sub("", message.text, count=1)
+    has_media = any(type(block) is Media for block in message.content)
+    is_only_context = words != message.text and not words.strip() and not has_media
+    return None if is_only_context or _NO_PROMPT.match(words) else words
+
+
+def fingerprint(line: dict[str, Any]) -> tuple[str, int] | None:
+    """The same for a line that is written again. A uuid alone can come back with other content."""
+    uuid = text_at(line, "uuid")
+    return None if uuid is None else (uuid, hash(to_text(content_of(line))))
 
 
 def usage_of(line: dict[str, Any]) -> Usage | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from tether_actors.errors import TetherError
 from tether_actors.formats._files.lines import FilePath
-from tether_actors.formats._transcripts.finding import read_all
+from tether_actors.formats._transcripts.discovery import read_all
 from tether_actors.formats.codex._files import Recogniser
 from tether_actors.log.fold.snapshot import Snapshot
 

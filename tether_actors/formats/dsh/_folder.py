@@ -10,7 +10,8 @@ from typing import NamedTuple, NoReturn, TypeAlias
 from tether_actors.errors import FormatError, TetherError
 from tether_actors.formats._files.lineage import parents_first
 from tether_actors.formats._files.lines import MAX_LINE_BYTES, FilePath
-from tether_actors.formats.dsh._files import MAX_LOG_BYTES, LogFile
+from tether_actors.formats._files.log_file import MAX_LOG_BYTES, LogFile
+from tether_actors.formats.dsh._rows import rows_of
 from tether_actors.formats.dsh._session import Check, read_header, read_session
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values.event import Event
@@ -22,7 +23,7 @@ _LOG_NAME = re.compile(r"session(?:\.v([0-9]+))?\.jsonl(?:\.zstd)?")
 _Report: TypeAlias = Callable[[TetherError], object]
 
 
-class _Found(NamedTuple):
+class _LogAndHeader(NamedTuple):
     path: Path
     header: Header
 
@@ -31,7 +32,7 @@ class _Found(NamedTuple):
         return int(self.header.metadata["dsh"]["version"])
 
 
-class _Span(NamedTuple):
+class _Lifetime(NamedTuple):
     """When a session was made, its first event's time, and its last one's unless it may have run on."""
 
     created: int
@@ -39,20 +40,19 @@ class _Span(NamedTuple):
     ended: int | None
 
     @classmethod
-    def of(cls, log: Snapshot) -> "_Span":
+    def of(cls, log: Snapshot) -> "_Lifetime":
         events, is_done = log.events, log.open_turn is None and log.stats.turns
         return cls(
             log.header.created_at, events[0].time if events else None, events[-1].time if is_done else None
         )
 
-    def had(self, child: Header, events: Sequence[Event]) -> bool:
+    def could_be_parent_of(self, child: Header, events: Sequence[Event]) -> bool:
         if child.inherited_event_count:
             return events[0].time == self.began
         if events and self.created > max(child.created_at, events[-1].time):
             return False
-        return child.metadata["dsh"].get("origin") != "subagent" or child.created_at <= (
-            self.ended or child.created_at
-        )
+        is_subagent = child.metadata["dsh"].get("origin") == "subagent"
+        return not (is_subagent and self.ended and child.created_at > self.ended)
 
 
 def is_log_name(name: str) -> bool:
@@ -77,25 +77,26 @@ def read_folder(
     `parent_id` and `origin` are set only if the parent has been yielded, and its times fit the child's.
     """
     report = on_error or _raise
-    copies: dict[SessionId, list[_Found]] = defaultdict(list)
+    copies: dict[SessionId, list[_LogAndHeader]] = defaultdict(list)
     for log in _newest_logs(path, report):
         try:
-            _, header = read_header(log, LogFile(log, max_line_bytes, max_bytes).rows())
+            _, header = read_header(log, rows_of(LogFile(log, max_line_bytes, max_bytes)))
         except TetherError as error:
             report(error)
         else:
-            copies[header.id].append(_Found(log, header))
+            copies[header.id].append(_LogAndHeader(log, header))
     sessions = {found.header.id: found for found in _one_of_each(copies, report)}
     candidates = _candidates(sessions)
     order, looped = parents_first({id: next(iter(ids), None) for id, ids in candidates.items()})
     for id in looped:
         report(FormatError(f"{sessions[id].path}: the session's ancestors form a loop"))
-    yielded: dict[SessionId, _Span] = {}
+    yielded: dict[SessionId, _Lifetime] = {}
 
     def parent_of(child: Header, events: Sequence[Event]) -> SessionId | None:
-        return next(
-            (id for id in candidates[child.id] if id in yielded and yielded[id].had(child, events)), None
-        )
+        for id in candidates[child.id]:
+            if id in yielded and yielded[id].could_be_parent_of(child, events):
+                return id
+        return None
 
     for id in order:
         try:
@@ -103,7 +104,7 @@ def read_folder(
         except TetherError as error:
             report(error)
         else:
-            yielded[id] = _Span.of(snapshot)
+            yielded[id] = _Lifetime.of(snapshot)
             yield snapshot
 
 
@@ -112,7 +113,9 @@ def _newest_logs(root: FilePath, report: _Report) -> list[Path]:
 
     def unlisted(error: OSError) -> None:
         refusal = FormatError(f"{error.filename}: {error.strerror}")
-        (_raise if error.filename == os.fspath(root) else report)(refusal)
+        if error.filename == os.fspath(root):
+            raise refusal
+        report(refusal)
 
     logs: list[Path] = []
     for folder, _, names in os.walk(root, onerror=unlisted):
@@ -123,7 +126,7 @@ def _newest_logs(root: FilePath, report: _Report) -> list[Path]:
     return sorted(logs)
 
 
-def _one_of_each(copies: dict[SessionId, list[_Found]], report: _Report) -> list[_Found]:
+def _one_of_each(copies: dict[SessionId, list[_LogAndHeader]], report: _Report) -> list[_LogAndHeader]:
     chosen = []
     for candidates in copies.values():
         best, *others = sorted(candidates, key=lambda found: -found.version)
@@ -134,7 +137,7 @@ def _one_of_each(copies: dict[SessionId, list[_Found]], report: _Report) -> list
     return sorted(chosen, key=lambda found: found.header.created_at)
 
 
-def _candidates(sessions: dict[SessionId, _Found]) -> dict[SessionId, list[SessionId]]:
+def _candidates(sessions: dict[SessionId, _LogAndHeader]) -> dict[SessionId, list[SessionId]]:
     """For each session, those that may be its parent, likeliest first. Several can bear one dsh id."""
     namesakes: dict[str, list[Header]] = defaultdict(list)
     for found in sessions.values():
@@ -142,7 +145,11 @@ def _candidates(sessions: dict[SessionId, _Found]) -> dict[SessionId, list[Sessi
 
     def of(child: Header) -> list[SessionId]:
         named = namesakes.get(child.metadata["dsh"].get("parentSession"), [])
-        ages = [(each.cwd != child.cwd, child.created_at - each.created_at, each.id) for each in named]
-        return [id for _, _, id in sorted(ages, key=lambda each: (each[0], each[1] < 0, abs(each[1])))]
+
+        def unlikeliness(parent: Header) -> tuple[bool, bool, int]:
+            head_start = child.created_at - parent.created_at
+            return parent.cwd != child.cwd, head_start < 0, abs(head_start)
+
+        return [parent.id for parent in sorted(named, key=unlikeliness)]
 
     return {id: of(found.header) for id, found in sessions.items()}

@@ -1,6 +1,7 @@
 """dsh's messages as ours. What we do not model goes to `extra["dsh"]`."""
 
 from tether_actors.formats._fields import Fields
+from tether_actors.formats._files.completeness import check_complete
 from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject
 from tether_actors.log.values.messages import (
     Block,
@@ -50,7 +51,10 @@ def _content(holder: Fields) -> list[Block]:
 def message_of(role: Role, message: Fields) -> Message:
     if (found := message.optional("role", str)) not in (role, None):
         raise Invalid(f"{message.path}.role: expected {role!r}, got {found!r:.40}")
-    return Message(role, _content(message), extra=_extra(message))
+    record = message.rest()
+    read = Message(role, _content(message), extra=_extra(message))
+    check_complete(record, [read], message.path)
+    return read
 
 
 def flat_result(holder: Fields, id_field: str) -> ToolResult:

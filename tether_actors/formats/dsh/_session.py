@@ -8,8 +8,9 @@ import attrs
 from tether_actors.errors import EventError, FormatError, UnsupportedFormatError
 from tether_actors.formats._fields import Fields
 from tether_actors.formats._files.lines import MAX_LINE_BYTES, FilePath, located, place
+from tether_actors.formats._files.log_file import MAX_LOG_BYTES, LogFile
 from tether_actors.formats.dsh._events import Translator
-from tether_actors.formats.dsh._files import MAX_LOG_BYTES, LogFile
+from tether_actors.formats.dsh._rows import rows_of
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.log import Log
 from tether_actors.log.values.event import Event, record_of
@@ -42,7 +43,7 @@ def read_session(
     file: LogFile, parent_of: Callable[[Header, Sequence[Event]], SessionId | None], check: Check | None
 ) -> Snapshot:
     file.check_whole()
-    rows = file.rows()
+    rows = rows_of(file)
     header_line, header = read_header(file.path, rows)
     original = header.metadata["dsh"]
     translator = Translator(original["version"], file.max_line_bytes)
@@ -50,7 +51,8 @@ def read_session(
     for line, row in rows:
         with located(place(file.path, line)):
             for event in translator.events(row):
-                if (size := size + len(record_of(event))) > file.max_bytes:
+                size += len(record_of(event))
+                if size > file.max_bytes:
                     raise Invalid(f"unpacked, the log is larger than the limit of {file.max_bytes} bytes")
                 events.append(event)
                 lines.append(line)
@@ -77,6 +79,8 @@ def read_header(path: FilePath, rows: Iterator[tuple[int, dict[str, Any]]]) -> t
         fields = Fields(row)
         if (version := fields.count("version")) > _NEWEST_VERSION:
             raise UnsupportedFormatError(f"the log has dsh format {version}; we read up to {_NEWEST_VERSION}")
+        if "createdAt" not in fields:
+            raise Invalid('not a dsh log: its header has no "createdAt"')
         id, created_at = fields.take("id", str), fields.count("createdAt")
         original: dict[str, Any] = {"id": id, "version": version}
         if (parent := fields.optional("parentSession", str)) is not None:

@@ -70,7 +70,8 @@ def in_order(transcripts: Iterable[Transcript], report: Callable[[TetherError], 
     by_name: dict[str | None, Transcript] = {}
     children: dict[str | None, list[Transcript]] = {}
     for each in transcripts:
-        if (first := by_name.setdefault(each.header.name, each)) is not each:
+        first = by_name.setdefault(each.header.name, each)
+        if first is not each:
             report(FormatError(f"{each.path}: the same session is also in {first.path}, which was taken"))
         else:
             children.setdefault(each.parent_name, []).append(each)
@@ -78,7 +79,8 @@ def in_order(transcripts: Iterable[Transcript], report: Callable[[TetherError], 
     for root in sorted(by_name.values(), key=lambda each: each.parent_name in by_name):
         stack = [root]
         while stack:
-            if (each := stack.pop()).header.name not in ordered:
+            each = stack.pop()
+            if each.header.name not in ordered:
                 ordered[each.header.name] = each
                 stack += reversed(children.get(each.header.name, []))
     return list(ordered.values())
@@ -92,17 +94,22 @@ def read_all(
             raise error
         on_error(error)
 
-    if not (transcripts := in_order(transcripts_at(path, [recogniser], report), report)):
+    transcripts = in_order(transcripts_at(path, [recogniser], report), report)
+    if not transcripts:
         raise FormatError(f"{os.fspath(path)}: there is no session of {program} here")
-    awaited, parents = Counter(each.parent_name for each in transcripts), dict[str | None, Snapshot]()
+    # A snapshot is held only until its last child has been read.
+    children_left = Counter(each.parent_name for each in transcripts)
+    parents: dict[str | None, Snapshot] = {}
     for each in transcripts:
-        awaited[name := each.parent_name] -= 1
-        parent = parents.get(name) if awaited[name] else parents.pop(name, None)
+        parent = parents.get(each.parent_name)
+        children_left[each.parent_name] -= 1
+        if not children_left[each.parent_name]:
+            parents.pop(each.parent_name, None)
         try:
             snapshot = Log.restore(*each.read(parent, None)).snapshot()
         except TetherError as error:
             report(error)
         else:
-            if awaited[each.header.name]:
+            if children_left[each.header.name]:
                 parents[each.header.name] = snapshot
             yield snapshot
