@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -35,6 +36,10 @@ _SHOWN_FIELDS = 8
 _TRIED_OBJECTS = 1000
 # Kinds that one of the APIs has a block for, and the parsers' words for having no kind.
 _NEVER_OPAQUE = {"tool_use", "tool_result", "thinking", "function_call", "unknown", "None", UNREADABLE}
+# The Responses API's items that have no role. Any other object would be taken for the model's.
+_ITEM_KINDS = re.compile(
+    r"\w+_(call|output|request|response|tools|reference|update)|reasoning|compaction\w*|program"
+)
 _MESSAGE_FIELDS = {"text", "role", "message", "parts", "payload"}
 
 
@@ -95,6 +100,10 @@ def _check_format(item: dict[str, Any], messages: Sequence[Message], format: str
             if type(part) is Opaque and (part.kind in _NEVER_OPAQUE or _MESSAGE_FIELDS & part.data.keys()):
                 unknown = orjson.dumps(part.data.get("part", part.data)).decode()
                 raise Invalid(f"{path}: {format} has nothing like {unknown:.80}")
+    if format == "openai-responses" and "role" not in item:
+        kind = item.get("type") or "item_reference"
+        if not _ITEM_KINDS.fullmatch(str(kind)):
+            raise Invalid(f"{path}: it has no role, and {kind!r:.40} is no type of item in {format}")
     if format == "gemini" and "role" not in item and item.keys() != {"parts"}:
         raise Invalid(f"{path}.role: it is missing, and another field may say who spoke")
 

@@ -4,8 +4,10 @@ import contextlib
 import json
 import re
 import sqlite3
+from typing import get_args
 
 import pytest
+from openai.types.responses import ResponseInputItem
 
 from tests.support.cli import cli, cli_json, refusal
 from tests.support.transcripts import claude_line, codex_line, codex_said, codex_start, write_lines
@@ -51,6 +53,12 @@ def dsh_said(**data):
             codex_line("compacted", replacement_history=[{"role": "user", "content": "Hi"}]),
             "replacement_history[0].content",
         ),
+        (
+            ASKED,
+            {"type": "assistant", "message": {"content": "Hi", "usage": {"input_tokens": "5"}}},
+            "got '5'",
+        ),
+        (codex_start("s"), codex_line("token_usage_record", usage={"input_tokens": 1.5}), "got 1.5"),
         (DSH, dsh_said(role="user", content=[], parts=TEXT), "$.data.parts[0].text"),
     ],
 )
@@ -66,9 +74,10 @@ def test_a_qwen_code_session_is_refused(tmp_path):
     assert "line 1: $.message.parts[0].text: the text 'Hi'" in error
 
 
-def test_two_objects_on_the_last_line_are_no_tear(tmp_path):
+@pytest.mark.parametrize("damage", [lambda line: line * 2, lambda line: line[:-1] + ",}"])
+def test_a_last_line_that_is_whole_but_wrong_is_no_tear(tmp_path, damage):
     path = write_lines(tmp_path / "s.jsonl", [codex_start("s")])
-    path.write_text(path.read_text() + json.dumps(codex_said("user", "a")) * 2)
+    path.write_text(path.read_text() + damage(json.dumps(codex_said("user", "a"))))
     assert "line 2: not JSON" in refusal("import", "agents.db", path, code=1)
 
 
@@ -81,6 +90,7 @@ def test_two_objects_on_the_last_line_are_no_tear(tmp_path):
         [{"role": "user", "body": "Hi"}],
         [{"role": "human", "content": "Hi"}],
         [{"type": "human", "text": "Hi"}],
+        [{"type": "user/message", "data": {"content": "Hi"}}],
         [{"author": "model", "parts": [{"text": "Hi"}]}],
         [{"messages": [{"role": "user", "text": "Hi"}]}],
     ],
@@ -114,6 +124,15 @@ def test_only_the_format_that_reads_a_file_is_advised_or_accepted(tmp_path, form
     assert refusal("import", "agents.db", path, code=1).endswith(f"give --format ({format})")
     for each in FORMATS:
         cli("import", "agents.db", path, "--format", each, code=0 if each == format else 1)
+
+
+def test_every_type_of_item_that_openais_client_knows_is_accepted(tmp_path):
+    classes = get_args(get_args(ResponseInputItem)[0])
+    kinds = {kind for each in classes for kind in get_args(each.model_fields["type"].annotation)}
+    modelled = {"message", "function_call"}
+    items = [{"type": kind, "id": "i"} for kind in kinds - modelled if isinstance(kind, str)]
+    assert len(items) > 15
+    cli("import", "agents.db", write_lines(tmp_path / "s.jsonl", items), "--format", "openai-responses")
 
 
 def test_geminis_system_instruction_is_the_first_message(tmp_path):

@@ -271,7 +271,7 @@ def test_a_damaged_frame_is_not_taken_for_a_torn_one(tmp_path):
 
 
 def test_limits(tmp_path):
-    bomb = save(tmp_path, [frame(lines()[0]), frame(b"not parsed\n" * 2**20)], "s.zstd")
+    bomb = save(tmp_path, [frame(lines()[0]), frame(b"not parsed " * 2**20)], "s.zstd")
     with pytest.raises(ta.FormatError, match="larger than the limit of 1000000 bytes"):
         dsh.read(bomb, max_bytes=10**6)
     with pytest.raises(ta.FormatError, match="line 2: longer than the limit of 200 bytes"):

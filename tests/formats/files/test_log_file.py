@@ -84,3 +84,10 @@ def test_a_compressed_file_cut_in_half_is_called_cut_short(tmp_path, reader):
     path.write_bytes(whole[:100])
     with pytest.raises(ta.FormatError, match="line 1: the file is cut short"):
         read(path)
+
+
+def test_one_compressed_line_of_millions_of_values_is_refused(tmp_path):
+    path = tmp_path / "log.jsonl.zst"
+    path.write_bytes(zstandard.compress(encoded(codex_start("s")) + b'{"a":[' + b"{}," * 10**6 + b"{}]}"))
+    with pytest.raises(ta.FormatError, match="commas and brackets"):
+        next(codex.read(path))

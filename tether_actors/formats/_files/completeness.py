@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tether_actors.formats._providers.writing import UNREADABLE
-from tether_actors.log.values.json_values import Invalid
+from tether_actors.log.values.json_values import Invalid, is_count
 from tether_actors.log.values.messages import Block, Message, Opaque, Reasoning, Text, ToolCall, ToolResult
 from tether_actors.log.values.sanitize import sanitize
 
@@ -40,6 +40,13 @@ def check_complete(record: Mapping[str, Any], messages: Sequence[Message], path:
     role = record.get("role")
     if role is not None and not {message.role for message in messages} <= _ROLES.get(str(role), set()):
         raise _not_understood(f"{path}.role", f"the role {role!r:.40}")
+
+
+def check_counts(usage: object, path: str) -> None:
+    """Raise `Invalid` for a count of tokens that would be taken for none."""
+    for name, count in usage.items() if type(usage) is dict else ():
+        if name.endswith("_tokens") and count is not None and not is_count(count):
+            raise Invalid(f"{path}.{name}: expected a whole number of tokens, got {count!r:.40}")
 
 
 def _not_understood(path: str, what: str) -> Invalid:

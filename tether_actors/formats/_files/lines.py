@@ -65,6 +65,14 @@ def parse_object(text: str) -> dict[str, Any]:
     return value
 
 
+def _ends_early(error: json.JSONDecodeError) -> bool:
+    """A line that is whole but wrong, as with a comma too many, is not torn."""
+    text = error.doc.rstrip()
+    if error.msg.startswith("Unterminated string") or error.pos >= len(text):
+        return True
+    return error.msg != "Extra data" and not text.endswith(("}", "]"))
+
+
 class Line(NamedTuple):
     path: FilePath
     number: int
@@ -89,7 +97,7 @@ class Line(NamedTuple):
         except Invalid as problem:
             cause = problem.__cause__
             if isinstance(cause, json.JSONDecodeError):
-                return cause.msg != "Extra data"
+                return _ends_early(cause)
             return isinstance(cause, UnicodeDecodeError)
         return False
 

@@ -1,7 +1,8 @@
 """The lines of another program's log, plain or compressed, within limits on the whole file."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import zstandard
 
@@ -19,11 +20,10 @@ from tether_actors.formats._files.lines import (
 MAX_LOG_BYTES = 2**30
 MAX_LOG_LINES = 5_000_000
 
-# What a compressed file may expand to, so that a small one cannot fill the memory.
-_BYTES_PER_BYTE = 100
-_BYTES_PER_LINE = 4
-_BYTES_ALWAYS_ALLOWED = 16 * 2**20
-_LINES_ALWAYS_ALLOWED = 50_000
+# What a compressed file may expand to, so that a small one cannot fill the memory: so much for each of
+# its bytes, or for each of `_SMALLEST_SIZE` if it has fewer.
+_EXPANSION = {"bytes": 100, "commas and brackets": 8, "lines": 1 / 8}
+_SMALLEST_SIZE = 160_000
 
 # A decompressor returns all that its input yields, and 4 bytes can yield 128 KiB: this makes 16 MiB at most.
 _COMPRESSED_READ = 512
@@ -64,26 +64,33 @@ class LogFile:
 
     def _chunks(self) -> Iterator[bytes]:
         self._line, size = 1, 0
-        for chunk in self._decompressed() if self.is_compressed else file_chunks(self.path):
+        for chunk in (
+            self._within_expansion(self._decompressed()) if self.is_compressed else file_chunks(self.path)
+        ):
             size += len(chunk)
             if size > self.max_bytes:
                 raise self._refusal(f"the log is larger than the limit of {self.max_bytes} bytes")
             self._line += chunk.count(b"\n")
             if self._line - 1 > MAX_LOG_LINES:
                 raise self._refusal(f"the log is longer than the limit of {MAX_LOG_LINES} lines")
-            if self.is_compressed and (size > _BYTES_ALWAYS_ALLOWED or self._line > _LINES_ALWAYS_ALLOWED):
-                self._check_expansion(size)
             yield chunk
 
-    def _check_expansion(self, size: int) -> None:
-        stored = os.path.getsize(self.path)
-        most_bytes = max(_BYTES_ALWAYS_ALLOWED, stored * _BYTES_PER_BYTE)
-        most_lines = max(_LINES_ALWAYS_ALLOWED, stored // _BYTES_PER_LINE)
-        if size > most_bytes or self._line - 1 > most_lines:
-            raise self._refusal(
-                f"its {stored} bytes expand past the limit of {most_bytes} bytes or {most_lines} lines;"
-                " if you trust the file, decompress it first"
-            )
+    def _within_expansion(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        counts: Counter[str] = Counter()
+        stored = None
+        for chunk in chunks:
+            stored = stored or max(os.path.getsize(self.path), _SMALLEST_SIZE)
+            counts["bytes"] += len(chunk)
+            counts["commas and brackets"] += sum(map(chunk.count, b",[{"))
+            counts["lines"] += chunk.count(b"\n")
+            for unit, count in counts.items():
+                limit = int(stored * _EXPANSION[unit])
+                if count > limit:
+                    raise self._refusal(
+                        f"it expands past the limit of {limit} {unit} for its size;"
+                        " if you trust the file, decompress it first"
+                    )
+            yield chunk
 
     def _decompressed(self) -> Iterator[bytes]:
         decompressor = zstandard.ZstdDecompressor()

@@ -1,15 +1,17 @@
 """Giving a file's messages the times, turns and steps that a live session would have."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
-from tether_actors.formats._files.completeness import check_complete
 from tether_actors.formats._mirroring import Mirror, Said
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Event, Prepared, seal
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.json_values import MAX_EVENT_BYTES
+from tether_actors.log.values.messages import Message
+
+LineCheck: TypeAlias = Callable[[Sequence[Message]], None]
 
 _TITLE_FROM_PROMPT = 80
 
@@ -23,8 +25,8 @@ class TimedMirror(Mirror):
         self._turn, self._step, self._last_turn, self._last_step = _position(snapshot)
         self._now = snapshot.events[-1].time if snapshot.events else snapshot.header.created_at
         self._last_message_time = self._now
-        # What the line that is being taken says. It must be in the messages that its source names.
-        self.expected: dict[str, Any] | None = None
+        # For the line that is being taken. It is given the messages that the line's source names.
+        self.line_check: LineCheck | None = None
         self._prompt = ""
         # A list shows the first user message. If the program wrote any of that, a title does better.
         self._needs_title = False
@@ -41,9 +43,9 @@ class TimedMirror(Mirror):
         return seq
 
     def source(self, format: str, value: object, seqs: Sequence[int] = ()) -> int:
-        if self.expected is not None:
-            check_complete(self.expected, [self.message(seq) for seq in seqs])
-        self.expected = None
+        if self.line_check is not None:
+            self.line_check([self.message(seq) for seq in seqs])
+        self.line_check = None
         return super().source(format, value, seqs)
 
     def begin_turn(self, prompt: str = "") -> None:

@@ -14,7 +14,7 @@ from tether_actors.formats._files.lines import located, place
 from tether_actors.formats._holes import text_of
 from tether_actors.formats._mirroring import Mirror
 from tether_actors.formats._transcripts.rows import Row, all_rows, rows_of
-from tether_actors.formats._transcripts.timing import TimedMirror
+from tether_actors.formats._transcripts.timing import LineCheck, TimedMirror
 from tether_actors.log.fold.calls import pair_calls
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.log import Log
@@ -44,8 +44,11 @@ class Translator(abc.ABC):
         """It yields each row before it takes it, so that an error can be given its line."""
 
     @abc.abstractmethod
-    def speech_in(self, line: dict[str, Any]) -> dict[str, Any] | None:
-        """The part of the next line that must become a message. None for bookkeeping and for copies."""
+    def check_of(self, line: dict[str, Any]) -> LineCheck | None:
+        """What the next line's messages must pass. None for bookkeeping and for copies.
+
+        It raises `Invalid` if the line's usage cannot be read. Only a file is refused for either.
+        """
 
     def is_sidecar(self, record: dict[str, Any]) -> bool:
         """Whether a source stands for a file beside the transcript, and not for one of its lines."""
@@ -110,7 +113,7 @@ class Transcript:
         try:
             for row in translator.translate(rows, mirror):
                 line = row.line
-                mirror.expected = translator.speech_in(row.value)
+                mirror.line_check = translator.check_of(row.value)
         except (TetherError, Invalid):
             with located(place(self.path, line)):
                 raise

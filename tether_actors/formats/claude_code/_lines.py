@@ -2,12 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
 
+from tether_actors.formats._files.completeness import check_complete, check_counts
 from tether_actors.formats._mirroring import Mirror, Said
 from tether_actors.formats._transcripts.rows import Row, text_at, time_of
+from tether_actors.formats._transcripts.timing import LineCheck
 from tether_actors.formats._transcripts.transcript import MAX_REPLY_LINES, Translator
 from tether_actors.formats.claude_code import _messages as reading
 from tether_actors.log.values.messages import Usage
@@ -91,14 +94,17 @@ class TreeTranslator(Translator):
                 mirror.set_title(title)
             self._place(line, mirror.source(FORMAT, row.original, seqs), seqs)
 
-    def speech_in(self, line: dict[str, Any]) -> dict[str, Any] | None:
+    def check_of(self, line: dict[str, Any]) -> LineCheck | None:
         message = line.get("message")
         has_role = "role" in line or text_at(message, "role") is not None
         if not (has_role or line.get("type") in ("user", "assistant")) or line.get("isApiErrorMessage"):
             return None
         if reading.content_of(line) is not None and not self._is_said(line):
             return None
-        return {"message": message} if type(message) is dict else line
+        if type(message) is not dict:
+            return partial(check_complete, line)
+        check_counts(message.get("usage"), "$.message.usage")
+        return partial(check_complete, message, path="$.message")
 
     def is_sidecar(self, record: dict[str, Any]) -> bool:
         return record.get("type") == SIDECAR_TYPE

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -10,9 +11,10 @@ import orjson
 
 from tether_actors.errors import FormatError
 from tether_actors.formats import openai_responses
-from tether_actors.formats._files.completeness import check_complete
+from tether_actors.formats._files.completeness import check_complete, check_counts
 from tether_actors.formats._mirroring import Mirror, Said
 from tether_actors.formats._transcripts.rows import Row, text_at, time_of
+from tether_actors.formats._transcripts.timing import LineCheck
 from tether_actors.formats._transcripts.transcript import MAX_REPLY_LINES, Translator
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.json_values import is_count
@@ -127,10 +129,17 @@ class RolloutTranslator(Translator):
             self._new_context(kind, payload)
             self._new_usage(kind, payload)
 
-    def speech_in(self, line: dict[str, Any]) -> dict[str, Any] | None:
+    def check_of(self, line: dict[str, Any]) -> LineCheck | None:
         kind, payload = kind_and_payload(line)
+        match kind, payload:
+            case "token_count", {"info": {"last_token_usage": usage}}:
+                check_counts(usage, "$.payload.info.last_token_usage")
+            case "token_usage_record", {"usage": usage}:
+                check_counts(usage, "$.payload.usage")
         has_content = "content" in payload or "parts" in payload or "message" in payload
-        return payload if "role" in payload or (kind == "response_item" and has_content) else None
+        if "role" in payload or (kind == "response_item" and has_content):
+            return partial(check_complete, payload, path="$" if payload is line else "$.payload")
+        return None
 
     def translate(self, rows: Sequence[Row], mirror: Mirror) -> Iterator[Row]:
         parts = [kind_and_payload(row.value) for row in rows]
@@ -240,7 +249,8 @@ def _whole_reply(
     first: Message, parts: Sequence[tuple[object, dict[str, Any]]], start: int
 ) -> tuple[Message, list[int]]:
     """A reply has a line for each item. Also gives where the later ones are."""
-    blocks, places = list(first.content), []
+    blocks = list(first.content)
+    places: list[int] = []
     for at in range(start + 1, len(parts)):
         kind, payload = parts[at]
         if kind in ("turn_context", "task_complete", "turn_aborted", "compacted", "thread_rolled_back"):
