@@ -13,7 +13,7 @@ import orjson
 
 from tether_actors.errors import FormatError, TetherError
 from tether_actors.formats import anthropic, gemini, openai_chat, openai_responses
-from tether_actors.formats._files.completeness import check_complete
+from tether_actors.formats._files.completeness import check_complete, declares_tools
 from tether_actors.formats._files.lines import describe, located, place
 from tether_actors.formats._files.objects import read_objects
 from tether_actors.formats._providers.writing import UNREADABLE
@@ -38,7 +38,7 @@ _TRIED_OBJECTS = 1000
 _NEVER_OPAQUE = {"tool_use", "tool_result", "thinking", "function_call", "unknown", "None", UNREADABLE}
 # The Responses API's items that have no role. Any other object would be taken for the model's.
 _ITEM_KINDS = re.compile(
-    r"\w+_(call|output|request|response|tools|reference|update)|reasoning|compaction\w*|program"
+    r"\w+_(call|output|request|response|tools|reference|update|reminder)|(reasoning|compaction)\w*|program"
 )
 _MESSAGE_FIELDS = {"text", "role", "message", "parts", "payload"}
 
@@ -95,6 +95,8 @@ def _can_read(path: Path, objects: list[tuple[int, dict[str, Any]]], format: str
 
 def _check_format(item: dict[str, Any], messages: Sequence[Message], format: str, path: str) -> None:
     """A parser keeps what it does not know as an opaque block, which is wrong for another API's message."""
+    if declares_tools(item):
+        return
     for block in [block for message in messages for block in message.content]:
         for part in block.content if type(block) is ToolResult else [block]:
             if type(part) is Opaque and (part.kind in _NEVER_OPAQUE or _MESSAGE_FIELDS & part.data.keys()):

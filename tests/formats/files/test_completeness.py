@@ -132,6 +132,7 @@ def test_every_type_of_item_that_openais_client_knows_is_accepted(tmp_path):
     modelled = {"message", "function_call"}
     items = [{"type": kind, "id": "i"} for kind in kinds - modelled if isinstance(kind, str)]
     assert len(items) > 15
+    items.append({"type": "additional_tools", "role": "developer", "tools": []})
     cli("import", "agents.db", write_lines(tmp_path / "s.jsonl", items), "--format", "openai-responses")
 
 

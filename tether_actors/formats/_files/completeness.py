@@ -35,11 +35,18 @@ def check_complete(record: Mapping[str, Any], messages: Sequence[Message], path:
     for name in _CALL_FIELDS:
         if record.get(name) and not any(type(block) is ToolCall for block in blocks):
             raise _not_understood(f"{path}.{name}", "these calls")
+    if declares_tools(record):
+        return
     if not blocks and not _says_nothing(record):
         raise _not_understood(path, f"a message with the fields {', '.join(record):.120}")
     role = record.get("role")
     if role is not None and not {message.role for message in messages} <= _ROLES.get(str(role), set()):
         raise _not_understood(f"{path}.role", f"the role {role!r:.40}")
+
+
+def declares_tools(record: Mapping[str, Any]) -> bool:
+    """Such a record may have a role, but nobody speaks in it."""
+    return "tools" in record and record.keys() <= {"type", "id", "role", "tools"}
 
 
 def check_counts(usage: object, path: str) -> None:
