@@ -146,7 +146,7 @@ async def test_a_role_needs_no_more_than_its_own_schema(url, admin, schema):
 async def test_a_foreign_schema_and_a_newer_one_are_refused(url, admin, schema):
     admin.execute(f"CREATE SCHEMA {schema} CREATE TABLE sessions_3 (theirs int)")
     assert "not tether_actors'" in await failure_of(url)
-    admin.execute("CREATE TABLE tether_format AS SELECT 3 AS version")
+    admin.execute("CREATE TABLE tether_format AS SELECT 99 AS version")
     assert "newer release" in await failure_of(url)
 
 

@@ -80,7 +80,7 @@ async def test_sessions_share_transactions(path, monkeypatch):
         (lambda path: path.write_text("Dear diary, " * 100), ta.StoreError, "not a tether_actors database"),
         (lambda path: path.write_text("x"), ta.StoreError, "not a tether_actors database"),
         (lambda path: (path.unlink(), sql(path, "CREATE TABLE t (x)")), ta.StoreError, "not a tether_actors"),
-        (lambda path: sql(path, "PRAGMA user_version=3"), ta.UnsupportedFormatError, "format 3"),
+        (lambda path: sql(path, "PRAGMA user_version=99"), ta.UnsupportedFormatError, "format 99"),
         (lambda path: path.chmod(0o444), ta.StoreError, "read-only"),
     ],
 )

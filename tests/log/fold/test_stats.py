@@ -331,7 +331,7 @@ async def test_a_child_deleted_during_a_roll_up_is_left_out(store):
         root = await spending(host.create(), 1)
         child = await spending(root.spawn(), 2)
         await child.aclose()
-        rig.once("list_sessions", then_delete)
+        rig.once("tree", then_delete)
         tree = await host.roll_up(root.id)
         assert (list(tree.by_session), tree.total.usage) == ([root.id], Usage(1))
 

@@ -230,7 +230,7 @@ async def test_what_was_read_before_an_erasure_is_not_kept_after_it(store, metho
         else:
             await host.reduce("s", EVERYTHING)
             assert (
-                await host._context.store.load_checkpoint((await host.info("s")).token, "everything") == b""
+                await host._context.store.load_checkpoint((await host.info("s")).token, "everything") is None
             )
 
 
