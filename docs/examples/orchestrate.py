@@ -10,6 +10,7 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 from functools import partial
 
@@ -63,7 +64,7 @@ async def run_tool(host: ta.Host, session: ta.Session, scope: ta.Tool) -> None:
         else:
             await trio.sleep(0.3 if city == "Kyoto" else 0.05)
             if city == "Kyoto" and options.doomed:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), signal.SIGTERM)  # Nothing handles it, so the process dies on the spot.
             await tool.result(FORECASTS[city])
 
 
@@ -97,6 +98,10 @@ async def print_tree(host: ta.Host, session_id: ta.SessionId, indent: str = "") 
         await print_tree(host, child.id, indent + "    ")
 
 
+def quote(word: str) -> str:
+    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
+
+
 async def main() -> None:
     async with ta.open_host(options.store) as host:
         id = options.doomed
@@ -114,7 +119,7 @@ async def main() -> None:
         if options.doomed is None:
             await print_tree(host, id)
             print(f"\n{(await host.roll_up(id)).total.usage.total_tokens} tokens in all. With the cli extra:")
-            print(f"  tether-actors view {shlex.quote(options.store)} {id} -o run.html")
+            print(f"  tether-actors view {quote(options.store)} {id} -o run.html")
 
 
 if __name__ == "__main__":
@@ -127,6 +132,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if bool(options.base_url) != bool(options.model):
         parser.error("--base-url and --model go together")
+    sys.stdout.reconfigure(errors="replace")  # On Windows a pipe lacks most characters.
     try:
         trio.run(main)
     except ta.TetherError as error:

@@ -1,7 +1,7 @@
 """The group of commands, and what becomes of their errors."""
 
+import errno
 import importlib
-import io
 import sys
 from typing import Any, NoReturn
 
@@ -45,6 +45,19 @@ def _refuse(ctx: click.Context, error: click.UsageError) -> NoReturn:
     ctx.exit(Exit.USAGE)
 
 
+def _is_closed_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and not sys.stdout.isatty()  # Windows has no better word for it.
+    return isinstance(error, BrokenPipeError)
+
+
+def _exit_code(error: Exception) -> Exit:
+    for kind, code in _EXITS.items():
+        if isinstance(error, kind):
+            return code
+    return Exit.FAILURE
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -63,19 +76,18 @@ class _Commands(click.Group):
             _refuse(ctx, error)
 
     def invoke(self, ctx: click.Context) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+        terminal.prepare_streams()
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click leaves quietly.
         except (KeyboardInterrupt, click.Abort):
             ctx.exit(Exit.INTERRUPTED)
         except click.UsageError as error:
             _refuse(ctx, error)
         except (ta.TetherError, OSError) as error:
+            if _is_closed_pipe(error):
+                raise BrokenPipeError(errno.EPIPE, "the pipe is closed") from error  # click leaves quietly.
             terminal.error(explain(error))
-            ctx.exit(next((code for kind, code in _EXITS.items() if isinstance(error, kind)), Exit.FAILURE))
+            ctx.exit(_exit_code(error))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

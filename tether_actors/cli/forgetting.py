@@ -112,7 +112,7 @@ async def erase_text_command(place: Place, session: str) -> None:
         asking = terminal.inert(f"Text to erase from {sessions.describe(root.header)}")
         text = click.prompt(asking, hide_input=True, err=True)
     else:
-        given = sys.stdin.buffer.read(4 * MAX_TEXT + 8).decode(errors="surrogateescape")
+        given = sys.stdin.buffer.read(4 * MAX_TEXT + 8).decode("utf-8-sig", errors="surrogateescape")
         text = given.removesuffix("\n").removesuffix("\r")
     async with place.open(write=True) as host:
         changed = await host.erase_text(root.id, text)

@@ -26,7 +26,7 @@ async def ls_command(
     place: Place, cwd: str | None, cutoff: int | None, as_json: bool, **filters: Any
 ) -> None:
     """List the sessions, newest first."""
-    if cwd is not None and cwd.split("/")[0] in (".", ".."):
+    if cwd is not None and cwd.replace(os.sep, "/").split("/")[0] in (".", ".."):
         cwd = os.path.abspath(cwd)  # noqa: ASYNC240
     async with place.open() as host:
         infos = await host.list_sessions(cwd=cwd, updated_before=cutoff, **filters)

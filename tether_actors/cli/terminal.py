@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import io
 import os
 import re
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +18,21 @@ import orjson
 _ACTIVE = "\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _ACTIVE_IN_A_LINE = re.compile(f"[\0-\x1f{_ACTIVE}]")
 _ACTIVE_IN_JSON = re.compile(f"[{_ACTIVE}]")
+
+
+def prepare_streams() -> None:
+    """Windows would write to a pipe or a file in a code page, which lacks most characters."""
+    encoding = "utf-8" if sys.platform == "win32" else None
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def shell_command(words: Iterable[str]) -> str:
+    """A command for the user to paste. Windows' cmd knows only double quotes."""
+    if sys.platform == "win32":
+        return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in words)
+    return shlex.join(words)
 
 
 def inert(text: str) -> str:

@@ -1,6 +1,5 @@
 """`verify`."""
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Literal
@@ -53,7 +52,8 @@ def _lines(place: Place, info: ta.SessionInfo, finding: _Finding) -> Iterator[st
         yield f"{session}: {click.style('damaged', fg='red', bold=True)} at seq {finding.seq}: {reason}"
         if finding.seq:
             words = ["tether-actors", "fork", *place.words(), str(info.id), "--at", str(finding.seq)]
-            yield f"  To go on from the {counted(finding.seq, 'event')} before it: {inert(shlex.join(words))}"
+            remedy = inert(terminal.shell_command(words))
+            yield f"  To go on from the {counted(finding.seq, 'event')} before it: {remedy}"
 
 
 @command("verify")
