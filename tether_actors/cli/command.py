@@ -107,7 +107,7 @@ def command(name: str) -> Callable[[Callable[..., Awaitable[Exit | None]]], clic
     return decorate
 
 
-def _pairs(ctx: click.Context, parameter: click.Parameter, given: Iterable[str]) -> dict[str, str]:
+def _parse_labels(ctx: click.Context, parameter: click.Parameter, given: Iterable[str]) -> dict[str, str]:
     if any("=" not in pair for pair in given):
         raise click.BadParameter("a label is NAME=VALUE.")
     labels = dict(pair.split("=", 1) for pair in given)
@@ -119,21 +119,23 @@ def _pairs(ctx: click.Context, parameter: click.Parameter, given: Iterable[str])
 def _time_ago(ctx: click.Context, parameter: click.Parameter, age: str | None) -> int | None:
     if age is None:
         return None
-    if (found := re.fullmatch(r"([0-9]{1,6})([smhdw])", age)) is None:
+    found = re.fullmatch(r"([0-9]{1,6})([smhdw])", age)
+    if found is None:
         raise click.BadParameter("an age is a number and one of s, m, h, d and w, such as 30d.")
-    return int(1000 * (time.time() - int(found[1]) * _SECONDS[found[2]]))
+    count, unit = found.groups()
+    return int(1000 * (time.time() - int(count) * _SECONDS[unit]))
 
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-labels_argument = click.argument("labels", nargs=-1, metavar="[NAME=VALUE]...", callback=_pairs)
+labels_argument = click.argument("labels", nargs=-1, metavar="[NAME=VALUE]...", callback=_parse_labels)
 labels_option = click.option(
     "-l",
     "--label",
     "labels",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_pairs,
+    callback=_parse_labels,
     help="Only with this label.",
 )
 age_option = functools.partial(click.option, "--older-than", "cutoff", metavar="AGE", callback=_time_ago)

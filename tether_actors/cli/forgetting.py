@@ -17,7 +17,8 @@ def _confirm(question: str) -> bool:
     answer = sys.stdin.readline()
     if not answer or not sys.stdin.isatty():
         click.echo(err=True)
-    if not (is_yes := answer.strip().lower() in ("y", "yes")):
+    is_yes = answer.strip().lower() in ("y", "yes")
+    if not is_yes:
         terminal.error("nothing was deleted; answer y, or give --yes")
     return is_yes
 
@@ -82,7 +83,8 @@ async def prune_command(place: Place, cutoff: int, labels: dict[str, str], yes: 
     if not trees:
         terminal.print_lines(["Nothing is that old."], err=True)
         return None
-    terminal.print_lines(tree_lines(nodes := [node for tree in trees for node in tree]), err=True)
+    nodes = [node for tree in trees for node in tree]
+    terminal.print_lines(tree_lines(nodes), err=True)
     if not yes and not _confirm(f"Delete {counted(len(nodes), 'session')}?"):
         return Exit.FAILURE
     deleted = 0

@@ -62,12 +62,15 @@ async def find(host: ta.Host, ref: str, *, whole: bool = False) -> ta.SessionInf
     """The session that `ref` means. With `whole`, it must be all of a name, a label, an id or a short id."""
     with contextlib.suppress(ta.SessionNotFoundError, ta.CorruptSessionError):
         return await host.info(ref)
-    everything, folded = await host.list_sessions(limit=None), ref.casefold()
+    everything = await host.list_sessions(limit=None)
+    folded = ref.casefold()
     found = [info for info in everything if short_id(info.id) == folded]
     found = found or [info for info in everything if label(info.header) == ref]
     if whole and not found:
         raise ta.SessionNotFoundError(f"no session has the name or the id {ref!r}; a part is not enough here")
-    found = found or [i for i in everything if folded in str(i.id) or folded in label(i.header).casefold()]
+    found = found or [
+        info for info in everything if folded in str(info.id) or folded in label(info.header).casefold()
+    ]
     if not found:
         raise ta.SessionNotFoundError(f"there is no session {ref!r}")
     if len(found) > 1:
@@ -116,10 +119,13 @@ def outline(infos: Iterable[ta.SessionInfo]) -> list[Node]:
         stack = [(Node(root, 0, ""), "")]
         while stack:
             node, stem = stack.pop()
-            if nodes.setdefault(node.info.id, node) is node:
-                for from_last, child in enumerate(reversed(children[node.info.id])):
-                    branch, below = ("├─ ", "│  ") if from_last else ("└─ ", "   ")
-                    stack.append((Node(child, node.depth + 1, stem + branch), stem + below))
+            if node.info.id in nodes:
+                continue
+            nodes[node.info.id] = node
+            siblings = children[node.info.id]
+            for child in reversed(siblings):
+                branch, below = ("└─ ", "   ") if child is siblings[-1] else ("├─ ", "│  ")
+                stack.append((Node(child, node.depth + 1, stem + branch), stem + below))
     return list(nodes.values())
 
 

@@ -29,7 +29,9 @@ def _block_lines(blocks: Iterable[ta.Block]) -> Iterator[str]:
                 yield click.style(inert(f"  call {block.name} ({block.id})"), fg="yellow")
                 yield from indented(block.arguments)
             case ta.Media():
-                facts = block.media_type, block.name, block.url, block.ref, "offloaded" * block.offloaded
+                facts = [block.media_type, block.name, block.url, block.ref]
+                if block.offloaded:
+                    facts.append("offloaded")
                 yield click.style(inert(f"  media {' '.join(filter(None, facts))}"), fg="cyan")
             case ta.Opaque():
                 yield click.style(inert(f"  block {block.kind}"), fg="cyan")
@@ -48,11 +50,11 @@ def _message_lines(snapshot: ta.Snapshot, entries: list[ta.Entry]) -> Iterator[s
             "replaces earlier messages": event.replace is not None,
         }
         heading = f"#{seq} {message.role}" + (f" ({result.call_id})" if result else "")
-        yield click.style(inert(heading), fg=_COLOURS.get(message.role, "magenta"), bold=True) + "".join(
-            click.style(f" [{mark}]", fg="red" if mark in ("error", "interrupted") else None)
-            for mark, applies in marks.items()
-            if applies
-        )
+        line = click.style(inert(heading), fg=_COLOURS.get(message.role, "magenta"), bold=True)
+        for mark, applies in marks.items():
+            if applies:
+                line += click.style(f" [{mark}]", fg="red" if mark in ("error", "interrupted") else None)
+        yield line
         yield from _block_lines(message.content)
 
 
@@ -61,7 +63,8 @@ def _work_lines(snapshot: ta.Snapshot) -> Iterator[str]:
         yield click.style(f"#{seq} {message.role} [in the inbox]", fg="cyan", bold=True)
         yield from _block_lines(message.content)
     if snapshot.status != "idle":
-        yield click.style(f"The session is {snapshot.status}.".replace("is failed", "has failed"), dim=True)
+        verb = "has" if snapshot.status == "failed" else "is"
+        yield click.style(f"The session {verb} {snapshot.status}.", dim=True)
 
 
 def _envelope(event: ta.Event) -> dict[str, Any]:

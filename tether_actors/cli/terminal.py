@@ -95,8 +95,12 @@ def table(headings: Sequence[str], align: str, rows: Iterable[Sequence[str]]) ->
     for side, column in zip(align, zip(headings, *rows, strict=True), strict=True):
         cells = [cell if cell.isprintable() else inert(cell) for cell in column]
         widths = list(map(_width, cells))
-        widest, pad = max(widths), str.ljust if side == "<" else str.rjust
-        columns.append([pad(cell, widest + len(cell) - w) for cell, w in zip(cells, widths, strict=True)])
+        widest = max(widths)
+        padded = []
+        for cell, width in zip(cells, widths, strict=True):
+            padding = " " * (widest - width)
+            padded.append(cell + padding if side == "<" else padding + cell)
+        columns.append(padded)
     heading, *lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     return [click.style(heading, bold=True), *lines]
 

@@ -30,7 +30,8 @@ async def _examine(host: ta.Host, info: ta.SessionInfo, advance: Callable[[int],
     except ta.CorruptSessionError as error:
         finding = _Finding("damaged", error.seq, str(error).partition(": ")[2])
     else:
-        if len(log) < (inherited := info.header.inherited_event_count):
+        inherited = info.header.inherited_event_count
+        if len(log) < inherited:
             finding = _Finding("damaged", len(log), f"the log ends here, but it inherits {inherited} events")
     # A rule may be broken before the first bad checksum.
     try:
@@ -88,5 +89,7 @@ async def verify_command(place: Place, session: str | None, as_json: bool) -> Ex
         summary = (
             f"Checked {counted(len(findings), 'session')}, {size}: {', '.join(tally) or 'nothing to check'}."
         )
-        terminal.print_lines([*(line for found in findings for line in _lines(place, *found)), summary])
+        for info, finding in findings:
+            terminal.print_lines(_lines(place, info, finding))
+        terminal.print_lines([summary])
     return Exit.DAMAGE if "damaged" in statuses else None

@@ -24,14 +24,16 @@ async def view_command(place: Place, session: str, output: Path) -> None:
     updates: list[contents.Json] = []
     ancestors: list[ta.Snapshot | None] = [None]
     async with place.open() as host:
-        nodes = sessions.outline(await sessions.with_descendants(host, await sessions.find(host, session)))
+        root = await sessions.find(host, session)
+        nodes = sessions.outline(await sessions.with_descendants(host, root))
         with terminal.progress("Reading sessions", len(nodes)) as advance:
             for info, depth, _ in nodes:
                 ancestors[depth + 1 :] = [None]
                 try:
                     ancestors[-1] = snapshot = await host.read(info.id)
                     shared = contents.shared_with(ancestors[depth], snapshot)
-                    updates.append(await with_pauses(contents.Reader(shared, shared).update(info, snapshot)))
+                    reader = contents.Reader(shared, start=shared)
+                    updates.append(await with_pauses(reader.update(info, snapshot)))
                 except (ta.EventError, ta.CorruptSessionError) as error:
                     if depth == 0:
                         raise

@@ -54,8 +54,11 @@ def shared_with(parent: ta.Snapshot | None, child: ta.Snapshot) -> int:
 def preview_start(snapshot: ta.Snapshot, shared: int) -> int:
     """From where to read, for a first look at a long log."""
     earlier = itertools.islice(looking_back(snapshot, snapshot.next_offset, shared), _PREVIEW_EVENTS, None)
-    seqs = [(e.seq, e.is_a(events.TURN_START)) for e in itertools.islice(earlier, _PREVIEW_EVENTS)]
-    return next((seq for seq, is_start in seqs if is_start), seqs[0][0] if seqs else shared)
+    candidates = list(itertools.islice(earlier, _PREVIEW_EVENTS))
+    for event in candidates:
+        if event.is_a(events.TURN_START):
+            return event.seq
+    return candidates[0].seq if candidates else shared
 
 
 class Reader:
@@ -77,19 +80,22 @@ class Reader:
         for count, event in enumerate(outline(snapshot, self.offset, snapshot.next_offset), 1):
             if snapshot.is_own_seq(event.seq):
                 spans += self._activities.take(event)
-            items += filter(None, [self._item(snapshot, event)])
+            item = self._item(snapshot, event)
+            if item is not None:
+                items.append(item)
             if not count % _EVENTS_A_SLICE:
                 yield
-        self.offset, erasure = snapshot.next_offset, snapshot.latest(events.ERASURE)
+        self.offset = snapshot.next_offset
+        erasure = snapshot.latest(events.ERASURE)
         title = snapshot.latest(events.SESSION_TITLE)
-        is_parents = (
+        is_inherited = (
             title is not None and not snapshot.is_own_seq(title.seq) and info.title == title.data["title"]
         )
         return {
             **heading(info),
             **self._about,
             **self._surface(snapshot),
-            "title": None if is_parents else info.title or (title and title.data["title"]),
+            "title": None if is_inherited else info.title or (title and title.data["title"]),
             "length": snapshot.next_offset,
             "erasure": erasure and erasure.seq,
             "status": _status(info, snapshot),
@@ -104,7 +110,8 @@ class Reader:
         }
 
     def _surface(self, snapshot: ta.Snapshot) -> Json:
-        surface, changed = snapshot.surface, dict[str, Any]()
+        surface = snapshot.surface
+        changed: Json = {}
         if surface.revision != self._revision:
             changed["seen"] = [entry.seq for entry in snapshot.entries()]
         if surface.content_generation != self._generation:
@@ -118,7 +125,7 @@ class Reader:
                 "kind": each.kind,
                 "name": each.name or each.kind,
                 "first": each.first,
-                "seq": each.last if each.last >= 0 else each.call[0] if each.call else each.first,
+                "seq": _seq_to_show(each),
                 "start": each.start,
                 "end": each.end if each.last >= 0 else max(each.start, self._activities.now),
                 "first_token": each.first_token,
@@ -138,12 +145,12 @@ class Reader:
         elif event.is_a(events.CHECKOUT):
             hidden = event.read(events.CHECKOUT).hidden
             item = {"seq": event.seq, "tone": "plain", "text": "Went to another branch", "hides": hidden}
-        elif event.is_a(events.TURN_END) and (end := event.read(events.TURN_END)).reason not in (
-            "completed",
-            "parked",
-        ):
-            tone, text = "error" if end.reason == "error" else "warn", f"Turn {end.turn} ended: {end.reason}"
-            item = {"seq": event.seq, "tone": tone, "text": text, "detail": end.detail}
+        elif event.is_a(events.TURN_END):
+            end = event.read(events.TURN_END)
+            if end.reason not in ("completed", "parked"):
+                tone = "error" if end.reason == "error" else "warn"
+                text = f"Turn {end.turn} ended: {end.reason}"
+                item = {"seq": event.seq, "tone": tone, "text": text, "detail": end.detail}
         elif event.is_a(events.STEP_END) and self._step is not None:
             lost = self._streamed(snapshot, event.seq)
             text = "Streamed, but never finished" if lost else "The model gave no reply"
@@ -152,7 +159,8 @@ class Reader:
             if item is not None:
                 item["asked_at"] = event.seq if self._step is None else self._step
             self._step = event.seq if event.is_a(events.STEP_START) else None
-            self._stream_start, self._stream_stop, self._chunks = event.seq + 1, event.seq + 1, []
+            self._stream_start = self._stream_stop = event.seq + 1
+            self._chunks = []
         return item
 
     def _streamed(self, snapshot: ta.Snapshot, stop: int) -> Json | None:
@@ -164,20 +172,28 @@ class Reader:
         self._chunks += [
             each.read(events.ASSISTANT_CHUNK) for each in new if each.is_a(events.ASSISTANT_CHUNK)
         ]
-        self._stream_stop, blocks = stop, list[ta.Block]()
+        self._stream_stop = stop
+        blocks: list[ta.Block] = []
         for kind, run in itertools.groupby(self._chunks, lambda chunk: chunk.kind):
-            if (
-                text := "".join([(f"{c.name} " if c.name else "") + c.text for c in run])
-            ) and kind != "other":
+            text = "".join(f"{chunk.name} {chunk.text}" if chunk.name else chunk.text for chunk in run)
+            if text and kind != "other":
                 blocks.append(ta.Reasoning(text) if kind == "reasoning" else ta.Text(text))
         said = _message(snapshot.events[stop - 1], ta.Message.assistant(*blocks))
         return said | {"asked_at": self._step} if blocks else None
 
 
+def _seq_to_show(activity: Activity) -> int:
+    """Its last event. Until it has one, the message that made the call, or else its first."""
+    if activity.last >= 0:
+        return activity.last
+    return activity.call[0] if activity.call else activity.first
+
+
 def _status(info: ta.SessionInfo, snapshot: ta.Snapshot) -> str | None:
     if snapshot.open_turn is not None:
         return "unfinished" if info.owner is None else "running"
-    if (status := info.status or snapshot.status) in ("due", "parked", "stopped", "failed"):
+    status = info.status or snapshot.status
+    if status in ("due", "parked", "stopped", "failed"):
         return status
     end = snapshot.latest(events.TURN_END)
     return end.read(events.TURN_END).reason if end and snapshot.is_own_seq(end.seq) else None

@@ -24,8 +24,9 @@ class Guard:
 
     def _admits(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)
-        own, (_, token, *_) = f"http://{headers.get('host')}", f"{scope['path']}/".split("/")
-        is_ours = headers.get("host") in self._hosts and headers.get("origin", own) == own
+        own_origin = f"http://{headers.get('host')}"
+        is_ours = headers.get("host") in self._hosts and headers.get("origin", own_origin) == own_origin
+        token = f"{scope['path']}/".split("/")[1]
         return is_ours and hmac.compare_digest(token.encode(errors="replace"), self._token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -19,7 +19,7 @@ from tether_actors.cli.view.page import page
 from tether_actors.cli.web.watching import RunStream, root_of
 from tether_actors.formats import anthropic, gemini, openai_chat, openai_responses
 
-_PAGE = 50
+_PAGE_SIZE = 50
 _RENDERERS: dict[str, Callable[[ta.Snapshot], Any]] = {
     "openai-chat": openai_chat.render,
     "openai-responses": openai_responses.render,
@@ -45,31 +45,29 @@ def _listed(info: ta.SessionInfo) -> Json:
 
 
 def _labels(request: Request) -> dict[str, str]:
-    return {
-        name: value
-        for name, _, value in (each.partition("=") for each in request.query_params.getlist("label"))
-    }
+    pairs = [label.partition("=") for label in request.query_params.getlist("label")]
+    return {name: value for name, _, value in pairs}
 
 
 @attrs.frozen
-class _Routes:
+class _Endpoints:
     host: ta.Host
 
     async def sessions(self, request: Request) -> Response:
-        given = request.query_params
+        query = request.query_params
         infos = await self.host.list_sessions(
-            limit=_PAGE,
+            limit=_PAGE_SIZE,
             order="updated",
-            before=given.get("before"),
+            before=query.get("before"),
             labels=_labels(request),
-            roots=given.get("only") == "roots",
-            due=given.get("only") == "due",
+            roots=query.get("only") == "roots",
+            due=query.get("only") == "due",
         )
-        return _json({"sessions": list(map(_listed, infos)), "more": len(infos) == _PAGE})
+        return _json({"sessions": list(map(_listed, infos)), "more": len(infos) == _PAGE_SIZE})
 
     async def search(self, request: Request) -> Response:
         hits = await self.host.search(
-            request.query_params.get("text", ""), labels=_labels(request), limit=_PAGE
+            request.query_params.get("text", ""), labels=_labels(request), limit=_PAGE_SIZE
         )
         infos = {}
         for id in {hit.session_id for hit in hits}:
@@ -91,10 +89,11 @@ class _Routes:
         return RunStream(self.host, await self.host.info(request.query_params.get("root", "")))
 
     async def request(self, request: Request) -> Response:
-        given = request.query_params
-        if (render := _RENDERERS.get(given.get("provider", ""))) is None:
+        query = request.query_params
+        render = _RENDERERS.get(query.get("provider", ""))
+        if render is None:
             raise ta.ArgumentError(f"the provider must be one of {', '.join(_RENDERERS)}")
-        snapshot = await self.host.read(given.get("session", ""), int(given.get("at", "")))
+        snapshot = await self.host.read(query.get("session", ""), int(query.get("at", "")))
         settings = snapshot.latest(ta.events.REQUEST_HEADER)
         logged = {} if settings is None else settings.data
         tools = {"tools": logged["tools"]} if "tools" in logged else {}
@@ -102,28 +101,31 @@ class _Routes:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    status = (
-        404
-        if isinstance(error, ta.SessionNotFoundError)
-        else 503
-        if isinstance(error, ta.StoreError)
-        else 400
-    )
+    if isinstance(error, ta.SessionNotFoundError):
+        status = 404
+    elif isinstance(error, ta.StoreError):
+        status = 503
+    else:
+        status = 400
     return _json({"error": explain(error)}, status)
 
 
 def application(host: ta.Host, token: str) -> Starlette:
-    routes, document = _Routes(host), page(None)
+    document = page(None)
 
     async def home(request: Request) -> Response:
         return HTMLResponse(document)
 
-    asked = [routes.sessions, routes.search, routes.root, routes.run, routes.request]
+    endpoints = _Endpoints(host)
+    routes = [
+        Route("/", home),
+        Route("/sessions", endpoints.sessions),
+        Route("/search", endpoints.search),
+        Route("/root", endpoints.root),
+        Route("/run", endpoints.run),
+        Route("/request", endpoints.request),
+    ]
     return Starlette(
-        routes=[
-            Mount(
-                f"/{token}", routes=[Route("/", home), *[Route(f"/{each.__name__}", each) for each in asked]]
-            )
-        ],
+        routes=[Mount(f"/{token}", routes=routes)],
         exception_handlers={ta.TetherError: _refuse, ValueError: _refuse},
     )

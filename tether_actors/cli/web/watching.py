@@ -16,17 +16,19 @@ from tether_actors.runtime.reading.loading import with_pauses
 
 _MOST_SESSIONS = 500
 _GATHER_SECONDS = 0.025
-_LOOK_SECONDS = 0.08
+_POLL_SECONDS = 0.08
 _HEAD_START_SECONDS = 0.4
 _NEWEST = 20
+_POLLS_A_LISTING_OF_CHILDREN = 5
 
 
 async def root_of(host: ta.Host, info: ta.SessionInfo) -> ta.SessionInfo:
     """The session whose run this one is a part of."""
     seen = {info.id}
     with contextlib.suppress(ta.SessionNotFoundError):
-        while info.header.origin == "spawn" and (parent := info.header.parent_id) and parent not in seen:
-            seen.add((info := await host.info(parent)).id)
+        while info.header.origin == "spawn" and info.header.parent_id and info.header.parent_id not in seen:
+            info = await host.info(info.header.parent_id)
+            seen.add(info.id)
     return info
 
 
@@ -42,7 +44,8 @@ class RunStream(Response):
 
     def __init__(self, host: ta.Host, root: ta.SessionInfo) -> None:
         self.init_headers()
-        self._host, self._root = host, root
+        self._host = host
+        self._root = root
         self._tree: dict[ta.SessionId | None, _Watched] = {}
         self._sending = trio.StrictFIFOLock()
         self._is_full = False
@@ -53,7 +56,7 @@ class RunStream(Response):
         # After a failure of the store the stream ends, and the page connects again.
         try:
             async with trio.open_nursery() as self._nursery:
-                self._nursery.start_soon(self._look_out)
+                self._nursery.start_soon(self._poll)
                 while (await receive())["type"] != "http.disconnect":
                     pass
                 self._nursery.cancel_scope.cancel()
@@ -65,27 +68,31 @@ class RunStream(Response):
             body = b"retry: 500\ndata: %b\n\n" % terminal.json_bytes(update).strip()
             await self._send({"type": "http.response.body", "body": body, "more_body": True})
 
-    async def _look_out(self) -> None:
+    async def _poll(self) -> None:
         """For what no event tells of: new children, posts, and owners that have died."""
         await self._add(self._root)
-        for turn in itertools.count():
-            await trio.sleep(_LOOK_SECONDS)
+        for poll in itertools.count():
+            await trio.sleep(_POLL_SECONDS)
             tree = list(self._tree.values())
             infos = await self._host.list_sessions(limit=_NEWEST)
+            next_in_turn = tree[poll % len(tree)].info.id
             with contextlib.suppress(ta.SessionNotFoundError):
-                infos += [await self._host.info(id) for id in {self._root.id, tree[turn % len(tree)].info.id}]
-            with contextlib.suppress(ta.SessionNotFoundError):
-                if turn % 5 == 0:  # In a busy store, a new child may never be among the newest.
-                    parent = tree[turn // 5 % len(tree)].info.id
+                infos += [await self._host.info(id) for id in {self._root.id, next_in_turn}]
+            listing, polls_since = divmod(poll, _POLLS_A_LISTING_OF_CHILDREN)
+            if polls_since == 0:  # In a busy store, a new child may never be among the newest.
+                parent = tree[listing % len(tree)].info.id
+                with contextlib.suppress(ta.SessionNotFoundError):
                     infos += await self._host.list_sessions(parent=parent, limit=_MOST_SESSIONS)
             for info in reversed(infos):
-                if (watched := self._tree.get(info.id)) is None and info.header.parent_id in self._tree:
+                watched = self._tree.get(info.id)
+                if watched is None and info.header.parent_id in self._tree:
                     await self._add(info)
                 elif watched is not None and _state(info) != _state(watched.info):
                     watched.changed.set()
 
     async def _add(self, first: ta.SessionInfo) -> None:
-        for info in (queue := [first]):
+        queue = [first]
+        for info in queue:
             if len(self._tree) == _MOST_SESSIONS and not self._is_full:
                 self._is_full = True
                 await self._emit({"notice": f"Only {_MOST_SESSIONS} sessions of this run are shown."})
@@ -102,7 +109,8 @@ class RunStream(Response):
                     await self._update(watched, nursery)
                     if is_first:
                         nursery.start_soon(self._follow, watched)
-                        is_first = task_status.started() or False
+                        task_status.started()
+                        is_first = False
                     await watched.changed.wait()
                     await trio.sleep(_GATHER_SECONDS)
         except* (ta.EventError, ta.CorruptSessionError, ta.SessionNotFoundError) as group:
@@ -119,7 +127,8 @@ class RunStream(Response):
     async def _update(self, watched: _Watched, nursery: trio.Nursery) -> None:
         watched.changed = trio.Event()
         watched.info = info = await self._host.info(watched.info.id)
-        snapshot, reader = await self._host.read(info.id), watched.reader
+        snapshot = await self._host.read(info.id)
+        reader = watched.reader
         erasure = snapshot.latest(ta.events.ERASURE)
         if reader is None or (erasure is not None and erasure.seq >= reader.offset):
             shared = contents.shared_with(await self._parent_of(info), snapshot)
