@@ -11,6 +11,7 @@ from tether_actors.errors import (
     DuplicateTurnError,
     EventError,
     FormatError,
+    GiveUp,
     HasDescendantsError,
     KeyConflictError,
     MissedEventsError,
@@ -18,6 +19,8 @@ from tether_actors.errors import (
     PayloadError,
     ProjectionError,
     ReentrantAppendError,
+    RetryLater,
+    RunFailedError,
     SeedError,
     SessionBusyError,
     SessionExistsError,
@@ -34,10 +37,11 @@ from tether_actors.errors import (
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.catalog import Catalog, Registration
 from tether_actors.log.fold.reducer import Reducer
-from tether_actors.log.fold.snapshot import Entry, Snapshot, Surface
+from tether_actors.log.fold.snapshot import Entry, Snapshot, Surface, Timer
 from tether_actors.log.fold.stats import Stats
 from tether_actors.log.log import Log, derive_messages, fold_surface
 from tether_actors.log.plans.repair import plan_repair
+from tether_actors.log.values.budget import Budget, Spent
 from tether_actors.log.values.event import Draft, Event, Replace
 from tether_actors.log.values.event_type import EventType, MessageProjection
 from tether_actors.log.values.header import Header
@@ -62,8 +66,9 @@ from tether_actors.runtime.host.lifetime import open_host
 from tether_actors.runtime.host.session import Session, SessionStatistics
 from tether_actors.runtime.reading.feeds import Feed
 from tether_actors.runtime.reading.reducing import RollUp
+from tether_actors.runtime.scopes.step import Step
 from tether_actors.runtime.scopes.tool import Tool
-from tether_actors.runtime.scopes.turn import Step, Turn
+from tether_actors.runtime.scopes.turn import Turn
 from tether_actors.stores.protocol import Store
 from tether_actors.stores.values import SessionInfo
 
@@ -71,6 +76,7 @@ __all__ = [
     "ArgumentError",
     "BackgroundHost",
     "Block",
+    "Budget",
     "Catalog",
     "CatalogError",
     "CompactionConflictError",
@@ -85,6 +91,7 @@ __all__ = [
     "EventType",
     "Feed",
     "FormatError",
+    "GiveUp",
     "HasDescendantsError",
     "Header",
     "Hit",
@@ -107,7 +114,9 @@ __all__ = [
     "ReentrantAppendError",
     "Registration",
     "Replace",
+    "RetryLater",
     "RollUp",
+    "RunFailedError",
     "SeedError",
     "Session",
     "SessionBusyError",
@@ -119,6 +128,7 @@ __all__ = [
     "SessionNotFoundError",
     "SessionStatistics",
     "Snapshot",
+    "Spent",
     "Stats",
     "Step",
     "Store",
@@ -127,6 +137,7 @@ __all__ = [
     "SurfaceError",
     "TetherError",
     "Text",
+    "Timer",
     "Tool",
     "ToolCall",
     "ToolCallError",

@@ -26,6 +26,11 @@ class ArgumentError(TetherError, ValueError):
     """An id, name, key, offset or setting is not acceptable."""
 
 
+def check_seconds(what: str, seconds: object) -> None:
+    if not isinstance(seconds, int | float) or isinstance(seconds, bool) or not seconds >= 0:
+        raise ArgumentError(f"{what} must be a number of seconds from 0 up, got {seconds!r:.40}")
+
+
 class CatalogError(TetherError, ValueError):
     """An event type or a message projection cannot be defined or registered."""
 
@@ -95,6 +100,28 @@ class DuplicateTurnError(TetherError):
 
 class CompactionConflictError(TetherError):
     """The messages that were being summarised changed meanwhile."""
+
+
+class RunFailedError(TetherError):
+    """A run has no answer. `status` is its session's, and `reason` says why."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(f"the run has no answer (its session is {status}): {reason}")
+        self.status = status
+        self.reason = reason
+
+
+class RetryLater(Exception):
+    """Raise it in a served agent to be called again after so many seconds. It uses up no attempt."""
+
+    def __init__(self, seconds: float) -> None:
+        check_seconds("RetryLater's pause", seconds)
+        super().__init__(seconds)
+        self.seconds = seconds
+
+
+class GiveUp(Exception):
+    """Raise it in a served agent, or in its tool, to fail the run at once."""
 
 
 class DelegationDepthError(TetherError):

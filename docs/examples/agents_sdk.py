@@ -27,14 +27,14 @@ async def main(model: str, said: str) -> None:
     agent = Agent(name="Support", model=model, tools=[refund])
     start: str | RunState[None] = said
     if said == "--approve":
-        start = await RunState.from_string(agent, await asyncio.to_thread(PAUSED_RUN.read_text))
+        start = await RunState.from_string(agent, await asyncio.to_thread(PAUSED_RUN.read_text, "utf-8"))
         for interruption in start.get_interruptions():
             start.approve(interruption)
     async with aio.open_host("agents.db") as host:
         session = TetherSession(host, "support-42")
         result = await Runner.run(agent, start, session=session, run_config=RunConfig(tracing_disabled=True))
     if result.interruptions:
-        await asyncio.to_thread(PAUSED_RUN.write_text, result.to_state().to_string())
+        await asyncio.to_thread(PAUSED_RUN.write_text, result.to_state().to_string(), "utf-8")
     print("Waiting for --approve." if result.interruptions else result.final_output)
 
 

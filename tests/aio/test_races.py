@@ -172,7 +172,8 @@ async def test_a_turn_is_refused_in_a_task_made_during_a_turn_until_that_ends():
 
     async with aio.open_host() as host, asyncio.timeout(2):
         session, other, ended = await host.create(), await host.create(), asyncio.Event()
-        async with session.turn(Message.user("a"), Message.user("b")):
+        await session.add(Message.user("a"), Message.user("b"))
+        async with session.turn():
             refused = [
                 await asyncio.create_task(outcome(take_turn)),
                 await outcome(lambda: session.compact(take_turn, keep=0)),

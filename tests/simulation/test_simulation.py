@@ -17,7 +17,7 @@ from tests.simulation.stores import InlineWorker, in_memory, on_sqlite
 from tests.simulation.world import World
 from tests.support.scheduling import seeded_scheduler
 from tests.support.small import shrink
-from tether_actors.runtime.host.stray_claims import StrayClaims
+from tether_actors.runtime.lifecycle.stray_claims import StrayClaims
 from tether_actors.runtime.reading import loading
 from tether_actors.runtime.scopes.tool import Tool
 from tether_actors.stores.sql import threaded

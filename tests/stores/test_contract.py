@@ -21,7 +21,9 @@ class Minimal(MemoryStore):
     @asynccontextmanager
     async def connect(self, host_id, notify):
         async with super().connect(host_id, notify) as connection:
-            yield SimpleNamespace(is_durable=True, **{name: getattr(connection, name) for name in METHODS})
+            yield SimpleNamespace(
+                is_durable=True, now=connection.now, **{name: getattr(connection, name) for name in METHODS}
+            )
 
 
 class TestMinimalStore(StoreContract):

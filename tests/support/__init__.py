@@ -104,6 +104,7 @@ class _RiggedConnection:
         self._rig = rig
         self._connection = connection
         self.is_durable = connection.is_durable
+        self.now = connection.now
 
     def __getattr__(self, name):
         return functools.partial(self._call, name)

@@ -5,6 +5,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from tether_actors.errors import FormatError, TetherError
 from tether_actors.formats._agents_items import messages_of, plan_adding, ref_of
@@ -34,7 +35,9 @@ def is_sqlite(path: Path) -> bool:
 def read(path: Path, report: Callable[[TetherError], object]) -> Iterator[tuple[Header, Sequence[Event]]]:
     """Each session is named as `TetherSession` will look for it."""
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
+        with contextlib.closing(
+            sqlite3.connect(f"file:{quote(bytes(path.absolute()))}?mode=ro", uri=True)
+        ) as db:
             tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
             if not {"agent_sessions", "agent_messages"}.issubset(tables):
                 found = ", ".join(tables[:8]) or "none"

@@ -98,7 +98,7 @@ def _stretches(snapshot: Snapshot) -> list[_Stretch]:
     if not snapshot.surface.content_generation:
         return [_Stretch(None, [], snapshot.entries())]
     stretches = [_Stretch(None, [], [])]
-    fold, earlier = Fold(state_of(snapshot).definitions), Segments()
+    fold, earlier = Fold(state_of(snapshot).definitions, snapshot.header.id), Segments()
     edit = None
     for event in snapshot.events:
         generation, size = fold.content_generation, fold.nodes.size

@@ -2,20 +2,49 @@
 
 from tether_actors.log.values.pages import Packed, Rows
 from tether_actors.stores.memory import MemoryStore
-from tether_actors.stores.protocol import Connection, NotStoredError, Store
+from tether_actors.stores.protocol import (
+    BudgetSpentError,
+    Connection,
+    NotStoredError,
+    PostsWaitingError,
+    Store,
+)
 from tether_actors.stores.sqlite import SqliteStore
-from tether_actors.stores.values import Claim, Mark, Page, Parent, Post, Rewrite, Selection, SessionInfo
+from tether_actors.stores.values import (
+    Candidate,
+    Claim,
+    Due,
+    Effects,
+    Letter,
+    Mark,
+    NewSession,
+    Page,
+    Parent,
+    Post,
+    Receipt,
+    Rewrite,
+    Selection,
+    SessionInfo,
+)
 
 __all__ = [
+    "BudgetSpentError",
+    "Candidate",
     "Claim",
     "Connection",
+    "Due",
+    "Effects",
+    "Letter",
     "Mark",
     "MemoryStore",
+    "NewSession",
     "NotStoredError",
     "Packed",
     "Page",
     "Parent",
     "Post",
+    "PostsWaitingError",
+    "Receipt",
     "Rewrite",
     "Rows",
     "Selection",

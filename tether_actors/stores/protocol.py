@@ -10,13 +10,27 @@ from tether_actors.errors import (
     SessionLostError,
     SessionNotFoundError,
     StoreError,
+    TetherError,
 )
 from tether_actors.log.fold.work import Status
-from tether_actors.log.values.header import Header
+from tether_actors.log.values.budget import Budget
 from tether_actors.log.values.identity import LabelChanges, Labels, SessionId
 from tether_actors.log.values.pages import Packed, Rows
 from tether_actors.log.values.words import Hit
-from tether_actors.stores.values import Claim, Mark, Page, Parent, Post, Rewrite, Selection, SessionInfo
+from tether_actors.stores.values import (
+    Candidate,
+    Claim,
+    Due,
+    Effects,
+    Letter,
+    NewSession,
+    Page,
+    Post,
+    Receipt,
+    Rewrite,
+    Selection,
+    SessionInfo,
+)
 
 Notify: TypeAlias = Callable[[int | None], None]
 
@@ -28,6 +42,14 @@ class NotStoredError(StoreError):
     """The store is certain that the write, or the claim, has not landed and never will."""
 
 
+class PostsWaitingError(TetherError):
+    """Nothing was stored, as a post waits that must be dealt with first. No user's code meets it."""
+
+
+class BudgetSpentError(TetherError):
+    """A step was not begun, as a budget that covers the session is used up."""
+
+
 class Connection(Protocol):
     """One host's use of a store. The host is live for as long as this is open.
 
@@ -37,6 +59,9 @@ class Connection(Protocol):
 
     # Whether sessions outlive the process. If not, the host makes no pages or checkpoints of its logs.
     is_durable: bool
+
+    def now(self) -> int:
+        """The time in Unix milliseconds, by a clock that all the store's hosts share. It may lag a little."""
 
     # Finding sessions.
 
@@ -56,29 +81,30 @@ class Connection(Protocol):
 
     # Owning a session.
 
-    async def create(
-        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: LabelChanges
-    ) -> Claim:
-        """Create and claim a session in one step. Its records follow the shared ones.
+    async def create(self, new: NewSession, claim: bool) -> Claim:
+        """Create a session, and with `claim` own it, in one step.
 
-        It starts with its parent's labels, as `labels` changes them. Raises `SessionExistsError` if the id
-        or the name is taken.
+        Raises `SessionExistsError` if the id or the name is taken. A spawned child of a session that is
+        stopping is refused with `PostsWaitingError`, unless a Stop is among its letters.
         """
 
     async def claim(self, token: int, takeover: bool) -> Claim:
-        """Raise the epoch and own the session. Raises `SessionBusyError` if another live host does."""
+        """Raise the epoch and own the session.
+
+        Raises `SessionBusyError` if another live host does, unless that is serving it and has stalled.
+        """
 
     async def knock(self, token: int) -> None:
         """Add one to `knocks`, which tells the owner that another host waits for the session."""
 
     async def write(
-        self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark | None, seconds: float
+        self, claim: Claim, start: int, records: Sequence[bytes], effects: Effects, seconds: float
     ) -> None:
-        """Store all the records durably, with the mark if there is one; or nothing.
+        """Store all the records durably, with their effects; or nothing.
 
         Raises `SessionLostError` unless the owner, the epoch and the offset all match. It keeps its own time,
-        and raises after `seconds`. After any error but that or `NotStoredError`, the host asks `fence` and
-        `read` what happened.
+        and raises after `seconds`. After an error that does not say that nothing was stored, the host asks
+        `fence` and `read` what happened.
         """
 
     async def fence(self, claim: Claim) -> Claim | None:
@@ -113,28 +139,59 @@ class Connection(Protocol):
     async def save_checkpoint(self, token: int, key: str, checkpoint: bytes, known: int) -> None:
         """Keep it, unless a `rewrite` has appended to the log after its first `known` events."""
 
-    # Posts, and finding work.
+    # Posts.
 
-    async def post(self, token: int, record: bytes, inputs: int | None) -> None:
-        """Keep a record for the session's owner. With `inputs`, it makes the session due."""
+    async def post(self, letter: Letter, sender: int | None) -> Receipt:
+        """Keep a letter. Raises `PostsWaitingError` if the session with the token `sender` is stopping."""
 
-    async def posts(self, token: int | None) -> list[Post]:
-        """The posts for a session, or for all that this host owns, oldest first."""
+    async def posts(self, token: int) -> list[Post]:
+        """The posts that wait for a session, oldest first."""
 
-    async def drop_post(self, id: int) -> None: ...
+    async def owned(self) -> Mapping[int, bool]:
+        """For each session that this host owns, and that is served or has posts, whether it has posts."""
 
-    async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
-        """The sessions with these labels that this host can claim and should open, longest waiting first."""
+    # Finding work.
+
+    async def list_due(self, labels: Labels, share_by: str | None, limit: int) -> Due:
+        """The sessions with these labels that have work, a waking post or a `wake_at` that has come.
+
+        They are those that this host can claim, and its own that are neither served nor running. The longest
+        waiting come first, and there are at most `limit` for each value of the label `share_by`.
+        """
+
+    async def claim_due(self, candidates: Sequence[Candidate], limit: int) -> list[tuple[SessionInfo, Claim]]:
+        """Claim as served the first `limit` of these that are still due, and can still be claimed."""
+
+    async def heartbeat(self, seconds: float) -> None:
+        """Promise to call this again within so many seconds. Once that is broken, the host has stalled."""
+
+    # Budgets.
+
+    async def set_budget(self, token: int, budget: Budget, notice: bytes) -> None:
+        """Set the limits, and keep what was spent.
+
+        The notice is posted to those of the session and its spawned descendants that have an owner or are
+        paused, and makes the paused ones due.
+        """
+
+    async def is_spent(self, token: int) -> bool:
+        """Whether a budget that covers the session is used up."""
 
     # Forgetting.
 
     async def delete(
-        self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
+        self,
+        token: int,
+        cascade: bool,
+        keep_forks: bool,
+        updated_before: int | None,
+        letters: Sequence[Letter],
     ) -> list[int]:
         """Delete all or nothing, and give the tokens. Raises `HasDescendantsError` or `SessionBusyError`.
 
         A fork that is kept gets its own copy of what it inherits, and loses its `parent_id`. A session is
-        busy if it is open, or if it is not as old as `updated_before`.
+        busy if it is open. With `updated_before`, it also is if it has a `wake_at`, or a write or a post as
+        new as that. The letters are posted with the deletion.
         """
 
     async def rewrite(self, rewrites: Sequence[Rewrite]) -> bool:
@@ -148,8 +205,8 @@ class Store(Protocol):
     def connect(self, host_id: int, notify: Notify) -> AbstractAsyncContextManager[Connection]:
         """Connect a host, whose id is a random integer from 1 to 2**62.
 
-        Soon after another host writes to, posts to or deletes a session, call `notify` on the trio thread
-        with its token, or with None for "any session". Extra calls are harmless.
+        Soon after another host writes to, posts to, takes over, releases or deletes a session, call `notify`
+        on the trio thread with its token, or with None for "any session". Extra calls are harmless.
         """
 
 
@@ -162,7 +219,7 @@ def busy(session_id: object) -> SessionBusyError:
 
 
 def too_new(session_id: object) -> SessionBusyError:
-    return SessionBusyError(f"session {session_id} has been written to since that time")
+    return SessionBusyError(f"session {session_id} has been written to since that time, or waits for a time")
 
 
 def lost() -> SessionLostError:
@@ -173,8 +230,13 @@ def outgrown() -> SeedError:
     return SeedError("the store no longer has the events that the new session inherits")
 
 
-def with_posts(status: Status, inbox_size: int, posted: int | None) -> tuple[Status, int]:
-    """`posted` is the number of messages in waking posts, or None if there is no such post."""
-    if posted is None:
-        return status, inbox_size
-    return "running" if status == "running" else "due", inbox_size + posted
+def posts_waiting() -> PostsWaitingError:
+    return PostsWaitingError("a post waits")
+
+
+def budget_spent() -> BudgetSpentError:
+    return BudgetSpentError("the budget is used up")
+
+
+def shown_status(status: Status, has_waking_post: bool) -> Status:
+    return "due" if has_waking_post and status != "running" else status

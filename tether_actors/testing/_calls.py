@@ -7,7 +7,18 @@ from typing import Any
 
 import tether_actors as ta
 from tether_actors.log.fold.work import Status
-from tether_actors.stores import Claim, Connection, Mark, Parent, Post, Selection, SessionInfo, Store
+from tether_actors.stores import (
+    Claim,
+    Connection,
+    Effects,
+    Letter,
+    Mark,
+    NewSession,
+    Parent,
+    Selection,
+    SessionInfo,
+    Store,
+)
 
 _host_ids = itertools.count(2**61)
 _WRITE_SECONDS = 30
@@ -24,37 +35,39 @@ async def create(
     parent: Parent | None = None,
     labels: dict[str, str | None] | None = None,
 ) -> Claim:
-    return await connection.create(header, records, parent, labels or {})
+    return await connection.create(NewSession(header, records, parent, labels), True)
 
 
 def mark_of(status: Status, inbox_size: int = 0) -> Mark:
-    return Mark(status, inbox_size)
+    return Mark(status, inbox_size, has_work=status in ("due", "running"))
 
 
 async def write(
     connection: Connection, claim: Claim, start: int, records: Sequence[bytes], mark: Mark | None = None
 ) -> None:
-    await connection.write(claim, start, records, mark, _WRITE_SECONDS)
+    await connection.write(claim, start, records, Effects(mark), _WRITE_SECONDS)
 
 
 async def post(connection: Connection, token: int, record: bytes, inputs: int | None = None) -> None:
-    await connection.post(token, record, inputs)
+    await connection.post(Letter(token, record, inputs), None)
 
 
-async def posts(connection: Connection, token: int | None = None) -> list[Post]:
-    return await connection.posts(token)
+async def apply(connection: Connection, claim: Claim, start: int, **effects: Any) -> None:
+    """Write one record, with these effects."""
+    await connection.write(claim, start, [b"record"], Effects(**effects), _WRITE_SECONDS)
 
 
-async def drop_post(connection: Connection, post: Post) -> None:
-    await connection.drop_post(post.id)
+async def posted(connection: Connection, token: int) -> list[bytes]:
+    return [each.record for each in await connection.posts(token)]
 
 
 async def due_names(connection: Connection, limit: int = 100, **labels: str) -> list[str]:
-    return [str(info.name) for info in await connection.list_due(labels, limit)]
+    due = await connection.list_due(labels, None, limit)
+    return [str((await info_of(connection, each.id)).name) for each in due.candidates]
 
 
 async def delete(connection: Connection, token: int, *, cascade: bool = False) -> list[int]:
-    return await connection.delete(token, cascade, False, None)
+    return await connection.delete(token, cascade, False, None, [])
 
 
 async def listed_names(connection: Connection, **selection: Any) -> list[str | None]:

@@ -15,7 +15,6 @@ from tether_actors.testing._calls import (
     info_of,
     listed_names,
     post,
-    posts,
     records_of,
     write,
 )
@@ -184,7 +183,7 @@ class SessionTests:
             await delete(connection, old.token)
             new = await create(connection, ta.Header(id=old.id, name="again"))
             assert new.token != old.token
-            assert (await records_of(connection, new), await posts(connection)) == ([], [])
+            assert (await records_of(connection, new), await connection.posts(new.token)) == ([], [])
             assert await connection.load_checkpoint(old.token, "count") is None
             with pytest.raises(ta.SessionNotFoundError):
                 await connection.read(old.token, 0, 1)

@@ -39,6 +39,14 @@ def test_the_core_vocabulary_is_pinned():
         ("tether/attempt", False, True),
         ("tether/rest", False, True),
         ("tether/checkout", False, True),
+        ("tether/attempt-start", False, True),
+        ("tether/attempt-end", False, True),
+        ("tether/budget-change", False, True),
+        ("tether/child", False, True),
+        ("tether/decision", False, True),
+        ("tether/delegate", False, True),
+        ("tether/report", False, True),
+        ("tether/tick", False, True),
     ]
 
 

@@ -162,9 +162,7 @@ async def test_a_post_waits_for_a_catalog_that_can_take_it(autojump_clock):
         assert (await session.snapshot()).latest(NOTE).read(NOTE).text == "unknown here"
         assert await host.list_sessions(unattended=True) == []
         assert [type(report.exception) for report in reports(host)] == [
-            ta.ProjectionError,
-            ta.UnknownEventTypeError,
-            ta.ProjectionError,
+            *[ta.ProjectionError] * 3,  # The log itself could not be read.
             ta.ToolCallError,
         ]
 

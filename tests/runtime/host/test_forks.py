@@ -17,7 +17,7 @@ async def test_a_fork_shares_its_parents_events_and_then_goes_its_own_way(store)
         await fork.add(Message.user("fork's"))
         snapshot = await fork.snapshot()
         assert snapshot.events[1] is shared[1]
-        assert [len(call[2]) for call in rig.calls if call[0] == "create"] == [0, 1]
+        assert [len(call[1].records) for call in rig.calls if call[0] == "create"] == [0, 1]
         header = fork.header
         assert (header.parent_id, header.origin, header.is_seeded) == (parent.id, "fork", True)
         assert (header.inherited_event_count, header.delegation_depth, header.cwd) == (2, 0, "/project")
@@ -84,7 +84,7 @@ async def test_a_restored_fork_is_stored_by_reference_only_if_its_parent_matches
         async with ta.open_host(rig := Rigged(), cache_bytes=0) as host:
             await host.restore(log.header, parent_events)
             await (await host.restore(fork.header, fork.events)).aclose()
-            assert [len(call[2]) for call in rig.calls if call[0] == "create"][-1] == stored
+            assert [len(call[1].records) for call in rig.calls if call[0] == "create"][-1] == stored
             assert (await host.read(fork.header.id)).events == fork.events
 
 

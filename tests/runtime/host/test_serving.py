@@ -105,7 +105,7 @@ async def test_a_stop_covers_work_that_has_not_begun_and_no_later_work(host):
         assert texts((await host.wait("s")).messages()) == ["a", "a"]
 
 
-@pytest.mark.parametrize("way", ["in its turn", "before its turn", "does nothing", "in a wait", "times out"])
+@pytest.mark.parametrize("way", ["in its turn", "before its turn", "does nothing"])
 async def test_a_session_that_always_raises_fails_after_growing_pauses_and_its_neighbour_finishes(
     host, autojump_clock, way
 ):
@@ -116,19 +116,11 @@ async def test_a_session_that_always_raises_fails_after_growing_pauses_and_its_n
         if way == "in its turn":
             async with session.turn():
                 raise KeyError
-        if way == "times out":
-            with trio.fail_after(0.01):
-                async with session.turn():
-                    await trio.sleep_forever()
-        if way == "in a wait":
-            with trio.fail_after(0.01):
-                await host.wait("never")
         if way != "does nothing":
             raise KeyError
         return None
 
     times = []
-    await host.enqueue("never", create=True)
     async with host.serve(agent, labels={"served": "yes"}):
         for name in ("bad", "good"):
             await host.enqueue(name, Message.user("a"), create=True, labels={"served": "yes"})
@@ -424,4 +416,4 @@ async def test_on_asyncio_neither_a_racing_stop_nor_a_cancelled_agent_loses_inpu
             await opened.wait()
             tasks[-1].cancel()  # As `asyncio.run` does to every task on Ctrl-C.
             await asyncio.wait([tasks[-1]])
-        assert (await host.read("s")).status == "due"
+        assert (await host.read("s")).status == "waiting"

@@ -70,12 +70,13 @@ async def test_the_answer_to_a_rewound_question_is_stored_hidden(session, compac
 
 
 async def test_a_compaction_or_the_rewind_of_a_later_message_costs_no_reply(session):
+    await session.add(Message.user("earlier"), Message.assistant("reply"))
     async with session.turn(Message.user("question")) as turn, turn.step() as step:
         await session.compact(summarise, keep=0)
         (aside,) = await session.add(Message.user("never mind"))
         await session.rewind(aside.seq)
         await step.reply(Message.assistant("answer"))
-    assert texts(await session.messages()) == ["summary", "answer"]
+    assert texts(await session.messages()) == ["summary", "question", "answer"]
 
 
 async def test_a_reply_after_a_repair_is_stored_hidden(session):

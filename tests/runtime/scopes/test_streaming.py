@@ -58,14 +58,14 @@ async def test_a_word_that_anything_may_have_changed_wakes_only_the_feeds_that_h
         async with host.follow(id) as feed:
             heard.append(await anext(feed))
 
-    async def read(self, token, *span, real=memory._MemoryConnection.read):
+    async def read(self, token, *span, real=memory.MemoryConnection.read):
         reads.append(token)
         return await real(self, token, *span)
 
     store, heard, reads = MemoryStore(), [], []
-    monkeypatch.setattr(memory._MemoryConnection, "read", read)
+    monkeypatch.setattr(memory.MemoryConnection, "read", read)
     monkeypatch.setattr(
-        memory._MemoryConnection, "_changed", lambda *_: [n(None) for n in store._hosts.values()]
+        memory.MemoryConnection, "_changed", lambda *_: [n(None) for n in store._hosts.values()]
     )
     async with ta.open_host(store) as host, ta.open_host(store) as other, trio.open_nursery() as nursery:
         sessions = [await other.create() for _ in range(30)]

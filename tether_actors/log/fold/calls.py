@@ -1,11 +1,17 @@
 """Pairing tool calls with their results."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
 
+from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.messages import CallPlace, Message, ToolCall, ToolResult
+
+_KEY = re.compile(
+    r"([0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}):([0-9]+:[0-9]+:-?[0-9]+)"
+)
 
 CallState: TypeAlias = Literal["waiting", "started", "parked"]
 
@@ -20,6 +26,53 @@ class PendingCall:
     state: CallState = "waiting"
     # It was started with `resumable=True`, so it outlives a crash and may be entered again.
     resumable: bool = False
+    # While it is parked: for what, and until when, in Unix milliseconds.
+    waits_for: Literal["approval", "answer", "child"] | None = attrs.field(default=None, kw_only=True)
+    expires_at: int | None = attrs.field(default=None, kw_only=True)
+    is_approved: bool = attrs.field(default=False, kw_only=True)
+    session_id: SessionId | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    # The place and the time of the event that made the call, which an edit does not change.
+    origin: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
+    # The id of the child that it waits for, and how that last stood.
+    child: str | None = attrs.field(default=None, kw_only=True)
+    child_state: str | None = attrs.field(default=None, kw_only=True, repr=False)
+    # A served step or turn ended before it could start.
+    is_left_over: bool = attrs.field(default=False, kw_only=True, repr=False)
+    # The seq of an answer that came while it was still running.
+    early_answer: int | None = attrs.field(default=None, kw_only=True, repr=False)
+
+    @property
+    def key(self) -> str:
+        """Names this call and no other, in any session. It serves as an idempotency key."""
+        return f"{self.session_id}:{self.origin}"
+
+    @property
+    def name(self) -> str:
+        return self.call.name
+
+    @property
+    def arguments(self) -> str:
+        return self.call.arguments
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it may have taken effect."""
+        return self.state == "started" or self.waits_for in ("answer", "child")
+
+    @property
+    def is_cleared_to_start(self) -> bool:
+        return self.is_approved and self.state == "waiting"
+
+    def unparked(self, state: CallState) -> "PendingCall":
+        return attrs.evolve(
+            self,
+            state=state,
+            waits_for=None,
+            expires_at=None,
+            child=None,
+            child_state=None,
+            is_left_over=False,
+        )
 
     @property
     def id(self) -> str:
@@ -30,8 +83,21 @@ class PendingCall:
         return self.seq, self.index
 
 
-def calls_of(seq: int, message: Message) -> list[PendingCall]:
-    return [PendingCall(call, seq, index) for index, call in enumerate(message.tool_calls)]
+def origin_of(seq: int, index: int, time: int) -> str:
+    return f"{seq}:{index}:{time}"
+
+
+def calls_of(session_id: SessionId, seq: int, time: int, message: Message) -> list[PendingCall]:
+    return [
+        PendingCall(call, seq, index, session_id=session_id, origin=origin_of(seq, index, time))
+        for index, call in enumerate(message.tool_calls)
+    ]
+
+
+def split_key(key: object) -> tuple[SessionId, str] | None:
+    """The session and the origin in a call's key, or None if it is no such key."""
+    found = _KEY.fullmatch(key) if isinstance(key, str) else None
+    return None if found is None else (SessionId(found[1]), found[2])
 
 
 def meant_by(pending: Iterable[PendingCall], call_id: str, place: CallPlace | None) -> list[PendingCall]:
@@ -66,6 +132,11 @@ def is_interim(result: ToolResult) -> bool:
         case {"anthropic": {"status": "running"}}:
             return True
     return False
+
+
+def is_paused(reply: Message) -> bool:
+    """Whether the provider broke the reply off, and goes on with it when it is sent back."""
+    return reply.extra.get("stop") == "paused"
 
 
 def runs_on(newest_first: Iterable[Message], call_id: str) -> bool:

@@ -20,10 +20,21 @@ from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.fold.transition import apply
-from tether_actors.log.values.event import PLAIN, Copied, Event, Prepared, data_of, opened, seal, unseal
+from tether_actors.log.values.event import (
+    ERASED,
+    PLAIN,
+    Copied,
+    Event,
+    Prepared,
+    data_of,
+    opened,
+    seal,
+    unseal,
+)
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.json_values import Budget, is_count
+from tether_actors.log.values.vocabulary import ERASURE
 
 _MARK_INTERVAL = 16
 _SLICE = 1024
@@ -55,7 +66,7 @@ class Journal:
         self.header = header
         self.catalog = catalog
         self.events = Segments()
-        self.fold = self._head = Fold(catalog._definitions)
+        self.fold = self._head = Fold(catalog._definitions, header.id)
         self.keys: dict[str, int] = {}
         self.states = StateCache()
         # Earlier states, oldest first, so that a fork need not replay from the start: at hand, and as stored.
@@ -71,6 +82,13 @@ class Journal:
         if snapshot is None or snapshot._fold is not self.fold:
             snapshot = self._snapshot = Snapshot(self.header, self.events, self.fold, self.states)
         return snapshot
+
+    @property
+    def staged_fold(self) -> Fold:
+        return self._head
+
+    def staged_records(self) -> list[bytes]:
+        return [self.events.record(seq) for seq in range(self.fold.length, self._head.length)]
 
     def staged_snapshot(self) -> Snapshot:
         """With the staged tail. Nobody may be given it before that is committed."""
@@ -132,7 +150,7 @@ class Journal:
         if self.saved:
             self.saved[-1].seed_statistics(self.header, self.states)
         if self.saved and self.saved[-1].offset > self.fold.length:
-            restored = yield from self.saved[-1].restore(self.fold.definitions, self.events)
+            restored = yield from self.saved[-1].restore(self.fold, self.events)
             self.fold = self._head = restored or self.fold
         while self.fold.length < len(self.events):
             fold = self.fold.copy()
@@ -156,11 +174,22 @@ class Journal:
     def repeated(self, key: str, batch: Sequence[Prepared]) -> list[Event]:
         """What an earlier append of this batch under this key gave, if there was one."""
         first = self.keyed(key)
-        if first and (len(first) != len(batch) or not all(map(Prepared.matches, batch, first))):
+        if first and (len(first) != len(batch) or not all(map(self._repeats, batch, first))):
             raise KeyConflictError(
                 first[0].type_name, first[0].seq, f"the key {key!r} is used for other content"
             )
         return first
+
+    def _repeats(self, new: Prepared, event: Event) -> bool:
+        return new.matches(event) or (new.matches(event, whatever_payload=True) and self.was_erased(event))
+
+    def was_erased(self, event: Event) -> bool:
+        """Whether `erase_text` has changed it, so that nothing can be compared with it any more."""
+        last = self.fold.latest.get(ERASURE.name, -1)
+        if last < event.seq or ERASED.encode() not in event._record:
+            return False
+        later = self.events.without_chunks(event.seq, last + 1)
+        return any(each.is_a(ERASURE) and event.seq in each.read(ERASURE).seqs for each in later)
 
     def branch(self, header: Header, at: int) -> "Journal":
         """A journal that shares the first `at` committed events. It must still `replay`."""
@@ -168,7 +197,7 @@ class Journal:
         child = Journal(header, self.catalog)
         child.marks = [fold for fold in (*self.marks, self.fold) if fold.length <= at]
         if child.marks:
-            child.fold = child._head = child.marks.pop().branch()
+            child.fold = child._head = child.marks.pop().branch(header.id)
         child.saved = [state for state in self.saved if state.offset <= at]
         child.events = self.events.prefix(at)
         child.keys = {key: seq for key, seq in self.keys.items() if seq < at}
@@ -217,7 +246,7 @@ class Journal:
             if name in old.definitions.projections and name not in new.projections:
                 raise ProjectionError(name, old.latest[name], "its message projection is gone; register one")
         if changed:
-            fold = Fold(new)
+            fold = Fold(new, self.header.id)
             for seq in range(old.length):
                 apply(fold, *opened(self.events.record(seq), seq), self.events)
             fold.revision = max(fold.revision, old.revision + 1)

@@ -8,7 +8,7 @@ from tether_actors.log.values.event import Event, data_of
 
 class Replica:
     def __init__(self, snapshot: Snapshot) -> None:
-        self.fold = state_of(snapshot).branch()
+        self.fold = state_of(snapshot).branch(snapshot.header.id)
         self._header = snapshot.header
         self._events = snapshot._events.prefix(snapshot.next_offset)
 

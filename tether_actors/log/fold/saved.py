@@ -24,6 +24,12 @@ from tether_actors.log.values.encoding import encoder_for
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.json_values import MAX_SAFE_INTEGER, Budget
 
+_CALL_STATE = [
+    field.name
+    for field in attrs.fields(PendingCall)
+    if field.name not in ("call", "seq", "index", "session_id")
+]
+
 
 def _meaning(definitions: Definitions, name: str) -> list[bool] | None:
     """All that can be known, in another process, of what a type's events did to a fold."""
@@ -60,7 +66,10 @@ def fold_as_text(fold: Fold) -> str:
                 for seq, m in (zip(seqs, messages, strict=True) if projected else ())
                 if m is not None and seq in projected
             ],
-            "pending": [[call.seq, call.index, call.state, call.resumable] for call in fold.pending],
+            "pending": [
+                [call.seq, call.index, *[getattr(call, name) for name in _CALL_STATE]]
+                for call in fold.pending
+            ],
             "position": attrs.astuple(fold.position),
             "tools": attrs.astuple(fold.tools),
             "work": encoder_for(Work)(fold.work, 0, Budget(MAX_SAFE_INTEGER)),
@@ -90,20 +99,23 @@ class SavedState:
         elif self.own is not None:
             states.seed(OWN_EVENTS, self.offset, decoder_for(Tally)(self.own, Tally))
 
-    def restore(self, definitions: Definitions, events: Segments) -> Generator[None, None, Fold | None]:
+    def restore(self, earlier: Fold, events: Segments) -> Generator[None, None, Fold | None]:
         """The fold, with its messages decoded afresh; or None if a replay might give another."""
         try:
-            return (yield from self._restore(orjson.loads(self.fold), definitions, events))
+            return (yield from self._restore(orjson.loads(self.fold), earlier, events))
         except Exception:  # A replay mends it, or says what is wrong.
             return None
 
-    def _restore(
-        self, data: Any, definitions: Definitions, events: Segments
-    ) -> Generator[None, None, Fold | None]:
+    def _restore(self, data: Any, earlier: Fold, events: Segments) -> Generator[None, None, Fold | None]:
+        definitions = earlier.definitions
         if any(_meaning(definitions, name) != meaning for name, (_, meaning) in data["types"].items()):
             return None
         fold = Fold(
-            definitions, self.offset, position=Position(*data["position"]), tools=Tools(*data["tools"])
+            definitions,
+            earlier.session_id,
+            self.offset,
+            position=Position(*data["position"]),
+            tools=Tools(*data["tools"]),
         )
         fold.latest = {name: seq for name, (seq, _) in data["types"].items()}
         fold.replies = {seq: ReplyPlace(*place) for seq, *place in data["replies"]}
@@ -128,7 +140,13 @@ class SavedState:
             if not start % (8 * PIECE_SIZE):
                 yield
         fold.pending = tuple(
-            PendingCall(nodes[seq].tool_calls[index], seq, index, *state)
+            PendingCall(
+                nodes[seq].tool_calls[index],
+                seq,
+                index,
+                session_id=fold.session_id,
+                **dict(zip(_CALL_STATE, state, strict=True)),
+            )
             for seq, index, *state in data["pending"]
         )
         # A user's type may project to other messages than it did, and so to other calls.

@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
+from tether_actors.errors import RunFailedError
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.reducer import Reducer, StateCache
+from tether_actors.log.fold.replies import final_reply
 from tether_actors.log.fold.segments import Segments, View
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.fold.stats import OWN_EVENTS, WHOLE_LOG, Stats
@@ -20,10 +23,28 @@ from tether_actors.log.values.messages import Message
 
 S = TypeVar("S")
 
+_WHY_NO_ANSWER = {
+    "idle": "it ended without a final message",
+    "parked": "a call waits for an approval or an answer",
+    "paused": "its budget or its steps are used up",
+    "stopped": "it was stopped",
+    "failed": "it has used up its attempts",
+}
+
 
 class Entry(NamedTuple):
     seq: int
     message: Message
+
+
+class Timer(NamedTuple):
+    """Input that waits for a time, in Unix milliseconds. `seq` is that of the event which queued it."""
+
+    seq: int
+    key: str | None
+    at: int
+    every: timedelta | None
+    messages: tuple[Message, ...]
 
 
 class Surface:
@@ -163,6 +184,39 @@ class Snapshot:
     @property
     def status(self) -> Status:
         return self._fold.status
+
+    @property
+    def timers(self) -> list[Timer]:
+        """The input that waits for a time, soonest first."""
+        timers = []
+        for timer in sorted(self._fold.work.timers, key=lambda each: each.at):
+            event = self._events[timer.input.seq]
+            queued = event.read(vocabulary.ENQUEUE)
+            every = None if queued.every is None else timedelta(milliseconds=queued.every)
+            timers.append(Timer(event.seq, event.key, timer.at, every, queued.messages))
+        return timers
+
+    @property
+    def wake_at(self) -> int | None:
+        """When the next timer, expiry or retry is due, in Unix milliseconds."""
+        return self._fold.wake_at
+
+    @property
+    def failure(self) -> vocabulary.Failure | None:
+        """What the agent last raised, if the run has failed or is to be tried again."""
+        seq = self._fold.work.failure
+        return None if seq is None else self._events[seq].read(vocabulary.ATTEMPT_END).failure
+
+    def answer(self) -> Message:
+        """The final message of the last run. Raises `RunFailedError` if that run has none."""
+        work, status, failure = self._fold.work, self.status, self.failure
+        is_over = work.run_start is None or (status == "idle" and not work.is_served)
+        answer = final_reply(self._fold, self._events) if is_over and work.rest is None else None
+        if answer is not None:
+            return answer
+        if failure is not None and status in ("failed", "waiting"):
+            raise RunFailedError(status, f"{failure.type}: {failure.text}")
+        raise RunFailedError(status, _WHY_NO_ANSWER.get(status, "it has not ended"))
 
     @property
     def context_tokens(self) -> int:

@@ -9,6 +9,7 @@ from tether_actors.log.fold.catalog import Definitions
 from tether_actors.log.fold.nodes import Nodes
 from tether_actors.log.fold.tokens import Counted
 from tether_actors.log.fold.work import NO_WORK, Status, Work
+from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.messages import Message
 
 _NOTHING_COUNTED = Counted()
@@ -52,6 +53,7 @@ class Fold:
     """
 
     definitions: Definitions
+    session_id: SessionId
     length: int = 0
     nodes: Nodes = attrs.Factory(Nodes)
     # The seq of the last event of each type.
@@ -71,6 +73,7 @@ class Fold:
     def copy(self) -> "Fold":
         return Fold(
             self.definitions,
+            self.session_id,
             self.length,
             self.nodes.copy(),
             self.latest.copy(),
@@ -86,9 +89,11 @@ class Fold:
             self.content_generation,
         )
 
-    def branch(self) -> "Fold":
-        """A copy that can go another way."""
+    def branch(self, session_id: SessionId) -> "Fold":
+        """A copy that can go another way, as another session."""
         fold = self.copy()
+        fold.session_id = session_id
+        fold.pending = tuple([attrs.evolve(call, session_id=session_id) for call in self.pending])
         fold.nodes.unshare()
         fold.replies, fold.projections = self.replies.copy(), self.projections.copy()
         fold.forget_later()
@@ -104,6 +109,24 @@ class Fold:
     @property
     def status(self) -> Status:
         return self.work.status(self.position.turn is not None, self.pending)
+
+    @property
+    def wake_at(self) -> int | None:
+        """The earliest time at which a timer, an expiry or a retry is due."""
+        times = [call.expires_at for call in self.pending if call.expires_at is not None]
+        times += [timer.at for timer in self.work.timers]
+        if self.work.retry_at is not None:
+            times.append(self.work.retry_at)
+        return min(times, default=None)
+
+    def call_from(self, origin: str) -> PendingCall | None:
+        return next((call for call in self.pending if call.origin == origin), None)
+
+    def call_handed_to(self, child: str) -> PendingCall | None:
+        return next((call for call in self.pending if call.child == child), None)
+
+    def change_call(self, old: PendingCall, new: PendingCall) -> None:
+        self.pending = tuple([new if call is old else call for call in self.pending])
 
     def projected_at(self) -> dict[int, int]:
         return {seq: at for at, seqs in self.projections.items() if at < self.length for seq in seqs}

@@ -17,13 +17,14 @@ from tether_actors.errors import (
     TurnError,
     UnknownEventTypeError,
 )
-from tether_actors.log.fold import work
+from tether_actors.log.fold import work_rules
 from tether_actors.log.fold.calls import (
+    CallState,
     PendingCall,
     calls_of,
-    first_unstarted,
     is_self_contained,
     meant_by,
+    origin_of,
     pair_calls,
     placement_problem,
     runs_on,
@@ -65,10 +66,10 @@ def apply(fold: Fold, event: Event, data: Any, earlier: Segments, value: Any = N
             _RULES[name](fold, event, payload)
         elif type is vocabulary.CHECKOUT:
             _check_out(fold, event, payload, earlier)
-        if name in work.RULES:
-            fold.work = work.RULES[name](fold.work, event, payload, fold.position.turn is not None)
+        if name in work_rules.RULES:
+            work_rules.RULES[name](fold, event, payload)
         if name in fold.definitions.projections:
-            _project(fold, event, fold.definitions.projections[name], payload)
+            _project(fold, event, fold.definitions.projections[name], payload, earlier)
         elif type.requires_message_projection:
             raise ProjectionError(name, seq, "the catalog has no message projection for it; register one")
     fold.latest[name] = seq
@@ -88,7 +89,7 @@ def _join_surface(fold: Fold, event: Event, type: EventType[Any], payload: Any, 
         if not is_plain_text(message) or message.role == "tool":
             _check_message(event, message)
             if options.replace is None:
-                _track_calls(fold, event, message)
+                _track_calls(fold, event, message, payload)
         if message.role == "assistant":
             _note_reply(fold, event._seq, payload if type is vocabulary.ASSISTANT_MESSAGE else None)
     if options.replace is None:
@@ -100,7 +101,7 @@ def _join_surface(fold: Fold, event: Event, type: EventType[Any], payload: Any, 
         if type.allows_replacement is not None:
             _check_replacement(event, type, payload, earlier[options.replace.first], stop - start)
         fold.replace_generation += 1
-        _edit(fold, event, [(start, stop, event._seq, message)])
+        _edit(fold, event, earlier, [(start, stop, event._seq, message)])
 
 
 def _note_reply(fold: Fold, seq: int, reply: vocabulary.AssistantMessage | None) -> None:
@@ -113,12 +114,12 @@ def _note_reply(fold: Fold, seq: int, reply: vocabulary.AssistantMessage | None)
         fold.replies[seq] = ReplyPlace(request, None)
 
 
-def _track_calls(fold: Fold, event: Event, message: Message) -> None:
+def _track_calls(fold: Fold, event: Event, message: Message, payload: object) -> None:
     if (result := message.tool_result) is None:
-        fold.pending += tuple(calls_of(event.seq, message))
+        fold.pending += tuple(calls_of(fold.session_id, event.seq, event.time, message))
     elif meant := meant_by(fold.pending, result.call_id, result.call_place):
         fold.pending = tuple([call for call in fold.pending if call is not meant[0]])
-        fold.work = fold.work.after_result(meant[0], fold.pending)
+        work_rules.after_result(fold, meant[0], payload)
     elif not runs_on(fold.nodes.newest_first(), result.call_id):
         raise ToolCallError(event.type_name, event.seq, f"the call {result.call_id!r} is not pending")
 
@@ -144,7 +145,9 @@ def _check_replacement(event: Event, type: EventType[Any], payload: Any, old: Ev
         raise SurfaceError(type.name, event.seq, f"this type does not allow that change to seq {old.seq}")
 
 
-def _project(fold: Fold, event: Event, projection: MessageProjection[Any], payload: Any) -> None:
+def _project(
+    fold: Fold, event: Event, projection: MessageProjection[Any], payload: Any, earlier: Segments
+) -> None:
     nodes = fold.nodes
     visible: Mapping[int, Message] = nodes
     if projection is not OFFLOAD_PROJECTION:  # A user's function gets a dict of its own.
@@ -161,7 +164,7 @@ def _project(fold: Fold, event: Event, projection: MessageProjection[Any], paylo
         edits.append((index, index + 1, seq, message))
     fold.projections[event.seq] = dict.fromkeys(changes) if projection is OFFLOAD_PROJECTION else changes
     fold.revision += 1
-    _edit(fold, event, edits)
+    _edit(fold, event, earlier, edits)
 
 
 def _check_out(fold: Fold, event: Event, checkout: vocabulary.Checkout, earlier: Segments) -> None:
@@ -178,10 +181,12 @@ def _check_out(fold: Fold, event: Event, checkout: vocabulary.Checkout, earlier:
     nodes.origins[event.seq] = event.seq  # It is no node, but `hidden_by` looks for edits here.
     fold.revision += 1
     fold.replace_generation += 1
-    _edited(fold, event, before, kept, before.between(kept, before.size), (checkout.nodes, messages))
+    _edited(fold, event, earlier, before, kept, before.between(kept, before.size), (checkout.nodes, messages))
 
 
-def _edit(fold: Fold, event: Event, edits: list[tuple[int, int, int, Message | None]]) -> None:
+def _edit(
+    fold: Fold, event: Event, earlier: Segments, edits: list[tuple[int, int, int, Message | None]]
+) -> None:
     """Each edit is a span of indexes, and the seq and the message that take its place."""
     before = fold.nodes.copy()
     spans = [before.between(start, stop) for start, stop, _, _ in edits]
@@ -189,10 +194,12 @@ def _edit(fold: Fold, event: Event, edits: list[tuple[int, int, int, Message | N
         fold.nodes.splice(*edit)
     old = [seq for span in spans for seq in span[0]], [message for span in spans for message in span[1]]
     new = [edit[2] for edit in edits], [edit[3] for edit in edits]
-    _edited(fold, event, before, min((edit[0] for edit in edits), default=0), old, new)
+    _edited(fold, event, earlier, before, min((edit[0] for edit in edits), default=0), old, new)
 
 
-def _edited(fold: Fold, event: Event, before: Nodes, start: int, old: _Span, new: _Span) -> None:
+def _edited(
+    fold: Fold, event: Event, earlier: Segments, before: Nodes, start: int, old: _Span, new: _Span
+) -> None:
     """`new` has taken the place of `old`, and nothing before the index `start` has changed."""
     fold.content_generation += 1
     if (counted := fold.counted).seq >= 0:
@@ -205,19 +212,30 @@ def _edited(fold: Fold, event: Event, before: Nodes, start: int, old: _Span, new
     if _tool_traffic(old[1]) == traffic and not any(isinstance(item, ToolCall) for item in traffic):
         return
     known = {call.place: call for call in fold.pending}
-    replaced = {call.id: call for call in fold.pending if call.seq in event.sources}
+    replaced: dict[str, list[PendingCall]] = {}
+    for call in fold.pending:
+        if call.seq in event.sources:
+            replaced.setdefault(call.id, []).append(call)
 
     def carried_over(call: PendingCall) -> PendingCall:
-        if (earlier := replaced.get(call.id) if call.seq == event.seq else known.get(call.place)) is not None:
-            return attrs.evolve(call, state=earlier.state, resumable=earlier.resumable)
+        is_new = call.seq == event.seq
+        namesakes = replaced.get(call.id) if is_new else None
+        was = namesakes.pop(0) if namesakes else known.get(call.place)
+        if was is not None:
+            return work_rules.carried_over(was, call)
+        origin = origin_of(call.seq, call.index, (event if is_new else earlier[call.seq]).time)
         # A call whose result was hidden has run, and must not look safe to run again.
-        return call if call.seq == event.seq else attrs.evolve(call, state="started")
+        state: CallState = "waiting" if is_new else "started"
+        return attrs.evolve(call, state=state, session_id=fold.session_id, origin=origin)
 
     redone, unanswered = _pair_again(before, fold.nodes, start)
+    children = [call.child for call in fold.pending if call.child is not None]
     fold.pending = (
         *[call for call in fold.pending if call.seq not in redone],
         *map(carried_over, unanswered),
     )
+    still_awaited = {call.child for call in fold.pending}
+    fold.work = fold.work.orphaning([child for child in children if child not in still_awaited])
 
 
 def _pair_again(before: Nodes, after: Nodes, start: int) -> tuple[set[int], list[PendingCall]]:
@@ -293,18 +311,6 @@ def _step_end(fold: Fold, event: Event, end: vocabulary.StepBoundary) -> None:
     )
 
 
-def _mark_call(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
-    parking = event.is_a(vocabulary.TOOL_PARK)
-    if meant := meant_by(fold.pending, mark.call_id, mark.call_place):
-        old = first_unstarted(meant)
-        new = attrs.evolve(old, state="parked" if parking else "started", resumable=mark.resumable)
-        if old.state == "parked" and not parking:
-            fold.work = fold.work.after_approval(old)
-        fold.pending = tuple([new if call is old else call for call in fold.pending])
-    elif parking:
-        raise ToolCallError(event.type_name, event.seq, f"the call {mark.call_id!r} is not pending")
-
-
 def _request_header(fold: Fold, event: Event, header: vocabulary.RequestHeader) -> None:
     tools = {orjson.dumps(tool, option=orjson.OPT_SORT_KEYS) for tool in header.tools}
     new = digest(b"".join(sorted(tools)))
@@ -316,7 +322,5 @@ _RULES: dict[str, Callable[[Fold, Event, Any], None]] = {
     vocabulary.TURN_END.name: _turn_end,
     vocabulary.STEP_START.name: _step_start,
     vocabulary.STEP_END.name: _step_end,
-    vocabulary.TOOL_CALL.name: _mark_call,
-    vocabulary.TOOL_PARK.name: _mark_call,
     vocabulary.REQUEST_HEADER.name: _request_header,
 }

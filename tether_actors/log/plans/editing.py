@@ -8,13 +8,15 @@ from typing import Any
 import attrs
 
 from tether_actors.errors import CompactionConflictError, PayloadError, SurfaceError
-from tether_actors.log.fold.calls import pair_calls
+from tether_actors.log.fold.calls import is_paused, pair_calls
 from tether_actors.log.fold.media import media_in
 from tether_actors.log.fold.snapshot import Entry, Snapshot, state_of
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft, Replace
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.messages import Block, Message, is_blank
+
+UNTIL_THE_RUN_ENDS = "the run may still be tried again"
 
 
 def _replacing(type: EventType[Any], data: object, nodes: Sequence[int]) -> Draft[Any]:
@@ -35,19 +37,35 @@ def compactable(snapshot: Snapshot, keep: int) -> list[Entry]:
         if place[result_seq] >= stop:
             stop = min(stop, place[call.seq])
     pairs = [(place[call.seq], place[result_seq]) for result_seq, call in answered.items()]
-    walls = _walls({place[call.seq] for call in unanswered}, pairs)
+    walls = _walls({place[call.seq] for call in unanswered} | _open_request(snapshot, entries), pairs)
     edges = [start - 1, *(wall for wall in walls if start <= wall < stop), max(start, stop)]
-    before, after = max(reversed(list(itertools.pairwise(edges))), key=lambda run: run[1] - run[0])
-    span = entries[before + 1 : after]
-    is_a_summary = (
-        len(span) == 1 and span[0].message.role == "user" and span[0].seq in state_of(snapshot).nodes.origins
-    )
-    return [] if is_a_summary else span
+    spans = [entries[before + 1 : after] for before, after in itertools.pairwise(edges)]
+    worthwhile = [span for span in spans if len(span) != 1 or not _is_summary(snapshot, span[0])]
+    return max(reversed(worthwhile), key=len, default=[])
 
 
-def _walls(pending: set[int], pairs: list[tuple[int, int]]) -> list[int]:
-    """The places that must stay: pending calls, and each call and result that one of these would part."""
-    walls = sorted(pending)
+def _is_summary(snapshot: Snapshot, entry: Entry) -> bool:
+    return entry.message.role == "user" and entry.seq in state_of(snapshot).nodes.origins
+
+
+def _open_request(snapshot: Snapshot, entries: list[Entry]) -> set[int]:
+    """The places of what the user has said in the open run, since the model last gave a final reply."""
+    places: set[int] = set()
+    run_start = state_of(snapshot).work.run_start
+    if run_start is None:
+        return places
+    for place, entry in reversed(list(enumerate(entries))):
+        message = entry.message
+        if message.role == "assistant" and not message.tool_calls and not is_paused(message):
+            break
+        if message.role == "user" and entry.seq > run_start and not _is_summary(snapshot, entry):
+            places.add(place)
+    return places
+
+
+def _walls(fixed: set[int], pairs: list[tuple[int, int]]) -> list[int]:
+    """The places that must stay: these, and each call and result that one of them would part."""
+    walls = sorted(fixed)
     while parted := [pair for pair in pairs if bisect_left(walls, pair[0]) != bisect_right(walls, pair[1])]:
         walls = sorted({*walls, *itertools.chain(*parted)})
         pairs = list(set(pairs).difference(parted))
@@ -90,9 +108,11 @@ def plan_shortening(snapshot: Snapshot, seq: int, content: Sequence[Block | str]
 
 def plan_offload(snapshot: Snapshot, keep: int, only: int | None) -> list[Draft[Any]]:
     nodes = state_of(snapshot).nodes
+    if only is not None and (type(only) is not int or only not in nodes):
+        return []
     loaded = [
         (seq, index)
-        for seq in (nodes.with_media() if only is None else [only] * (type(only) is int and only in nodes))
+        for seq in (nodes.with_media() if only is None else [only])
         for index, media in enumerate(media_in(nodes[seq].content))
         if not media.offloaded
     ]
@@ -105,6 +125,18 @@ def plan_offload(snapshot: Snapshot, keep: int, only: int | None) -> list[Draft[
 
 def hiding(seq: int, reason: str) -> Draft[Any]:
     return _replacing(vocabulary.HISTORY_RETRACT, vocabulary.Retract(reason), [seq])
+
+
+def plan_showing_half_reply(snapshot: Snapshot) -> list[Draft[Any]]:
+    """Bring back the half of a reply that the conversation ends with, if it was hidden only until now."""
+    nodes = state_of(snapshot).nodes
+    last = snapshot.event_at(nodes.seq_at(nodes.size - 1)) if nodes.size else None
+    if last is None or not last.is_a(vocabulary.HISTORY_RETRACT):
+        return []
+    if last.read(vocabulary.HISTORY_RETRACT).reason != UNTIL_THE_RUN_ENDS:
+        return []
+    half = snapshot.events[last.sources[0]].read(vocabulary.ASSISTANT_MESSAGE)
+    return [_replacing(vocabulary.ASSISTANT_MESSAGE, half, [last.seq])]
 
 
 def stands_for(snapshot: Snapshot, node: int, seq: int) -> bool:

@@ -1,37 +1,112 @@
-"""Taking input in, and giving up on work."""
+"""Input: queueing it, taking it in, taking it back, and the ticks of timers."""
 
-from collections.abc import Container
-from typing import Any, Literal
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo
 
+import attrs
+
+from tether_actors.errors import ArgumentError, KeyConflictError
+from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
-from tether_actors.log.plans.repair import error_result
+from tether_actors.log.plans.results import Drafts
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Draft
-from tether_actors.log.values.messages import CallPlace
+from tether_actors.log.values.event import Draft, Event
+from tether_actors.log.values.messages import Message
+from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_DAY_MS = 86_400_000
 
 
-def plan_delivery(snapshot: Snapshot, opening: Literal["step", "turn"]) -> list[Draft[Any]]:
-    """The input that joins the surface as a step or a turn opens."""
-    seqs = tuple([each.seq for each in state_of(snapshot).work.inbox if opening in ("turn", each.when)])
-    messages = [message for seq in seqs for message in snapshot.events[seq].read(vocabulary.ENQUEUE).messages]
-    return (
-        [Draft(vocabulary.DEQUEUE, vocabulary.Dequeue(seqs)), *map(vocabulary.draft_of, messages)]
-        if seqs
-        else []
+def _as_milliseconds(time: datetime) -> int:
+    """Rounded up, so that nothing is early."""
+    return -((_EPOCH - time) // _MILLISECOND)
+
+
+def new_input(
+    messages: tuple[Message, ...],
+    when: Literal["step", "turn"],
+    key: str | None,
+    at: datetime | None,
+    every: timedelta | None,
+) -> Enqueue:
+    if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
+        raise ArgumentError(f"at must be a datetime with a time zone, got {at!r:.80}")
+    if every is not None and (not isinstance(every, timedelta) or every < _MILLISECOND):
+        raise ArgumentError(f"every must be a timedelta of at least a millisecond, got {every!r:.80}")
+    if every is not None and key is None:
+        raise ArgumentError("every needs a key, by which the schedule can be withdrawn")
+    if at is None and every is None:
+        return Enqueue(messages, when)
+    zone = at.tzinfo.key if at and every and isinstance(at.tzinfo, ZoneInfo) else None
+    return Enqueue(
+        messages,
+        when,
+        at=None if at is None else _as_milliseconds(at),
+        every=None if every is None else every // _MILLISECOND,
+        zone=zone,
     )
 
 
-def plan_withdrawal(snapshot: Snapshot, seq: int) -> list[Draft[Any]]:
-    is_waiting = any(each.seq == seq for each in state_of(snapshot).work.inbox)
-    return [Draft(vocabulary.DEQUEUE, vocabulary.Dequeue((seq,), withdrawn=True))] if is_waiting else []
+def _tick_after(schedule: Enqueue, first: int, time: int) -> int:
+    """The schedule's first tick after a time. Whole days keep the time of day where the clocks change."""
+    assert schedule.every is not None
+    periods = (time - first) // schedule.every
+    if schedule.zone is None or schedule.every % _DAY_MS:
+        return first + (periods + 1) * schedule.every
+    start = (_EPOCH + first * _MILLISECOND).astimezone(ZoneInfo(schedule.zone))
+    ticks = [start + count * schedule.every * _MILLISECOND for count in range(periods, periods + 3)]
+    return next(tick for tick in map(_as_milliseconds, ticks) if tick > time)
 
 
-def plan_abandoning(
-    snapshot: Snapshot, why: str, running: Container[CallPlace], since: int = -1
-) -> list[Draft[Any]]:
-    """Results for the resumable calls, made after an offset, that nobody has entered again."""
-    return [
-        error_result(snapshot, call, why, snapshot.open_turn, snapshot.open_step)
-        for call in snapshot.pending_calls
-        if call.resumable and call.seq > since and call.place not in running
-    ]
+def is_same_input(first: Enqueue, again: Enqueue) -> bool:
+    """Who sent it does not count, and a schedule may be named by any of its ticks."""
+    if first.every is not None and first.at is not None and again.at is not None:
+        is_a_tick = _tick_after(first, first.at, again.at - 1) == again.at
+        again = attrs.evolve(again, at=first.at) if is_a_tick else again
+    return first == attrs.evolve(again, sender=first.sender, from_above=first.from_above, quiet=first.quiet)
+
+
+def key_conflict(key: str, first: Event, seq: int | None) -> KeyConflictError:
+    return KeyConflictError(first.type_name, seq, f"the key {key!r} is used for other content")
+
+
+def queued_under(journal: Journal, key: str, again: Enqueue) -> Event | None:
+    """The event that has queued this input before. Raises if the key was used for something else."""
+    for first in journal.keyed(key):
+        if first.is_a(ENQUEUE) and (is_same_input(first.read(ENQUEUE), again) or journal.was_erased(first)):
+            return first
+        raise key_conflict(key, first, first.seq)
+    return None
+
+
+def plan_delivery(snapshot: Snapshot, opening: Literal["step", "turn"]) -> Drafts:
+    """The input that joins the surface as a step or a turn opens."""
+    seqs = tuple([each.seq for each in state_of(snapshot).work.inbox if opening in ("turn", each.when)])
+    if not seqs:
+        return []
+    messages = [message for seq in seqs for message in snapshot.events[seq].read(ENQUEUE).messages]
+    return [Draft(vocabulary.DEQUEUE, vocabulary.Dequeue(seqs)), *map(vocabulary.draft_of, messages)]
+
+
+def plan_withdrawal(snapshot: Snapshot, *seqs: int) -> Drafts:
+    work = state_of(snapshot).work
+    waiting = {each.seq for each in work.inbox} | {timer.input.seq for timer in work.timers}
+    found = tuple([seq for seq in seqs if seq in waiting])
+    return [Draft(vocabulary.DEQUEUE, vocabulary.Dequeue(found, withdrawn=True))] if found else []
+
+
+def plan_ticks(snapshot: Snapshot, until: int, now: int) -> Drafts:
+    """Missed ticks collapse into one, and a tick is skipped while the last one's run is unfinished."""
+    work, drafts = state_of(snapshot).work, []
+    for timer in sorted((each for each in work.timers if each.at <= until), key=lambda each: each.at):
+        seq = timer.input.seq
+        queued = snapshot.events[seq].read(ENQUEUE)
+        next_at = None
+        if queued.every is not None:
+            next_at = _tick_after(queued, queued.at or timer.at or now, now)
+        is_unfinished = timer.is_taken or (work.rest is None and work.inbox.has(seq))
+        drafts.append(Draft(vocabulary.TICK, vocabulary.Tick(seq, next_at, skipped=is_unfinished)))
+    return drafts

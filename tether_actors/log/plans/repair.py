@@ -2,44 +2,34 @@
 
 from typing import Any, Literal
 
-import attrs
-
-from tether_actors.log.fold.calls import PendingCall, place_if_shared
+from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
+from tether_actors.log.plans.results import Drafts, Running, giving_up, not_running
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft, Prepared, prepare_all
-from tether_actors.log.values.json_values import MAX_EVENT_BYTES
-from tether_actors.log.values.messages import Message
+from tether_actors.log.values.json_values import MAX_SAFE_INTEGER
 
-_STARTED = (
-    "This tool call was started, but no result was recorded ({why}). Its outcome is unknown: it may have"
-    " taken effect. Check before you repeat it, unless repeating it is harmless."
-)
-_NOT_STARTED = "This tool call was not started ({why}). Make it again if you still need it."
-_WHY = {
-    "interrupted": "the session was interrupted",
-    "forked": "the conversation was forked at this point, and the original may have gone on to run it",
-}
+_INTERRUPTED = "the session was interrupted"
+_FORKED = "the conversation was forked at this point, and the original may have gone on to run it"
+_COPIED = "the conversation was copied at this point, and the original may have gone on to run it"
 
 
-def answering(snapshot: Snapshot, pending: PendingCall, payload: vocabulary.ToolMessage) -> Draft[Any]:
-    """The draft of a result for this very call, even if another has its id."""
-    place, result = place_if_shared(snapshot.pending_calls, pending), payload.message.tool_result
-    if place is not None and result is not None:
-        message = attrs.evolve(payload.message, content=[attrs.evolve(result, call_place=place)])
-        payload = attrs.evolve(payload, message=message)
-    return Draft(vocabulary.TOOL_RESULT, payload)
+def _outlasts_a_crash(call: PendingCall) -> bool:
+    return call.state == "parked" or call.resumable or call.is_cleared_to_start
 
 
-def error_result(
-    snapshot: Snapshot, pending: PendingCall, why: str, turn: int | None, step: int | None
-) -> Draft[Any]:
-    """The result for a call that will get no real one."""
-    started = pending.state == "started"
-    message = Message.tool(pending.id, (_STARTED if started else _NOT_STARTED).format(why=why), is_error=True)
-    code = "outcome_unknown" if started else "not_started"
-    return answering(snapshot, pending, vocabulary.ToolMessage(message, turn=turn, step=step, code=code))
+def _closing_scopes(snapshot: Snapshot, reason: str) -> Drafts:
+    turn, step = snapshot.open_turn, snapshot.open_step
+    drafts: Drafts = []
+    if turn is not None:
+        if step is not None:
+            drafts.append(Draft(vocabulary.STEP_END, vocabulary.StepBoundary(turn, step)))
+        is_stopping = state_of(snapshot).work.is_stopping
+        drafts.append(
+            Draft(vocabulary.TURN_END, vocabulary.TurnEnd(turn, "cancelled" if is_stopping else reason))
+        )
+    return drafts
 
 
 def plan_repair(
@@ -47,38 +37,56 @@ def plan_repair(
 ) -> list[Draft[Any]]:
     """The events that answer the pending calls and close the open step and turn.
 
-    After an interruption a parked call stays pending, since it still awaits its approval, and so does a
-    resumable one, unless a Stop had come.
+    After an interruption, parked, approved and resumable calls stay pending, unless a Stop had come.
     """
-    turn, step, is_stopping = snapshot.open_turn, snapshot.open_step, state_of(snapshot).work.is_stopping
-    drafts = [
-        error_result(snapshot, pending, _WHY[cause], turn, step)
-        for pending in snapshot.pending_calls
-        if cause == "forked" or (pending.state != "parked" and (is_stopping or not pending.resumable))
-    ]
-    if turn is not None:
-        if step is not None:
-            drafts.append(Draft(vocabulary.STEP_END, vocabulary.StepBoundary(turn, step)))
-        drafts.append(
-            Draft(vocabulary.TURN_END, vocabulary.TurnEnd(turn, "cancelled" if is_stopping else cause))
-        )
-    return drafts
+    answers_all = cause == "forked" or state_of(snapshot).work.is_stopping
+    calls = [call for call in snapshot.pending_calls if answers_all or not _outlasts_a_crash(call)]
+    why = _FORKED if cause == "forked" else _INTERRUPTED
+    return giving_up(snapshot, calls, why) + _closing_scopes(snapshot, cause)
+
+
+def plan_recovery(snapshot: Snapshot, running: Running) -> Drafts:
+    """`plan_repair`, as the host does it by itself. A served agent will still start its calls."""
+    work = state_of(snapshot).work
+
+    def stays(call: PendingCall) -> bool:
+        is_to_be_started = call.state == "waiting" and (call.is_left_over or work.in_served_turn)
+        return not work.is_stopping and (is_to_be_started or _outlasts_a_crash(call))
+
+    calls = [call for call in not_running(snapshot, running) if not stays(call)]
+    return giving_up(snapshot, calls, _INTERRUPTED) + _closing_scopes(snapshot, "interrupted")
+
+
+def _append(journal: Journal, drafts: Drafts) -> None:
+    journal.stage(prepare_all(drafts, None, MAX_SAFE_INTEGER))
+    journal.commit()
 
 
 def end_seed(journal: Journal) -> None:
     """Write a fork's marker, and close what was open where it was cut."""
     journal.stage([Prepared(vocabulary.SESSION_END_SEED, vocabulary.EndSeed(inherited=True))])
     journal.commit()
-    journal.stage(prepare_all(plan_repair(journal.snapshot(), "forked"), None, MAX_EVENT_BYTES))
-    journal.commit()
+    _append(journal, plan_repair(journal.snapshot(), "forked"))
 
 
 def has_work(journal: Journal) -> bool:
-    return bool(journal.fold.work.inbox or journal.fold.work.in_served_turn or journal.fold.status == "due")
+    fold, work = journal.fold, journal.fold.work
+    if work.inbox or work.in_served_turn or work.in_attempt or work.background or work.reported is not None:
+        return True
+    if fold.status in ("due", "waiting", "paused") or fold.wake_at is not None:
+        return True
+    return any(
+        call.waits_for in ("answer", "child")
+        or call.is_cleared_to_start
+        or call.is_left_over
+        or call.resumable
+        for call in fold.pending
+    )
 
 
 def disown_work(journal: Journal) -> None:
-    """What waited in a seed or an import was another session's to do."""
+    """What waited in a seed or an import was another session's to do. Only a request for approval stays."""
     if has_work(journal):
-        journal.stage([Prepared(vocabulary.REST, vocabulary.Rest("copied"))])
-        journal.commit()
+        _append(journal, [Draft(vocabulary.REST, vocabulary.Rest("copied"))])
+        theirs = [call for call in journal.fold.pending if call.has_begun or call.is_left_over]
+        _append(journal, giving_up(journal.snapshot(), theirs, _COPIED))

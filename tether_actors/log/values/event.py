@@ -129,11 +129,11 @@ class Prepared:
         new.time = event._time
         return new
 
-    def matches(self, event: "Event") -> bool:
+    def matches(self, event: "Event", *, whatever_payload: bool = False) -> bool:
         """Whether the event has this content, whatever the order of its keys and the defaults spelled out."""
         if (self.type.name, self.options) != (event._type_name, event._options):
             return False
-        if ERASED.encode() in event._record:
+        if whatever_payload:
             return True
         stored = data_of(event)
         return _canonical(self.data) == _canonical(stored) or self._respelled(self.data) == self._respelled(

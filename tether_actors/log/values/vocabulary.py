@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import attrs
 
@@ -31,7 +31,7 @@ class TurnStart(Sparse):
 
 @attrs.frozen
 class TurnEnd(Sparse):
-    """Our reasons are completed, parked, cancelled, suspended, error, interrupted and forked."""
+    """Our reasons are completed, parked, paused, cancelled, suspended, error, interrupted and forked."""
 
     turn: int
     reason: str
@@ -84,11 +84,16 @@ class AssistantMessage(Sparse):
 
 @attrs.frozen
 class CallMark(Sparse):
-    """Says that a call has started, or has been parked. Its arguments are in the assistant's message."""
+    """Says that a call has started, or has been parked. Its arguments are in the assistant's message.
+
+    A parked call `waits_for` an approval or an answer, until `expires_at` in Unix milliseconds.
+    """
 
     call_id: str
     name: str | None = None
     resumable: bool = attrs.field(default=False, kw_only=True)
+    waits_for: Literal["approval", "answer"] = attrs.field(default="approval", kw_only=True)
+    expires_at: int | None = attrs.field(default=None, kw_only=True)
     call_place: CallPlace | None = attrs.field(default=None, converter=as_place, kw_only=True)
     turn: int | None = attrs.field(default=None, kw_only=True)
     step: int | None = attrs.field(default=None, kw_only=True)
@@ -204,10 +209,34 @@ class MediaOffload(Sparse):
 
 @attrs.frozen
 class Enqueue(Sparse):
-    """Input that waits for the next step or turn. With no messages, it is a wake-up."""
+    """Input that waits for the next step or turn. With no messages, it is a wake-up.
+
+    With `at` or `every`, which are in milliseconds, it is a timer. Whole days keep the time of day in
+    `zone`. `sender` is the session whose agent sent it, and `from_above` says that this one was
+    spawned below that. Input that is `quiet` came from a run that had been stopped, and wakes nothing.
+    """
 
     messages: tuple[Message, ...] = attrs.field(default=(), converter=_as_tuple)
     when: Literal["step", "turn"] = "step"
+    at: int | None = attrs.field(default=None, kw_only=True)
+    every: int | None = attrs.field(default=None, kw_only=True)
+    zone: str | None = attrs.field(default=None, kw_only=True)
+    sender: str | None = attrs.field(default=None, kw_only=True)
+    from_above: bool = attrs.field(default=False, kw_only=True)
+    quiet: bool = attrs.field(default=False, kw_only=True)
+
+    @property
+    def is_timer(self) -> bool:
+        return self.at is not None or self.every is not None
+
+
+@attrs.frozen
+class Tick(Sparse):
+    """The timer that was set at `seq` has come due. Unless it is `skipped`, its input joins the inbox."""
+
+    seq: int
+    next_at: int | None = None
+    skipped: bool = False
 
 
 @attrs.frozen
@@ -216,20 +245,100 @@ class Dequeue(Sparse):
 
     seqs: tuple[int, ...] = attrs.field(converter=_as_tuple)
     withdrawn: bool = False
+    # In a post: the key of the input to withdraw, whose seq only the owner can know.
+    key: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen
 class Attempt(Sparse):
-    """How many calls of the agent have been made since the session last made progress."""
+    """Format 2's count of the agent's calls. It is found in stored logs, and has no effect."""
 
     count: int
 
 
 @attrs.frozen
+class Notice(Sparse):
+    """The payload of an event whose type says it all."""
+
+
+@attrs.frozen
+class Failure(Sparse):
+    type: str
+    text: str
+    traceback: str = ""
+
+
+@attrs.frozen
+class AttemptEnd(Sparse):
+    """How one call of a served agent ended.
+
+    | Outcome | |
+    |---|---|
+    | finished, waiting | It returned. The run is over, or waits for a call. |
+    | error, passing | It raised: an error that uses up an attempt, or one that is expected to pass. |
+    | crashed, suspended | Its worker died, or left. |
+    | stopped, paused | A Stop came; or the run has used up its budget or its steps. |
+
+    The times are the store's, in Unix milliseconds.
+    """
+
+    outcome: Literal["finished", "waiting", "error", "passing", "crashed", "suspended", "stopped", "paused"]
+    failure: Failure | None = None
+    at: int | None = attrs.field(default=None, kw_only=True)
+    retry_at: int | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class Decision(Sparse):
+    """What became of a call's parking. `origin` is the call's key, without the session's id.
+
+    `output` is the reason for a denial, or the answer.
+    """
+
+    origin: str
+    verdict: Literal["approved", "denied", "answered", "expired"]
+    output: Message | None = None
+    is_error: bool = False
+
+
+@attrs.frozen
+class Delegation(Sparse):
+    """A call has been handed to a child. In the foreground, it is parked until the child ends."""
+
+    origin: str
+    child: str
+    background: bool = False
+
+
+ChildState: TypeAlias = Literal["working", "parked", "paused", "answered", "failed", "stopped", "deleted"]
+
+
+@attrs.frozen
+class ChildNews(Sparse):
+    """How a child stands. As a post it has the child's `output`, which the log has in the event after it."""
+
+    child: str
+    state: ChildState
+    output: Message | None = None
+    name: str | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class Report(Sparse):
+    """What this session's parent has been told of it."""
+
+    state: ChildState
+
+
+@attrs.frozen
 class Rest(Sparse):
-    """The session is not due until new input comes. "copied" empties the inbox of a seed or an import."""
+    """The session is not due until new input comes. "copied" empties the inbox of a seed or an import.
+
+    `root` is the session at which a Stop was aimed.
+    """
 
     reason: Literal["stopped", "failed", "copied"]
+    root: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen
@@ -259,6 +368,8 @@ class Source(Sparse):
 
 
 def _check_input(payload: Enqueue) -> None:
+    if payload.every is not None and payload.every <= 0:
+        raise Invalid("expected a period of at least a millisecond").within("every")
     for index, message in enumerate(payload.messages):
         if message.role == "tool" or any(
             isinstance(block, ToolCall | ToolResult) for block in message.content
@@ -342,6 +453,14 @@ MEDIA_OFFLOAD = EventType("media/offload", MediaOffload, requires_message_projec
 ENQUEUE = EventType("tether/enqueue", Enqueue, validate=_check_input)
 DEQUEUE = EventType("tether/dequeue", Dequeue)
 ATTEMPT = EventType("tether/attempt", Attempt)
+ATTEMPT_START = EventType("tether/attempt-start", Notice)
+ATTEMPT_END = EventType("tether/attempt-end", AttemptEnd)
+TICK = EventType("tether/tick", Tick)
+DECISION = EventType("tether/decision", Decision)
+DELEGATE = EventType("tether/delegate", Delegation)
+CHILD = EventType("tether/child", ChildNews)
+REPORT = EventType("tether/report", Report)
+BUDGET_CHANGE = EventType("tether/budget-change", Notice)
 REST = EventType("tether/rest", Rest)
 CHECKOUT = EventType("tether/checkout", Checkout)
 ERASURE = EventType("tether/erasure", Erasure, required_on_read=False)
@@ -375,6 +494,14 @@ ALL: tuple[EventType[Any], ...] = (
     ATTEMPT,
     REST,
     CHECKOUT,
+    ATTEMPT_START,
+    ATTEMPT_END,
+    BUDGET_CHANGE,
+    CHILD,
+    DECISION,
+    DELEGATE,
+    REPORT,
+    TICK,
 )
 
 _BARE_MESSAGE_TYPES = {"system": SYSTEM_MESSAGE, "developer": DEVELOPER_MESSAGE, "user": USER_MESSAGE}

@@ -1,21 +1,31 @@
 """The task that owns one session's log: admit what is queued, write it at once, publish, answer."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import trio
 
-from tether_actors.errors import OutcomeUnknownError, ReentrantAppendError, SessionLostError, TetherError
+from tether_actors.errors import (
+    OutcomeUnknownError,
+    ReentrantAppendError,
+    SessionLostError,
+    StoreError,
+    TetherError,
+)
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot
-from tether_actors.log.fold.state import Fold
-from tether_actors.log.fold.work import NO_WORK
+from tether_actors.log.plans.spending import spent_since
 from tether_actors.log.values.event import Draft, Event, Prepared, prepare_all
-from tether_actors.log.values.messages import CallPlace
 from tether_actors.log.values.pages import PAGE_BYTES, PAGE_RECORDS
+from tether_actors.log.values.vocabulary import BUDGET_CHANGE
+from tether_actors.runtime.actor.activity import Activity
+from tether_actors.runtime.actor.alarm import Alarm
 from tether_actors.runtime.actor.attachments import Attachments
-from tether_actors.runtime.actor.life import Life
+from tether_actors.runtime.actor.delivery import Delivery
+from tether_actors.runtime.actor.effects import mark_of, stage_consequences
+from tether_actors.runtime.actor.life import Life, State
 from tether_actors.runtime.actor.mailbox import Mailbox, StreamClock
 from tether_actors.runtime.actor.observers import Observers
 from tether_actors.runtime.actor.requests import (
@@ -23,6 +33,7 @@ from tether_actors.runtime.actor.requests import (
     OVER,
     QUEUED,
     UNAWAITED,
+    Deliver,
     Plan,
     Read,
     Request,
@@ -30,25 +41,17 @@ from tether_actors.runtime.actor.requests import (
     Write,
 )
 from tether_actors.runtime.actor.tasks import SessionTasks
-from tether_actors.runtime.actor.turn_lock import TurnLock
-from tether_actors.runtime.actor.writer import Writer
+from tether_actors.runtime.actor.writer import REFUSALS, Writer
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context
-from tether_actors.stores.values import Claim, Mark
+from tether_actors.stores.protocol import PostsWaitingError
+from tether_actors.stores.values import NO_EFFECTS, Claim, Effects, Mark
 
 T = TypeVar("T")
 
-_IDLE = Mark()
 
-
-def _mark_of(fold: Fold) -> Mark:
-    if fold.work is NO_WORK and fold.position.turn is None and not fold.pending:
-        return _IDLE
-    return Mark(fold.status, sum([each.messages for each in fold.work.inbox]))
-
-
-class Keeper(Protocol):
-    """An actor's host."""
+class Owner(Protocol):
+    """What an actor needs of its host."""
 
     stream_clock: StreamClock
 
@@ -56,65 +59,108 @@ class Keeper(Protocol):
 
     def note_growth(self, actor: "Actor") -> None: ...
 
-    def note_work(self, actor: "Actor") -> None: ...
-
 
 class Actor:
     __slots__ = (
+        "_alarm",
         "_current",
         "_deciding",
         "_grown",
-        "_keeper",
+        "_is_budgeted",
+        "_is_served",
         "_mark",
+        "_may_have_posts",
+        "_owner",
         "_records",
+        "_refused",
         "_staged",
+        "_unreadable_posts",
+        "activity",
         "attachments",
         "context",
         "drained",
         "journal",
-        "kept",
         "life",
         "mailbox",
         "observers",
         "offset",
-        "running_calls",
-        "service",
         "tasks",
         "token",
-        "turn_lock",
         "writer",
     )
 
-    def __init__(
-        self, context: Context, life: Life, journal: Journal, claim: Claim, keeper: "Keeper"
-    ) -> None:
+    def __init__(self, context: Context, life: Life, journal: Journal, claim: Claim, owner: Owner) -> None:
         self.context = context
         self.life = life
         self.journal = journal
         self.token = claim.token
         self.writer = Writer(context, life, claim)
-        self.mailbox = Mailbox(context.settings.mailbox_size, keeper.stream_clock)
+        self.mailbox = Mailbox(context.settings.mailbox_size, owner.stream_clock)
         self.tasks = SessionTasks()
+        self.activity = Activity()
         self.observers: Observers | None = None
+        self.attachments: Attachments | None = None
         # The journal outlives the actor in the cache, and may grow there; this does not.
         self.offset = journal.fold.length
         # Set when the last request has been answered.
         self.drained = trio.Event()
-        self.turn_lock: TurnLock | None = None
-        self.attachments: Attachments | None = None
-        self.running_calls: set[CallPlace] = set()
-        # Set while `host.serve` has the session. The agent's turns are then served, or are being suspended.
-        self.service: Literal["calling", "suspending"] | None = None
-        # The store's mark, if that is known. An import or an upgrade leaves every session marked idle.
-        self._mark = _IDLE if _mark_of(journal.fold) == _IDLE else None
-        self.kept: list[object] = []
-        self._keeper = keeper
-        # Since the keeper last heard, with each event counted as enough bytes that 1,024 fill a page.
+        self._owner = owner
+        # The store's mark, if that is known.
+        self._mark: Mark | None = claim.mark
+        self._is_served = claim.mark.is_served
+        self._is_budgeted = claim.is_budgeted
+        self._may_have_posts = claim.has_posts
+        # The posts that wait for a catalog that can read them.
+        self._unreadable_posts: tuple[int, ...] = ()
+        self._alarm: Alarm | None = None
+        # Since the owner last heard, with each event counted as enough bytes that 1,024 fill a page.
         self._grown = 0
         self._staged: list[Request] = []
         self._records: list[bytes] = []
+        # Those of a write that the store refused, which are to be tried again.
+        self._refused: deque[Request] | None = None
         self._current: Request | None = None
         self._deciding = False
+
+    @property
+    def is_budgeted(self) -> bool:
+        return self._is_budgeted or BUDGET_CHANGE.name in self.journal.fold.latest
+
+    @property
+    def is_served(self) -> bool:
+        """Whether a job has it open, and will let go by itself."""
+        return self._is_served
+
+    def note_other_use(self) -> None:
+        """It stays open for something else than serving, which the store learns at the next delivery."""
+        if self._is_served and not self.journal.fold.work.in_attempt:
+            self._is_served = False
+            self.context.announce(self.token)
+
+    @property
+    def has_unreadable_posts(self) -> bool:
+        """They wait for the catalog to get their types."""
+        return bool(self._unreadable_posts)
+
+    def note_posts(self) -> None:
+        self._may_have_posts = True
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a delivery would have anything to do."""
+        fold = self.journal.fold
+        if self._may_have_posts or self.life.state is State.REPAIRING or self._mark != self._mark_now():
+            return True
+        is_stop_unfinished = fold.work.rest == "stopped" and any(
+            call.state == "parked" for call in fold.pending
+        )
+        wake_at = fold.wake_at
+        return is_stop_unfinished or (wake_at is not None and wake_at <= self.context.store.now())
+
+    def _mark_now(self) -> Mark:
+        fold = self.journal.staged_fold
+        is_served = self._is_served or (fold.work.in_attempt and not self.journal.fold.work.in_attempt)
+        return mark_of(fold, is_busy=self.activity.is_busy, is_served=is_served)
 
     def refuse_reentry(self) -> None:
         if self._deciding:
@@ -130,6 +176,11 @@ class Actor:
         if self.observers is None:
             self.observers = Observers(self.context, self.life, self.journal, self.tasks)
         return self.observers
+
+    def attached(self) -> Attachments:
+        if self.attachments is None:
+            self.attachments = Attachments(self.context, self.life, self.tasks, lambda: self.offset)
+        return self.attachments
 
     async def read(self, inspect: Callable[[Journal], T]) -> T:
         answer: T = await self.mailbox.call(Read(Run(), inspect))
@@ -160,6 +211,7 @@ class Actor:
         async with trio.open_nursery() as nursery:
             self.tasks.open(nursery)
             try:
+                self._set_alarm(self.journal.fold.wake_at)
                 await self._serve_all()
                 while self.observers is not None and self.observers.is_waking:
                     await trio.lowlevel.checkpoint()
@@ -176,7 +228,9 @@ class Actor:
             while True:
                 request = await requests.receive()
                 while True:
-                    if not self._serve(request):
+                    if type(request) is Deliver:
+                        await self._serve_delivery(request)
+                    elif not self._serve(request):
                         self._current = request
                         await self._flush()
                         await trio.lowlevel.checkpoint()  # A write need not have let anyone else run.
@@ -247,32 +301,153 @@ class Actor:
         return bool(events)
 
     async def _flush(self) -> None:
-        work, mark = self.journal.fold.work, _mark_of(self.journal._head)
-        is_news = mark is not self._mark and mark != self._mark
-        error = await self.writer.write(self.offset, self._records, mark if is_news else None)
-        if self.context.store.is_durable:
-            self._grown += max(
-                sum(map(len, self._records)), len(self._records) * (PAGE_BYTES // PAGE_RECORDS)
+        error = await self._commit(self._guarded(against_any_post=True))
+        if not isinstance(error, REFUSALS):
+            self._answer_staged(error)
+            return
+        self._refused, self._staged = deque(self._staged), []
+        if isinstance(error, PostsWaitingError):
+            self.note_posts()
+        while self._refused:
+            await self._serve_alone(self._refused)
+        self._refused = None
+
+    async def _serve_alone(self, refused: deque[Request]) -> None:
+        """Try the first again, after the posts. Only a Stop turns it back now, so no flood starves it."""
+        error = await self._deliver(Deliver(fetch=False)) if self._may_have_posts else None
+        request = refused.popleft()
+        if error is not None:
+            self._answer(request, StoreError(f"session {self.life.id}: nothing was stored: {error}"))
+            return
+        self._serve(request)
+        if self._staged:
+            error = await self._commit(self._guarded(against_any_post=False))
+            if isinstance(error, PostsWaitingError):
+                self.note_posts()
+                refused.appendleft(self._staged.pop())
+            self._answer_staged(error)
+
+    def _guarded(self, *, against_any_post: bool) -> Effects:
+        """A write that moves the run must not pass what the store has acknowledged to others before it."""
+        before, after = self.journal.fold, self.journal.staged_fold
+        if (
+            after.work is before.work
+            and after.position is before.position
+            and after.pending is before.pending
+        ):
+            return NO_EFFECTS
+        children = [child for request in self._staged if type(request) is Plan for child in request.children]
+        if against_any_post:
+            return Effects(
+                seen_post=max(self._unreadable_posts, default=0), heeds_stop=True, children=children
             )
-        staged, self._staged, self._records = self._staged, [], []
-        if error is None:
-            self.journal.commit()
-            self.offset = self.journal.fold.length
-            if self.observers is not None:
-                self.observers.publish(self.offset)
-            self.context.changes.notify(self.token)
-            self._mark = mark
-            if is_news or self.journal.fold.work is not work:
-                self._keeper.note_work(self)
-            if self._grown > PAGE_BYTES // 2:
-                self._grown = 0
-                self._keeper.note_growth(self)
-        else:
+        return Effects(heeds_stop=True, children=children)
+
+    async def _serve_delivery(self, request: Deliver) -> None:
+        self._current = request
+        if self._staged:
+            await self._flush()
+        if request.progress is not OVER:
+            request.progress = BOUND
+            self._answer(request, await self._deliver(request))
+        self._current = None
+
+    async def _deliver(self, request: Deliver) -> Exception | None:
+        context, journal = self.context, self.journal
+        if self.life.loss is not None:
+            return SessionLostError(str(self.life.loss))
+        fetch, self._may_have_posts = request.fetch or self._may_have_posts, False
+        delivery = Delivery(journal, self.activity, context.store.now())
+        try:
+            posts = await context.ask(context.store.posts, self.token) if fetch else []
+            self._deciding = True
+            delivery.stage(posts, must_repair=request.repair or self.life.state is State.REPAIRING)
+            request.result = request.then is not None and delivery.plan(request.then)
+        except Exception as error:
+            journal.discard()
+            self._may_have_posts |= fetch
+            return error
+        finally:
+            self._deciding = False
+        self._records = journal.staged_records()
+        failure = None
+        if self._records or delivery.taken or self._mark != self._mark_now():
+            failure = await self._commit(Effects(taken=delivery.taken))
+        if failure is not None:
+            self._may_have_posts |= fetch
+            self._answer_staged(failure)
+            return failure
+        self.life.repaired()
+        for id, refusal in delivery.refusals.items():
+            if id in delivery.taken or id not in self._unreadable_posts:
+                context.reporter.report(self.life.id, None, "post", refusal)
+        if fetch:
+            self._unreadable_posts = tuple(delivery.refusals.keys() - delivery.taken)
+        return None
+
+    def _with_all_effects(self, effects: Effects) -> Effects:
+        letters = stage_consequences(self.journal)
+        if self.journal.staged_fold.length - self.offset > len(self._records):
+            self._records = self.journal.staged_records()
+        mark = self._mark_now()
+        return effects._replace(mark=None if mark == self._mark else mark, letters=letters)
+
+    async def _commit(self, effects: Effects) -> Exception | None:
+        """Write the staged tail, and publish or discard it."""
+        if effects is not NO_EFFECTS:
+            effects = self._with_all_effects(effects)
+        if self.is_budgeted:
+            effects = effects._replace(spent=spent_since(self.journal.staged_snapshot(), self.offset))
+        records, self._records = self._records, []
+        error = await self.writer.write(self.offset, records, effects)
+        if error is not None:
             self.journal.discard()
+            if effects.mark is not None and not isinstance(error, REFUSALS):
+                self._mark = None
+            return error
+        self.journal.commit()
+        self.offset = self.journal.fold.length
+        if self.observers is not None:
+            self.observers.publish(self.offset)
+        self.context.changes.notify(self.token)
+        if effects is not NO_EFFECTS:
+            self._note_effects(effects)
+        if self.context.store.is_durable:
+            self._note_growth(records)
+        return None
+
+    def _note_effects(self, effects: Effects) -> None:
+        mark, service = effects.mark, self.activity.service
+        if mark is not None:
+            self._mark = mark
+            self._is_served = self._is_served or (self.journal.fold.work.in_attempt and mark.is_served)
+            self._set_alarm(mark.wake_at)
+            if mark.is_stopping and service is not None:
+                service.interrupt()
+        if effects.letters or effects.children:
+            self.context.announce(None)
+        elif mark is not None and mark.status == "due" and not self._is_served:
+            self.context.announce(self.token)
+
+    def _set_alarm(self, at: int | None) -> None:
+        if self._alarm is not None and self._alarm.at != at:
+            self._alarm.cancel()
+            self._alarm = None
+        if self._alarm is None and at is not None:
+            self._alarm = Alarm(self.context, self.token, at)
+
+    def _note_growth(self, records: list[bytes]) -> None:
+        self._grown += max(sum(map(len, records)), len(records) * (PAGE_BYTES // PAGE_RECORDS))
+        if self._grown > PAGE_BYTES // 2:
+            self._grown = 0
+            self._owner.note_growth(self)
+
+    def _answer_staged(self, error: BaseException | None) -> None:
+        staged, self._staged = self._staged, []
         for request in staged:
             self._answer(request, error)
         if self.life.loss is not None:
-            self._keeper.note_loss(self)
+            self._owner.note_loss(self)
 
     def _answer(self, request: Request, error: BaseException | None) -> None:
         request.error = error
@@ -289,13 +464,16 @@ class Actor:
 
     def _end(self) -> None:
         """Answer whoever is left. There is anyone only if `close_timeout` has cut the actor short."""
-        if self._staged:
+        if self.journal.staged_fold is not self.journal.fold:
             self.life.lose("the host closed during a write")
             unknown = OutcomeUnknownError(f"the host closed during a write to session {self.life.id}")
             for request in self._staged:
                 self._answer(request, unknown)
         self.mailbox.close()
-        left = [] if self._current is None else [self._current]
+        self._set_alarm(None)
+        left = list(self._refused or ())
+        if self._current is not None:
+            left.append(self._current)
         with contextlib.suppress(trio.EndOfChannel):
             while True:
                 left.append(self.mailbox.requests.receive_nowait())

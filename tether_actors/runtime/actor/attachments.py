@@ -63,6 +63,9 @@ class Attachments:
 
     def cancel(self) -> None:
         for attachment in self._all:
+            if not attachment.ended.is_set() and not attachment.scope.cancel_called:
+                cut_off = TimeoutError("it was cut off, as it had not ended within the host's observer_grace")
+                self._context.reporter.report(self._life.id, self._offset(), attachment.source, cut_off)
             attachment.scope.cancel()
 
     def _start(self, attachment: Attachment, earlier: trio.Event | None) -> None:

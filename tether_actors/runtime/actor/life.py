@@ -27,7 +27,7 @@ _NEXT = {
 }
 
 
-class Hold:
+class Reference:
     """One handle's share in keeping a session open, and the failure of its closing, if any."""
 
     __slots__ = ("error", "opener", "since")
@@ -46,8 +46,8 @@ class Life:
         self.state = State.CLAIMING
         # Why nothing more may be written, once that is so.
         self.loss: SessionLostError | None = None
-        self._holds: dict[Hold, None] = {}
-        self._last_to_leave: Hold | None = None
+        self._holds: dict[Reference, None] = {}
+        self._last_to_leave: Reference | None = None
         # What has begun in the log and has not been ended there: scopes, and a crash.
         self._unfinished: list[object] = []
         self.has_had_work = False
@@ -98,17 +98,17 @@ class Life:
     def is_held_by(self, opener: object) -> bool:
         return any(hold.opener is opener for hold in self._holds)
 
-    def hold(self, now: float, opener: object) -> Hold:
-        self._holds[hold := Hold(now, opener)] = None
+    def hold(self, now: float, opener: object) -> Reference:
+        self._holds[hold := Reference(now, opener)] = None
         self._last_to_leave = None
         return hold
 
-    def let_go(self, hold: Hold) -> None:
+    def let_go(self, hold: Reference) -> None:
         del self._holds[hold]
         if not self._holds:
             self._last_to_leave = hold
 
-    def is_left_to(self, hold: Hold) -> bool:
+    def is_left_to(self, hold: Reference) -> bool:
         """Whether it falls to this hold to close the session: it left last, and nobody has come since."""
         return self._last_to_leave is hold
 

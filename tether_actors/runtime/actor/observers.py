@@ -21,13 +21,15 @@ _LONG_BACKLOG = 1024
 
 
 class Observer:
-    __slots__ = ("cursor", "function", "handle", "idle", "scope", "subscribed")
+    __slots__ = ("cursor", "function", "handle", "idle", "keeps_alive", "scope", "subscribed")
 
     def __init__(self, function: Callable[[Any, Event], object], handle: object, cursor: int) -> None:
         self.function = function
         self.handle = handle
         self.cursor = cursor
         self.subscribed = True
+        # The handle that subscribed it, which does not count as dropped while it lasts.
+        self.keeps_alive: object = None
         self.idle: trio.Event | None = None
         self.scope = trio.CancelScope()
 
@@ -69,9 +71,14 @@ class Observers:
         return max((self._offset - each.cursor for each in self._running if each.subscribed), default=0)
 
     def add(
-        self, function: Callable[[Any, Event], object], handle: object, variables: contextvars.Context
+        self,
+        function: Callable[[Any, Event], object],
+        handle: object,
+        variables: contextvars.Context,
+        subscriber: object,
     ) -> Observer:
         observer = Observer(function, handle, self._offset)
+        observer.keeps_alive = subscriber
         self._running.append(observer)
         self._waking += 1
         self._tasks.start(variables, partial(self._run, observer), observer.source)
@@ -79,7 +86,7 @@ class Observers:
 
     def remove(self, observer: Observer) -> None:
         """It is not called again; a call in progress may finish."""
-        observer.subscribed = False
+        observer.subscribed, observer.keeps_alive = False, None
         self._wake(observer)
         self._announce_progress()
 

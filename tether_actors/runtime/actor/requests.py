@@ -1,4 +1,4 @@
-"""What may be asked of an actor: a read, a write or a plan."""
+"""What may be asked of an actor: a read, a write, a plan or a delivery."""
 
 import contextvars
 import enum
@@ -9,7 +9,10 @@ import trio
 from trio.lowlevel import Abort, reschedule
 
 from tether_actors.log.fold.journal import Journal
+from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.plans.results import Drafts
 from tether_actors.log.values.event import Prepared
+from tether_actors.stores.values import NewSession
 
 
 class Run:
@@ -79,11 +82,30 @@ class Write(Request):
 class Plan(Request):
     """A write of what `decide` makes of the stored log. That runs with its caller's context variables."""
 
-    __slots__ = ("decide", "key", "on_staged", "variables")
+    __slots__ = ("children", "decide", "key", "on_staged", "variables")
 
     def __init__(self, run: Run, decide: Callable[[Journal], list[Prepared]], key: str | None = None) -> None:
         Request.__init__(self, run)
         self.decide = decide
+        # To be created with its events, if it has any.
+        self.children: tuple[NewSession, ...] = ()
         self.key = key
         self.on_staged: Callable[[Journal], object] | None = None
         self.variables = contextvars.copy_context()
+
+
+class Deliver(Request):
+    """One write of the waiting posts, of what the time has brought, and last of what `then` makes of that.
+
+    With `repair`, it closes what no scope stands behind. Its answer is whether `then` added anything.
+    """
+
+    __slots__ = ("fetch", "repair", "then")
+
+    def __init__(
+        self, *, fetch: bool = True, repair: bool = False, then: Callable[[Snapshot], Drafts] | None = None
+    ) -> None:
+        Request.__init__(self, Run())
+        self.fetch = fetch
+        self.repair = repair
+        self.then = then

@@ -6,12 +6,22 @@ from collections.abc import Sequence
 import trio
 
 from tether_actors.backoff import pause_after
-from tether_actors.errors import OutcomeUnknownError, SessionLostError, SessionNotFoundError, StoreError
+from tether_actors.errors import (
+    ArgumentError,
+    OutcomeUnknownError,
+    SeedError,
+    SessionExistsError,
+    SessionLostError,
+    SessionNotFoundError,
+    StoreError,
+)
 from tether_actors.runtime.actor.life import Life
 from tether_actors.runtime.common.context import Context
-from tether_actors.stores.protocol import NotStoredError
-from tether_actors.stores.values import Claim, Mark
+from tether_actors.stores.protocol import BudgetSpentError, NotStoredError, PostsWaitingError
+from tether_actors.stores.values import Claim, Effects
 
+# What a sound store says of a write's effects. Nothing was stored.
+REFUSALS = PostsWaitingError, BudgetSpentError, SessionExistsError, ArgumentError, SeedError
 # The rest of `store_timeout` is kept for finding out what happened.
 _SHARE_FOR_THE_WRITE = 0.8
 
@@ -24,13 +34,15 @@ class Writer:
         self._life = life
         self.claim = claim
 
-    async def write(self, start: int, records: Sequence[bytes], mark: Mark | None) -> Exception | None:
+    async def write(self, start: int, records: Sequence[bytes], effects: Effects) -> Exception | None:
         """Gives None once the records are stored, and otherwise the error for their callers."""
         context = self._context
         timeout, began = context.settings.store_timeout, trio.current_time()
         try:
-            await context.store.write(self.claim, start, records, mark, timeout * _SHARE_FOR_THE_WRITE)
+            await context.store.write(self.claim, start, records, effects, timeout * _SHARE_FOR_THE_WRITE)
             return None
+        except REFUSALS as refusal:
+            return refusal
         except Exception as error:
             cause = error
         verdict = await self._resolve(start, records, cause, began + timeout)
@@ -64,11 +76,12 @@ class Writer:
             try:
                 if (fenced := await store.fence(self.claim)) is not None:
                     self.claim = fenced
-                    return fenced.next_offset == start + len(records)
+                    # A write of effects alone leaves no trace here, and does no harm if it is repeated.
+                    return bool(records) and fenced.next_offset == start + len(records)
                 self._life.lose()
                 # The new owner's claim has fenced the write, and may have added events of its own.
                 page = await store.read(self.claim.token, start, len(records))
-                return list(page.records) == list(records)
+                return bool(records) and list(page.records) == list(records)
             except SessionNotFoundError:
                 return None
             except Exception:

@@ -1,6 +1,7 @@
 """What all the parts of one host share."""
 
 import enum
+import math
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -33,6 +34,7 @@ class Settings:
     observer_grace: float
     close_timeout: float
     stream_delay: float
+    stall_timeout: float
 
     def __attrs_post_init__(self) -> None:
         for field in attrs.fields(Settings):
@@ -76,6 +78,9 @@ class Context:
         self.variables = detached_context()
         self.interruption: BaseException | None = None
         self.final_failure: BaseException | None = None
+        # Told that a session, or with None any, may have got posts or work. `announcements` counts the calls.
+        self.listeners: list[Callable[[int | None], None]] = []
+        self.announcements = 0
         self._body = body
         self._operations: set[trio.CancelScope] = set()
         self._operation_ended = Signal()
@@ -84,6 +89,11 @@ class Context:
     @property
     def is_connected(self) -> bool:
         return hasattr(self, "nursery")
+
+    def announce(self, token: int | None) -> None:
+        self.announcements += 1
+        for listener in self.listeners:
+            listener(token)
 
     def enter(self, phase: Phase) -> None:
         self.phase = phase
@@ -136,9 +146,11 @@ class Context:
         while self._operations:
             await self._operation_ended.wait()
 
-    async def ask(self, call: Callable[..., Awaitable[T]], *arguments: Any, shield: bool = False) -> T:
-        """Call the store, for at most `store_timeout`. With `shield` the call is seen through."""
-        with trio.move_on_after(self.settings.store_timeout, shield=shield):
+    async def ask(
+        self, call: Callable[..., Awaitable[T]], *arguments: Any, shield: bool = False, patient: bool = False
+    ) -> T:
+        """Call the store, for at most `store_timeout` unless `patient`. With `shield` it is seen through."""
+        with trio.move_on_after(math.inf if patient else self.settings.store_timeout, shield=shield):
             try:
                 return await call(*arguments)
             except TetherError:

@@ -1,90 +1,59 @@
 """Making forks and sub-agents."""
 
-from collections.abc import Callable
-
 import attrs
 import trio
 
-from tether_actors.errors import (
-    SessionExistsError,
-    TetherError,
-)
+from tether_actors.errors import SessionExistsError, TetherError
+from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal, check_offset
-from tether_actors.log.fold.snapshot import Snapshot
-from tether_actors.log.plans.repair import end_seed
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import LabelChanges, derived_id
-from tether_actors.log.values.messages import CallPlace
-from tether_actors.log.values.vocabulary import (
-    TOOL_CALL,
-)
-from tether_actors.runtime.actor.actor import Actor
+from tether_actors.log.values.identity import LabelChanges
+from tether_actors.log.values.vocabulary import TOOL_CALL
 from tether_actors.runtime.actor.handle import Handle
-from tether_actors.runtime.host.forgetting import delete
-from tether_actors.runtime.host.job import stepping_aside
-from tether_actors.runtime.host.supervisor import Held, Supervisor
-from tether_actors.runtime.reading.loading import erased_since, with_pauses
-from tether_actors.runtime.scopes.tool import AnyCall, unstarted
+from tether_actors.runtime.common.context import Context
+from tether_actors.runtime.host.forgetting import Forgetter
+from tether_actors.runtime.lifecycle.supervisor import Opened, Supervisor
+from tether_actors.runtime.reading.loading import erased_since
+from tether_actors.runtime.scopes.calls import AnyCall, unstarted
+from tether_actors.runtime.scopes.children import branching, child_id_for, finish_branch, spawned_log
+from tether_actors.runtime.serving.job import stepping_aside
 from tether_actors.stores.values import Parent, Selection, SessionInfo
 
 
-def branching(header: Header, cut: Callable[[Snapshot], int]) -> Callable[[Journal], Journal]:
-    """What to ask of the parent's log for a child that inherits from it."""
-
-    def branch(journal: Journal) -> Journal:
-        at = cut(journal.snapshot())
-        return journal.branch(attrs.evolve(header, inherited_event_count=at), at)
-
-    return branch
-
-
-async def start_branch(
+async def create_child(
     supervisor: Supervisor, parent_token: int, child: Journal, labels: LabelChanges
-) -> Held:
-    await with_pauses(child.replay())
-    end_seed(child)
+) -> Opened:
     return await supervisor.create(child, Parent(parent_token, child.header.inherited_event_count), labels)
 
 
 async def fork_stored(
-    supervisor: Supervisor, parent: SessionInfo, header: Header, at: int | None, labels: LabelChanges
-) -> Held:
+    context: Context,
+    supervisor: Supervisor,
+    forgetter: Forgetter,
+    parent: SessionInfo,
+    header: Header,
+    at: int | None,
+    labels: LabelChanges,
+) -> Opened:
     """The parent is not held, so a text may be erased from it between reading it and making the fork."""
     while True:
         stop = parent.next_offset if at is None else check_offset("at", at, parent.next_offset)
         branch = branching(header, lambda log: log.next_offset if at is None else at)
-        child = await supervisor.inspect(parent, stop, branch)
-        held = await start_branch(supervisor, parent.token, child, labels)
+        child = await finish_branch(await supervisor.inspect(parent, stop, branch))
+        opened = await create_child(supervisor, parent.token, child, labels)
         with trio.CancelScope(shield=True):
             try:
-                if not await erased_since(supervisor.context, parent, parent.next_offset):
-                    return held
+                if not await erased_since(context, parent, parent.next_offset):
+                    return opened
             except TetherError:  # The fork is stored, so its caller must get it.
-                return held
-            await supervisor.wait_closed(supervisor.let_go(*held))
-            await delete(supervisor, await supervisor.find(header.id), False, False, None)
+                return opened
+            await supervisor.wait_closed(supervisor.let_go(*opened))
+            await forgetter.delete(await supervisor.find(header.id))
         parent = await supervisor.find(parent.id)
 
 
-async def spawn(supervisor: Supervisor, parent: Handle, header: Header, labels: LabelChanges) -> Held:
-    def cut(snapshot: Snapshot) -> int:
-        return min((call.seq for call in snapshot.pending_calls), default=snapshot.next_offset)
-
-    if header.is_seeded:
-        return await start_branch(
-            supervisor, parent.actor.token, await parent.read(branching(header, cut)), labels
-        )
-    return await supervisor.create(
-        Journal(header, supervisor.context.catalog), Parent(parent.actor.token, 0), labels
-    )
-
-
-def _place_of(snapshot: Snapshot, call: AnyCall, actor: Actor) -> tuple[CallPlace, int]:
-    """Where a pending call is, and when it was made. Of calls that look alike, it is one that is running."""
-    found = unstarted(
-        snapshot, TOOL_CALL, call, lambda each: each.place in actor.running_calls or each.resumable
-    )
-    return found.place, snapshot.events[found.seq].time
+async def spawn(supervisor: Supervisor, parent: Handle, header: Header, labels: LabelChanges) -> Opened:
+    return await create_child(supervisor, parent.actor.token, await spawned_log(parent, header), labels)
 
 
 async def spawn_for(
@@ -95,34 +64,40 @@ async def spawn_for(
     call: AnyCall,
     *,
     has_id: bool,
-) -> Held:
-    """The child that serves a call. Its id follows from the call, so two who ask at once get one child."""
-    context = supervisor.context
-    place, made_at = await parent.read(lambda journal: _place_of(journal.snapshot(), call, parent.actor))
-    id = header.id if has_id else derived_id(made_at, f"spawn:{header.parent_id}:{place}")
+) -> Opened:
+    """The child that serves a call."""
+    context = parent.actor.context
 
-    async def existing() -> Held | None:
-        children = await context.ask(
-            context.store.list_sessions, Selection(parent=header.parent_id, origin="spawn")
+    def is_running(each: PendingCall) -> bool:
+        """Of calls that look alike, that is the one."""
+        return each.place in parent.actor.activity.running or each.resumable
+
+    pending = await parent.read(lambda journal: unstarted(journal.snapshot(), TOOL_CALL, call, is_running))
+    child_id = child_id_for(pending)
+    header = attrs.evolve(header, id=header.id if has_id else child_id, parent_call=pending.place)
+
+    async def existing() -> SessionInfo | None:
+        spawned = Selection(parent=header.parent_id, origin="spawn")
+        children = await context.ask(context.store.list_sessions, spawned)
+        return next(
+            (each for each in children if each.id == child_id or each.header.parent_call == pending.place),
+            None,
         )
-        for child in children:
-            if child.header.parent_call == place:
-                held = None
-                try:
-                    async with stepping_aside(context):  # Another host may be running it.
-                        held = await supervisor.open(child.id, None, True, "wait")
-                except BaseException:  # Leaving that block can wait, too.
-                    if held is not None:
-                        supervisor.let_go(*held)
-                    raise
-                return held
-        return None
 
+    child = await existing()
+    if child is None:
+        try:
+            return await spawn(supervisor, parent, header, labels)
+        except SessionExistsError:
+            child = await existing()
+            if child is None:
+                raise
+    opened = None
     try:
-        return await existing() or await spawn(
-            supervisor, parent, attrs.evolve(header, id=id, parent_call=place), labels
-        )
-    except SessionExistsError:
-        if (held := await existing()) is None:
-            raise
-        return held
+        async with stepping_aside(context):  # Another host may be running it.
+            opened = await supervisor.open(child.id, None, True, "wait")
+    except BaseException:  # Leaving that block can wait, too.
+        if opened is not None:
+            supervisor.let_go(*opened)
+        raise
+    return opened

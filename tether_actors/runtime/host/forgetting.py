@@ -14,67 +14,101 @@ from tether_actors.log.values.event_type import decode_payload
 from tether_actors.log.values.gist import MAX_TITLE
 from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.json_values import MAX_SAFE_INTEGER
-from tether_actors.runtime.host.supervisor import Supervisor
-from tether_actors.runtime.reading.loading import load_events, read_pages, with_pauses
+from tether_actors.runtime.actor.letters import letter
+from tether_actors.runtime.common.context import Context
+from tether_actors.runtime.lifecycle.locks import SessionLocks
+from tether_actors.runtime.lifecycle.supervisor import Supervisor
+from tether_actors.runtime.reading.loading import LogCache, load_events, read_pages, with_pauses
 from tether_actors.runtime.reading.trees import tree_of
 from tether_actors.stores.protocol import busy
-from tether_actors.stores.values import Rewrite, Selection, SessionInfo
+from tether_actors.stores.values import Letter, Rewrite, Selection, SessionInfo
 
 _ATTEMPTS = 5
 
 
-@contextlib.contextmanager
-def _changing(supervisor: Supervisor) -> Iterator[list[int]]:
-    """Gives a list for the tokens of the sessions that this host must no longer remember."""
-    tokens: list[int] = []
-    try:
-        yield tokens
-    except (StoreError, KeyboardInterrupt):  # It may have happened all the same.
-        supervisor.cache.clear()
-        supervisor.context.changes.notify(None)
-        raise
-    for token in tokens:
-        supervisor.cache.take(token)
-        supervisor.context.changes.notify(token)
+class Forgetter:
+    def __init__(
+        self, context: Context, supervisor: Supervisor, cache: LogCache, locks: SessionLocks
+    ) -> None:
+        self._context = context
+        self._supervisor = supervisor
+        self._cache = cache
+        self._locks = locks
 
-
-async def delete(
-    supervisor: Supervisor, info: SessionInfo, cascade: bool, keep_forks: bool, updated_before: int | None
-) -> None:
-    context = supervisor.context
-    async with supervisor.locks[info.id]:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        with _changing(supervisor) as tokens:
-            tokens += await context.ask(
-                context.store.delete, info.token, cascade, keep_forks, updated_before, shield=True
-            )
-
-
-async def erase_text(supervisor: Supervisor, root: SessionInfo, eraser: Eraser) -> int:
-    """It reads with no lock, so it begins again if the store finds that a session has changed meanwhile."""
-    context = supervisor.context
-    for _ in range(_ATTEMPTS):
-        erasure = _Erasure(supervisor, eraser)
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[list[int]]:
+        """Gives a list for the tokens of the sessions that this host must no longer remember."""
+        tokens: list[int] = []
         try:
-            rewrites = await erasure.plan(root)
-        except SessionNotFoundError:
-            rewrites = []
-        await trio.lowlevel.checkpoint_if_cancelled()
-        with _changing(supervisor) as tokens:
-            if bool(rewrites) and await context.ask(context.store.rewrite, rewrites, shield=True):
-                tokens += [each.info.token for each in rewrites]
-                return erasure.count
-        root = await supervisor.find(root.id)
-    raise SessionBusyError(f"nothing was erased: the family of session {root.id} keeps changing")
+            yield tokens
+        except (StoreError, KeyboardInterrupt):  # It may have happened all the same.
+            self._cache.clear()
+            self._context.changes.notify(None)
+            raise
+        for token in tokens:
+            self._cache.take(token)
+            self._context.changes.notify(token)
+
+    async def delete(
+        self,
+        info: SessionInfo,
+        cascade: bool = False,
+        keep_forks: bool = False,
+        updated_before: int | None = None,
+    ) -> None:
+        context, letters = self._context, _notice_of_deletion(info)
+        async with self._locks[info.id]:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            with self._changing() as tokens:
+                tokens += await context.ask(
+                    context.store.delete,
+                    info.token,
+                    cascade,
+                    keep_forks,
+                    updated_before,
+                    letters,
+                    shield=True,
+                )
+        if letters:
+            context.announce(None)
+
+    async def erase_text(self, root: SessionInfo, eraser: Eraser) -> int:
+        """It reads with no lock, so it begins again if the store finds that a session has changed."""
+        context = self._context
+        for _ in range(_ATTEMPTS):
+            erasure = _Erasure(context, self._supervisor, eraser)
+            try:
+                rewrites = await erasure.plan(root)
+            except SessionNotFoundError:
+                rewrites = []
+            await trio.lowlevel.checkpoint_if_cancelled()
+            with self._changing() as tokens:
+                if bool(rewrites) and await context.ask(context.store.rewrite, rewrites, shield=True):
+                    tokens += [each.info.token for each in rewrites]
+                    return erasure.count
+            root = await self._supervisor.find(root.id)
+        raise SessionBusyError(f"nothing was erased: the family of session {root.id} keeps changing")
+
+
+def _notice_of_deletion(info: SessionInfo) -> list[Letter]:
+    """For a parent that may still wait for this child. One that has come to rest has told it already."""
+    header = info.header
+    if header.origin != "spawn" or header.parent_id is None or info.status in ("idle", "stopped", "failed"):
+        return []
+    return [
+        letter(
+            header.parent_id, vocabulary.CHILD, vocabulary.ChildNews(str(info.id), "deleted", name=info.name)
+        )
+    ]
 
 
 class _Erasure:
-    def __init__(self, supervisor: Supervisor, eraser: Eraser) -> None:
+    def __init__(self, context: Context, supervisor: Supervisor, eraser: Eraser) -> None:
         # A host that erases nothing loads no format.
         from tether_actors.formats._foreign_fields import FOREIGN_FIELDS
 
         self._foreign = FOREIGN_FIELDS
-        self._supervisor, self._context, self._eraser = supervisor, supervisor.context, eraser
+        self._supervisor, self._context, self._eraser = supervisor, context, eraser
         # By its old self, each event that changes. Whoever has that very event holds it, shared or copied.
         self._changes: dict[Event, Event] = {}
         self._replies: set[Event] = set()
@@ -87,7 +121,7 @@ class _Erasure:
     async def plan(self, root: SessionInfo) -> list[Rewrite]:
         tree = await tree_of(self._context, root)
         for info in tree:
-            if info.token in self._supervisor.owners:
+            if self._supervisor.actor_of(info.token) is not None:
                 raise busy(info.id)
             events = await self._read(info)
             # A descendant may hold only the start of a text that an ancestor's chunks complete.

@@ -2,18 +2,24 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Literal, TypeAlias, TypeVar
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import datetime, timedelta
+from typing import Literal, TypeAlias, TypeVar, get_args
 
 import attrs
 import trio
 
-from tether_actors.errors import ArgumentError, SessionExistsError, SessionNotFoundError
+from tether_actors.errors import ArgumentError, check_seconds
+from tether_actors.log.fold.calls import PendingCall, split_key
 from tether_actors.log.fold.catalog import Catalog, Registration
 from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.reducer import Reducer
 from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.work import Status
+from tether_actors.log.plans.attempts import Policy
 from tether_actors.log.plans.erasure import Eraser
+from tether_actors.log.plans.inbox import new_input
+from tether_actors.log.values.budget import Budget
 from tether_actors.log.values.event import Event
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.gist import check_title
@@ -23,27 +29,35 @@ from tether_actors.log.values.identity import (
     Labels,
     SessionId,
     SessionRef,
+    check_label,
     checked_changes,
     checked_labels,
     id_and_name,
 )
-from tether_actors.log.values.json_values import JsonObject, is_count
+from tether_actors.log.values.json_values import Invalid, JsonObject, is_count
 from tether_actors.log.values.messages import Message
-from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
+from tether_actors.log.values.sanitize import as_content
+from tether_actors.log.values.vocabulary import BUDGET_CHANGE, DECISION, Decision, Notice
 from tether_actors.log.values.words import MAX_HITS, Hit, Query
-from tether_actors.runtime.actor.posts import post_record
+from tether_actors.runtime.actor.letters import inputs_in, post_record
+from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
-from tether_actors.runtime.host import control, forgetting, restoring
+from tether_actors.runtime.host import restoring
 from tether_actors.runtime.host.children import fork_stored
-from tether_actors.runtime.host.serving import Server, Servers
+from tether_actors.runtime.host.forgetting import Forgetter
 from tether_actors.runtime.host.session import Session, attach, subscribe
-from tether_actors.runtime.host.supervisor import Supervisor
+from tether_actors.runtime.lifecycle.supervisor import Supervisor
 from tether_actors.runtime.reading import reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
-from tether_actors.runtime.reading.loading import with_pauses
+from tether_actors.runtime.reading.loading import LogCache
 from tether_actors.runtime.reading.trees import tree_of
-from tether_actors.stores.values import Selection, SessionInfo
+from tether_actors.runtime.serving.dispatcher import Offer
+from tether_actors.runtime.serving.sending import Sender
+from tether_actors.runtime.serving.stopping import Stopper
+from tether_actors.runtime.serving.waiting import Wait
+from tether_actors.runtime.serving.workers import Workers
+from tether_actors.stores.values import Letter, NewSession, Selection, SessionInfo
 
 T = TypeVar("T")
 
@@ -58,6 +72,8 @@ class HostStatistics:
     cached_sessions: int
     cached_bytes: int
     errors_dropped: int
+    # The agents that are being called here.
+    running: int
 
 
 def _header_for(ref: SessionRef, metadata: JsonObject | None = None, cwd: Path | None = None) -> Header:
@@ -76,13 +92,28 @@ def _check_time(name: str, time: int | None) -> None:
         raise ArgumentError(f"{name} must be a Unix time in whole milliseconds, got {time!r:.40}")
 
 
+def _check_budget(budget: Budget | None) -> None:
+    if not isinstance(budget, Budget | None):
+        raise ArgumentError(f"budget must be a Budget, such as Budget(tokens=100_000); got {budget!r:.40}")
+
+
 class Host:
     """Get one from `open_host`. A `ref` is a session's id, the id's text, or its name."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(
+        self,
+        context: Context,
+        supervisor: Supervisor,
+        workers: Workers,
+        forgetter: Forgetter,
+        cache: LogCache,
+    ) -> None:
+        self._context = context
         self._supervisor = supervisor
-        self._context = supervisor.context
-        self._servers = Servers(supervisor)
+        self._workers = workers
+        self._forgetter = forgetter
+        self._cache = cache
+        self._sender = Sender(context, supervisor)
 
     @property
     def catalog(self) -> Catalog:
@@ -138,7 +169,9 @@ class Host:
         self, header: Header, events: Iterable[Event], labels: LabelChanges, *, extend: bool = False
     ) -> Session:
         with self._context.operation():
-            held = await restoring.restore(self._supervisor, header, events, labels, extend=extend)
+            held = await restoring.restore(
+                self._context, self._supervisor, header, events, labels, extend=extend
+            )
             return Session(self._supervisor, *held)
 
     @trio.lowlevel.enable_ki_protection
@@ -166,10 +199,11 @@ class Host:
             return Session(self._supervisor, *await self._supervisor.open(ref, new, repair, on_busy, labels))
 
     async def info(self, ref: SessionRef) -> SessionInfo:
-        """A session's header and length, without reading its log."""
+        """A session's header and length, without reading its log. A call's key stands for its session."""
+        key = split_key(ref)
         with self._context.operation():
             await trio.lowlevel.checkpoint()
-            return await self._supervisor.find(ref)
+            return await self._supervisor.find(ref if key is None else key[0])
 
     @trio.lowlevel.enable_ki_protection
     async def read(self, ref: SessionRef, at: int | None = None) -> Snapshot:
@@ -178,10 +212,7 @@ class Host:
             info = await self._supervisor.find(ref)
             if at is None:
                 return await self._supervisor.inspect(info, info.next_offset, Journal.snapshot)
-            check_offset("at", at, info.next_offset)
-            prefix = await self._supervisor.inspect(info, at, lambda journal: journal.branch(info.header, at))
-            await with_pauses(prefix.replay())
-            return prefix.snapshot()
+            return await self._supervisor.read_at(info, check_offset("at", at, info.next_offset))
 
     @trio.lowlevel.enable_ki_protection
     async def fork(
@@ -199,7 +230,10 @@ class Host:
         with self._context.operation():
             info = await supervisor.find(ref)
             header = child_header(info.header, "fork", 0, id, name, metadata)
-            return Session(supervisor, *await fork_stored(supervisor, info, header, at, labels))
+            return Session(
+                supervisor,
+                *await fork_stored(self._context, supervisor, self._forgetter, info, header, at, labels),
+            )
 
     async def list_sessions(
         self,
@@ -214,6 +248,7 @@ class Host:
         roots: bool = False,
         updated_before: int | None = None,
         due: bool = False,
+        status: Status | None = None,
         order: Literal["created", "updated"] = "created",
     ) -> list[SessionInfo]:
         """Sessions, newest first. For the next page, give the last of this one as `before`."""
@@ -221,6 +256,8 @@ class Host:
             raise ArgumentError("limit must be an integer from 0 up, or None; origin 'fork', 'spawn' or None")
         if order not in ("created", "updated"):
             raise ArgumentError(f"order must be 'created' or 'updated', got {order!r:.40}")
+        if status not in (None, *get_args(Status)):
+            raise ArgumentError(f"status must be one of {', '.join(get_args(Status))}; got {status!r:.40}")
         _check_time("updated_before", updated_before)
         context, find, labels = self._context, self._supervisor.find, checked_labels(labels)
         with context.operation():
@@ -236,7 +273,7 @@ class Host:
                 labels=labels,
                 cwd=_as_text(cwd),
                 roots=roots,
-                status="due" if due else None,
+                status="due" if due else status,
                 updated_before=updated_before,
                 order=order,
                 limit=limit,
@@ -254,9 +291,18 @@ class Host:
 
     @trio.lowlevel.enable_ki_protection
     async def update(
-        self, ref: SessionRef, *, title: str | None = None, labels: LabelChanges | None = None
+        self,
+        ref: SessionRef,
+        *,
+        title: str | None = None,
+        labels: LabelChanges | None = None,
+        budget: Budget | None = None,
     ) -> SessionInfo:
-        """Rename or label a session, whoever owns it. A label set to None goes, as does an empty title."""
+        """Rename or label a session, or set its budget, whoever owns it.
+
+        A label set to None goes, as does an empty title. A run that a budget has paused goes on once it may.
+        """
+        _check_budget(budget)
         context, labels = self._context, checked_changes(labels)
         if title is not None:
             check_title(title)
@@ -264,7 +310,10 @@ class Host:
             info = await self._supervisor.find(ref)
             await trio.lowlevel.checkpoint()
             await context.ask(context.store.update, info.token, title, labels, shield=True)
-            self._supervisor.note_work(None)
+            if budget is not None:
+                notice = post_record(BUDGET_CHANGE, Notice())
+                await context.ask(context.store.set_budget, info.token, budget, notice, shield=True)
+            context.announce(None)
             return await context.ask(context.store.find, info.id, None, shield=True) or info
 
     async def search(
@@ -279,7 +328,8 @@ class Host:
             root = None if within is None else await self._supervisor.find(within)
             if not Query(text).terms or not limit:
                 return []
-            return await self._context.store.search(text, labels, root.token if root else None, limit)
+            search, token = self._context.store.search, root.token if root else None
+            return await self._context.ask(search, text, labels, token, limit, patient=True)
 
     @trio.lowlevel.enable_ki_protection
     async def delete(
@@ -292,12 +342,13 @@ class Host:
     ) -> None:
         """Erase a closed session. One with descendants is refused, unless they are to go too, or be kept.
 
-        With `updated_before`, it is also refused if any session that would go has a later append.
+        With `updated_before`, it is also refused if any session that would go has later input or appends,
+        or waits for a time.
         """
         _check_time("updated_before", updated_before)
         with self._context.operation():
             info = await self._supervisor.find(ref, even_damaged=True)
-            await forgetting.delete(self._supervisor, info, cascade, keep_forks, updated_before)
+            await self._forgetter.delete(info, cascade, keep_forks, updated_before)
 
     @trio.lowlevel.enable_ki_protection
     async def erase_text(self, ref: SessionRef, text: str) -> int:
@@ -307,7 +358,7 @@ class Host:
         """
         eraser = Eraser(text)
         with self._context.operation():
-            return await forgetting.erase_text(self._supervisor, await self._supervisor.find(ref), eraser)
+            return await self._forgetter.erase_text(await self._supervisor.find(ref), eraser)
 
     async def reduce(self, ref: SessionRef, reducer: Reducer[T]) -> T:
         """Fold a stored log, starting from its checkpoint, and leave a new checkpoint."""
@@ -333,7 +384,7 @@ class Host:
         async def send() -> None:
             with self._context.operation():
                 token = (await self._supervisor.find(ref)).token
-                await control.post(self._supervisor, token, record, control.inputs_in(type, data))
+                await self._sender.post(Letter(token, record, inputs_in(type, data)))
 
         return send
 
@@ -344,30 +395,79 @@ class Host:
         *messages: Message,
         key: str | None = None,
         when: Literal["step", "turn"] = "step",
+        at: datetime | None = None,
+        every: timedelta | None = None,
         create: bool = False,
         labels: Labels | None = None,
+        budget: Budget | None = None,
     ) -> None:
-        """Durably queue input for a session, whoever owns it. `labels` are for one that this creates."""
-        labels, send = checked_labels(labels), self._posting(ref, ENQUEUE, Enqueue(messages, when), key)
+        """Durably queue input for a session, whoever owns it. With no messages, it is a wake-up.
+
+        With `at` it is held until then. With `every`, which needs a key, it comes again and again. `labels`
+        and `budget` are for a session that this creates.
+        """
+        queued, labels = new_input(messages, when, key, at, every), checked_labels(labels)
+        _check_budget(budget)
+        if budget is not None and not create:
+            raise ArgumentError("budget goes with create=True; use update for a session that exists")
+        new = NewSession(_header_for(ref), labels=labels, budget=budget) if create else None
+        with self._context.operation():
+            await self._sender.enqueue(ref, queued, key, new)
+
+    @trio.lowlevel.enable_ki_protection
+    async def withdraw(self, ref: SessionRef, key: str) -> bool:
+        """Take back the input with this key, or end its schedule. False if it no longer waits."""
+        check_label("key", key)
+        with self._context.operation():
+            return await self._sender.withdraw(await self._supervisor.find(ref), key)
+
+    async def parked_calls(self, ref: SessionRef) -> list[PendingCall]:
+        """The calls that wait for an approval or an answer, in a session and its spawned descendants."""
+        with self._context.operation():
+            return await self._sender.parked_calls(await self._supervisor.find(ref))
+
+    async def approve(self, key: str) -> bool:
+        """Let a worker run the call with this key. Gives whether this is the decision that counts."""
+        return await self._decide(key, lambda origin: Decision(origin, "approved"))
+
+    async def deny(self, key: str, reason: str | None = None) -> bool:
+        """Give an error result to a call that waits for approval. Gives whether this decision counts."""
+        said = Message.user(reason) if reason else None
+        return await self._decide(key, lambda origin: Decision(origin, "denied", said))
+
+    async def answer(self, key: str, *output: object, is_error: bool = False) -> bool:
+        """Give its result to a call that `tool.park` sets aside. Gives whether this answer counts."""
         try:
-            await send()
-        except SessionNotFoundError:
-            if not create:
-                raise
-            with suppress(SessionExistsError):
-                await (await self._create(_header_for(ref), (), labels)).aclose()
-            await send()
+            content = Message.user(*as_content(output, self._context.settings.max_event_bytes))
+        except Invalid as error:
+            raise error.refusal(DECISION.name) from None
+        return await self._decide(key, lambda origin: Decision(origin, "answered", content, is_error))
+
+    @trio.lowlevel.enable_ki_protection
+    async def _decide(self, key: str, decision_for: Callable[[str], Decision]) -> bool:
+        with self._context.operation():
+            return await self._sender.decide(key, decision_for)
 
     @trio.lowlevel.enable_ki_protection
     async def cancel(self, ref: SessionRef) -> None:
-        """Stop a session and its spawned descendants, whoever runs them. They rest until new input comes."""
+        """Stop a session and its spawned descendants, whoever runs them, and wait until they are at rest."""
+        stopper = Stopper(self._context, self._supervisor, self._sender, self._workers)
         with self._context.operation():
-            await control.cancel(self._supervisor, await self._supervisor.find(ref))
+            await stopper.cancel(await self._supervisor.find(ref))
 
-    async def wait(self, ref: SessionRef) -> Snapshot:
-        """The session, once it is neither due nor running."""
+    async def wait(
+        self, ref: SessionRef, *, key: str | None = None, through_approvals: bool = True
+    ) -> Snapshot:
+        """The session, once it will not go on by itself. With `key`, as the run that took that input ended.
+
+        A served agent's wait for its own child raises `RunFailedError` if that has failed or was stopped. It
+        goes on while the child is parked or paused, unless `through_approvals` is False.
+        """
+        if key is not None:
+            check_label("key", key)
         with self._context.operation():
-            return await control.wait(self._servers, await self._supervisor.find(ref))
+            wait = Wait(self._context, self._supervisor, self._workers, await self._supervisor.find(ref), key)
+            return await wait.until_done(through_approvals=through_approvals)
 
     def serve(
         self,
@@ -376,11 +476,30 @@ class Host:
         labels: Labels | None = None,
         limit: int = 100,
         attempts: int = 3,
+        patience: float = 3600,
+        drain: float = 25,
+        share_by: str | None = None,
+        limit_each: int | None = None,
     ) -> AbstractAsyncContextManager[None]:
-        """Call `agent` for each session that is due. Leaving the block suspends the running turns."""
-        if not callable(agent) or not (is_count(limit) and limit and is_count(attempts) and attempts):
-            raise ArgumentError("serve takes an async function, and a limit and attempts from 1 up")
-        return self._servers.serving(Server(self._servers, agent, checked_labels(labels), limit, attempts))
+        """Call `agent` for each session that is due and has these labels, at most `limit` at a time.
+
+        An outage is waited out for `patience` seconds, and any other error has `attempts`. With `share_by`,
+        that label's values take turns, and each has at most `limit_each` places. Leaving the block suspends
+        the running turns, after up to `drain` seconds for calls that could not be resumed.
+        """
+        counts = [limit, attempts] if limit_each is None else [limit, attempts, limit_each]
+        if not callable(agent) or not all(is_count(count) and count for count in counts):
+            raise ArgumentError("serve takes an async function, and limits and attempts from 1 up")
+        check_seconds("patience", patience)
+        check_seconds("drain", drain)
+        if share_by is not None:
+            check_label("label's name", share_by)
+        elif limit_each is not None:
+            raise ArgumentError("limit_each goes with share_by")
+        policy = Policy(attempts, patience)
+        return self._workers.serving(
+            Offer(agent, checked_labels(labels), limit, share_by, limit_each, policy, drain)
+        )
 
     @trio.lowlevel.enable_ki_protection
     def attach(self, function: Callable[[Session], Awaitable[object]]) -> Registration:
@@ -416,7 +535,7 @@ class Host:
         )
 
     def statistics(self) -> HostStatistics:
-        running, cache = self._supervisor.running, self._supervisor.cache
+        running, cache = self._supervisor.actors(), self._cache
         return HostStatistics(
             open_sessions=len(running),
             queued_requests=sum(actor.mailbox.requests.statistics().current_buffer_used for actor in running),
@@ -424,4 +543,5 @@ class Host:
             cached_sessions=len(cache),
             cached_bytes=cache.cached_bytes,
             errors_dropped=self._context.reporter.dropped,
+            running=self._workers.running,
         )

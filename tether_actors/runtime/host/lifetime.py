@@ -13,8 +13,13 @@ from tether_actors.errors import StoreError
 from tether_actors.log.fold.catalog import Catalog, catalog_or_core
 from tether_actors.log.values.json_values import MAX_EVENT_BYTES
 from tether_actors.runtime.common.context import Context, Phase, Settings
+from tether_actors.runtime.host.forgetting import Forgetter
 from tether_actors.runtime.host.host import Host
-from tether_actors.runtime.host.supervisor import Supervisor
+from tether_actors.runtime.host.session import Session
+from tether_actors.runtime.lifecycle.locks import SessionLocks
+from tether_actors.runtime.lifecycle.supervisor import Supervisor
+from tether_actors.runtime.reading.loading import LogCache
+from tether_actors.runtime.serving.workers import Workers
 from tether_actors.stores.places import store_at
 from tether_actors.stores.protocol import Store
 
@@ -32,6 +37,7 @@ def open_host(
     observer_grace: float = 5,
     close_timeout: float = 40,
     stream_delay: float = 0.05,
+    stall_timeout: float = 60,
 ) -> AbstractAsyncContextManager[Host, None]:
     """Open a host on memory (the default), a SQLite file, a PostgreSQL URL or a `Store`.
 
@@ -48,6 +54,7 @@ def open_host(
         observer_grace=observer_grace,
         close_timeout=close_timeout,
         stream_delay=stream_delay,
+        stall_timeout=stall_timeout,
     )
     return _Protected(_hosting(store_at(store), catalog_or_core(catalog), settings))
 
@@ -96,7 +103,10 @@ async def _supervise(
     store: Store, context: Context, leaving: trio.Event, *, task_status: trio.TaskStatus[Host]
 ) -> None:
     """The parent of all the host's tasks. It shields them, so that cancelling the body loses nothing."""
-    supervisor = Supervisor(context)
+    cache, locks = LogCache(context), SessionLocks()
+    supervisor = Supervisor(context, cache, locks)
+    workers = Workers(context, supervisor, lambda actor: Session(supervisor, actor, None))
+    forgetter = Forgetter(context, supervisor, cache, locks)
     settings, connected = context.settings, False
     try:
         with trio.move_on_after(settings.store_timeout) as scope:
@@ -105,11 +115,11 @@ async def _supervise(
                 await trio.lowlevel.checkpoint()
                 async with trio.open_nursery() as context.nursery:
                     scope.shield, scope.deadline, connected = True, math.inf, True
-                    task_status.started(host := Host(supervisor))
+                    task_status.started(Host(context, supervisor, workers, forgetter, cache))
                     await leaving.wait()
                     scope.deadline = trio.current_time() + settings.close_timeout
-                    await host._servers.stop_all()
-                    await supervisor.shut_down()
+                    await workers.stop_serving()
+                    await supervisor.shut_down(workers.stop_delivering)
         if not connected:
             raise StoreError(f"the store did not connect within {settings.store_timeout} s")
         if scope.cancelled_caught:
@@ -119,5 +129,4 @@ async def _supervise(
     finally:
         context.enter(Phase.CLOSED)
         context.reporter.close()
-        supervisor.running.clear()
-        supervisor.cache.clear()
+        supervisor.clear()

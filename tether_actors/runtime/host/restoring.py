@@ -13,15 +13,20 @@ from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import LabelChanges
 from tether_actors.runtime.actor.requests import Plan, Run
 from tether_actors.runtime.common.context import Context
-from tether_actors.runtime.host.supervisor import Held, Supervisor
+from tether_actors.runtime.lifecycle.supervisor import Opened, Supervisor
 from tether_actors.runtime.reading.loading import load_events, read_pages
 from tether_actors.stores.values import Parent
 
 
 async def restore(
-    supervisor: Supervisor, header: Header, events: Iterable[Event], labels: LabelChanges, *, extend: bool
-) -> Held:
-    context = supervisor.context
+    context: Context,
+    supervisor: Supervisor,
+    header: Header,
+    events: Iterable[Event],
+    labels: LabelChanges,
+    *,
+    extend: bool,
+) -> Opened:
     journal = Journal(header, context.catalog)
     await load_events(journal, list(events), context.settings.max_event_bytes)
     journal.check_inheritance()
@@ -33,7 +38,7 @@ async def restore(
     return await supervisor.create(journal, await _shared_prefix(context, journal.snapshot()), labels)
 
 
-async def _extend(supervisor: Supervisor, whole: Snapshot, count: int) -> Held:
+async def _extend(supervisor: Supervisor, whole: Snapshot, count: int) -> Opened:
     """The first `count` events of `whole` are the caller's."""
 
     def rest(journal: Journal) -> list[Prepared]:

@@ -1,8 +1,10 @@
 """The handle that users hold."""
 
 import contextvars
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -11,7 +13,6 @@ import trio
 
 from tether_actors.errors import (
     ArgumentError,
-    DelegationDepthError,
     ReentrantAppendError,
     SurfaceError,
     TetherError,
@@ -30,25 +31,26 @@ from tether_actors.log.values.identity import LabelChanges, SessionId, checked_c
 from tether_actors.log.values.json_values import JsonObject, is_count
 from tether_actors.log.values.messages import Block, Message, ToolCall
 from tether_actors.log.values.vocabulary import (
-    ENQUEUE,
     HISTORY_RETRACT,
-    Enqueue,
     draft_of,
     typed_message,
 )
 from tether_actors.runtime.actor.actor import Actor
-from tether_actors.runtime.actor.attachments import Attachment, Attachments
+from tether_actors.runtime.actor.attachments import Attachment
 from tether_actors.runtime.actor.handle import Handle
-from tether_actors.runtime.actor.life import Hold
+from tether_actors.runtime.actor.life import Reference
 from tether_actors.runtime.actor.requests import Plan, Write
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import source_of
 from tether_actors.runtime.host import children
-from tether_actors.runtime.host.supervisor import Supervisor
+from tether_actors.runtime.lifecycle.supervisor import Supervisor
 from tether_actors.runtime.reading.feeds import ActorFeed, Feed
 from tether_actors.runtime.reading.loading import with_pauses
+from tether_actors.runtime.scopes.calls import park
+from tether_actors.runtime.scopes.children import branching, finish_branch, spawned_header
 from tether_actors.runtime.scopes.tool import Tool
 from tether_actors.runtime.scopes.turn import Turn
+from tether_actors.runtime.serving.inputs import enqueue_on
 
 T = TypeVar("T")
 
@@ -69,7 +71,8 @@ class SessionStatistics:
 def _decide(function: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
     verdict = function(snapshot)
     if isinstance(verdict, Awaitable):
-        getattr(verdict, "close", bool)()
+        if inspect.iscoroutine(verdict):
+            verdict.close()
         raise ArgumentError(
             "a condition or a plan must be a plain function: nothing may wait between it and the commit"
         )
@@ -86,10 +89,11 @@ def subscribe(
     actor: Actor,
     observer: Callable[["Session", Event], object],
     variables: contextvars.Context,
+    subscriber: Handle | None = None,
 ) -> Callable[[], None]:
     """Gives the way to unsubscribe."""
     observers = actor.observed()
-    added = observers.add(observer, Session(supervisor, actor, None), variables)
+    added = observers.add(observer, Session(supervisor, actor, None), variables, subscriber)
     return lambda: observers.remove(added)
 
 
@@ -106,15 +110,12 @@ def attach(
         session._closed = closing
         await function(session)
 
-    if (attachments := actor.attachments) is None:
-        attachments = actor.attachments = Attachments(
-            actor.context, actor.life, actor.tasks, lambda: actor.offset
-        )
-    attachments.add(added := Attachment(run, source_of("attach", function), variables))
+    attachments, added = actor.attached(), Attachment(run, source_of("attach", function), variables)
+    attachments.add(added)
     return lambda: attachments.remove(added)
 
 
-def _close_dropped(supervisor: Supervisor, actor: Actor, hold: Hold) -> None:
+def _close_dropped(supervisor: Supervisor, actor: Actor, hold: Reference) -> None:
     """The garbage collector may call this anywhere, in any thread."""
 
     def close() -> None:
@@ -132,7 +133,7 @@ class Session(trio.abc.AsyncResource):
 
     __slots__ = ("__weakref__", "_actor", "_closed", "_handle", "_hold", "_supervisor")
 
-    def __init__(self, supervisor: Supervisor, actor: Actor, hold: Hold | None) -> None:
+    def __init__(self, supervisor: Supervisor, actor: Actor, hold: Reference | None) -> None:
         """With no `hold`, it is lent: it keeps nothing open, and closing it does nothing."""
         self._supervisor = supervisor
         self._actor = actor
@@ -227,13 +228,21 @@ class Session(trio.abc.AsyncResource):
         self._actor.mailbox.put_nowait(self._handle.unawaited(new))
 
     async def enqueue(
-        self, *messages: Message, key: str | None = None, when: Literal["step", "turn"] = "step"
+        self,
+        *messages: Message,
+        key: str | None = None,
+        when: Literal["step", "turn"] = "step",
+        at: datetime | None = None,
+        every: timedelta | None = None,
     ) -> Event:
-        """Durably queue input for the next step, or the next turn. With no messages, it is a wake-up."""
-        return await self.append(ENQUEUE, Enqueue(messages, when), key=key)
+        """Durably queue input for the next step, or the next turn. With no messages, it is a wake-up.
+
+        With `at` it is held until then. With `every`, which needs a key, it comes again and again.
+        """
+        return await enqueue_on(self._handle, inbox.new_input(messages, when, key, at, every), key)
 
     async def withdraw(self, seq: int) -> bool:
-        """Take back the input that was queued at `seq`. False if it no longer waits."""
+        """Take back the input or the timer that was queued at `seq`. False if it no longer waits."""
         _check_count("seq", seq)
         return bool(await self._handle.write_planned(lambda now: inbox.plan_withdrawal(now, seq)))
 
@@ -263,12 +272,11 @@ class Session(trio.abc.AsyncResource):
 
         labels = checked_changes(labels)
         with self._actor.context.operation():
-            child = await self._handle.read(
-                children.branching(child_header(self.header, "fork", 0, id, name, metadata), cut)
-            )
+            header = child_header(self.header, "fork", 0, id, name, metadata)
+            child = await finish_branch(await self._handle.read(branching(header, cut)))
             return Session(
                 self._supervisor,
-                *await children.start_branch(self._supervisor, self._actor.token, child, labels),
+                *await children.create_child(self._supervisor, self._actor.token, child, labels),
             )
 
     @trio.lowlevel.enable_ki_protection
@@ -287,9 +295,7 @@ class Session(trio.abc.AsyncResource):
         With `call`, it is the child that serves that pending call: the same one, however often one asks.
         """
         context, supervisor = self._actor.context, self._supervisor
-        if self.header.delegation_depth >= (limit := context.settings.max_delegation_depth):
-            raise DelegationDepthError(f"session {self.id} is at the host's max_delegation_depth of {limit}")
-        header = child_header(self.header, "spawn", 0 if inherit else None, id, name, metadata)
+        header = spawned_header(self._actor, inherit, id, name, metadata)
         labels = checked_changes(labels)
         self._handle.usable()
         with context.operation():
@@ -301,17 +307,21 @@ class Session(trio.abc.AsyncResource):
             return Session(supervisor, *held)
 
     async def repair(self) -> list[Event]:
-        """Answer the pending calls that are not parked, and close the open step and turn."""
+        """Close the open step and turn, and answer the calls that are not parked, approved or resumable."""
         return await self._handle.write_planned(plan_repair)
 
     def turn(self, *inputs: Message, key: str | None = None) -> Turn:
         """One run of the agent. The inputs commit with its start; a second turn waits for the first."""
         return Turn(self._handle, inputs, key)
 
+    async def park(self, call: ToolCall | PendingCall | str, *, expires: float | None = None) -> Event | None:
+        """`step.park`, for a call of `turn.calls`."""
+        return await park(self._handle, call, expires)
+
     def tool(
         self, call: ToolCall | PendingCall | str, *, propagate: bool = False, resumable: bool = False
     ) -> Tool:
-        """Run a pending call outside any step, such as a parked one.
+        """Run a pending call outside any step, such as one of `turn.calls`.
 
         One that has started is refused, unless it is `resumable`, then and now, and no scope is running it.
         """
@@ -322,17 +332,22 @@ class Session(trio.abc.AsyncResource):
     ) -> Event | None:
         """Put a summary in place of the older messages, if any, keeping at least the last `keep`.
 
-        The session goes on serving while `summarise` runs.
+        The session stays open and goes on serving while `summarise` runs.
+        The open run's request is kept.
         """
         _check_count("keep", keep)
         self._handle.writable()
         span = editing.compactable(await self.snapshot(), keep)
         if not span:
             return None
-        if not isinstance(summarising := summarise([entry.message for entry in span]), Awaitable):
+        summarising = summarise([entry.message for entry in span])
+        if not isinstance(summarising, Awaitable):
             raise ArgumentError("summarise must be an async function")
-        summary = await summarising
-        (event,) = await self._handle.write_planned(lambda now: editing.plan_compaction(now, span, summary))
+        with self._supervisor.keeping_open(self._actor):
+            summary = await summarising
+            (event,) = await self._handle.write_planned(
+                lambda now: editing.plan_compaction(now, span, summary)
+            )
         return event
 
     async def rewind(self, to: int, *messages: Message) -> list[Event]:
@@ -379,15 +394,9 @@ class Session(trio.abc.AsyncResource):
     def observe(self, observer: Callable[["Session", Event], object]) -> Registration:
         """Call `observer`, plain or async, with each later event, until it or the session is closed."""
         self._handle.usable()
-        unsubscribe = subscribe(self._supervisor, self._actor, observer, detached_context())
-        # The observer is a use of this handle, so the handle does not count as dropped while it lasts.
-        self._actor.kept.append(self._handle)
-
-        def stop() -> None:
-            unsubscribe()
-            self._actor.kept.remove(self._handle)
-
-        return Registration(stop)
+        return Registration(
+            subscribe(self._supervisor, self._actor, observer, detached_context(), self._handle)
+        )
 
     async def settle(self) -> None:
         """Wait until every observer has finished with the events appended before this call."""

@@ -1,15 +1,14 @@
 """What turns, steps and tool runs share: each closes what it opened, however it is left."""
 
 import abc
+import itertools
 from collections.abc import Callable
 from typing import Any, Self
 
 import trio
 
-from tether_actors.errors import (
-    TetherError,
-    TurnError,
-)
+from tether_actors.backoff import pause_after
+from tether_actors.errors import StoreError, TetherError, TurnError
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values.event import Draft, Event
 from tether_actors.log.values.event_type import EventType
@@ -83,6 +82,10 @@ class Scope(abc.ABC):
             self._after()
         return error is not None and self._absorbs(error)
 
+    async def _hold_back(self) -> None:
+        if self._actor.activity.service is not None:
+            await self._actor.activity.service.hold_back()
+
     def _has_closed(self, scope: object) -> bool:
         """Whether this scope's closers leave nothing of that one to repair."""
         return scope is self
@@ -93,6 +96,17 @@ class Scope(abc.ABC):
 
     async def _commit_finished(self, plan: Callable[[Snapshot], list[Draft[Any]]]) -> list[Event]:
         """Commit finished work, whatever has been cancelled or has failed before it."""
-        self._actor.refuse_reentry()
-        events: list[Event] = await self._actor.mailbox.call_uninterrupted(self._actor.planned(Run(), plan))
+        actor = self._actor
+        actor.refuse_reentry()
+        give_up_at = trio.current_time() + actor.context.settings.store_timeout
+        for failures in itertools.count(1):
+            try:
+                events: list[Event] = await actor.mailbox.call_uninterrupted(actor.planned(Run(), plan))
+                break
+            except StoreError:  # Nobody can repeat the call for a served agent, so its work is held on to.
+                service = actor.activity.service
+                if service is None or service.state != "calling" or trio.current_time() > give_up_at:
+                    raise
+            with trio.CancelScope(shield=True):
+                await trio.sleep(pause_after(failures, first=0.05, longest=1))
         return events

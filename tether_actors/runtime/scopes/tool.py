@@ -1,75 +1,54 @@
 """The scope of one run of a tool."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from types import TracebackType
-from typing import Any, TypeAlias
+from typing import Any, Literal
 
+import attrs
 import trio
 
-from tether_actors.errors import (
-    TetherError,
-    ToolCallError,
-)
-from tether_actors.log.fold.calls import PendingCall, first_unstarted, meant_by, place_if_shared
+from tether_actors.errors import GiveUp, RetryLater, SessionExistsError, TetherError, ToolCallError
+from tether_actors.log.fold.calls import PendingCall, place_if_shared
+from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
-from tether_actors.log.plans.editing import stands_for
-from tether_actors.log.plans.repair import answering, error_result
+from tether_actors.log.plans.decisions import plan_parking
+from tether_actors.log.plans.results import Drafts, answering, early_answer, giving_up
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Draft, Event
+from tether_actors.log.values.event import Draft, Event, Prepared, record_of
 from tether_actors.log.values.event_type import EventType
+from tether_actors.log.values.identity import LabelChanges, SessionId, checked_changes
 from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject
 from tether_actors.log.values.messages import Block, CallPlace, Message, ToolCall
 from tether_actors.log.values.sanitize import as_content, sanitize
 from tether_actors.log.values.vocabulary import CallMark, ToolMessage
+from tether_actors.runtime.actor.activity import Service
 from tether_actors.runtime.actor.handle import Handle
+from tether_actors.runtime.actor.letters import post_record
+from tether_actors.runtime.actor.requests import Plan
+from tether_actors.runtime.scopes.calls import AnyCall, expiry, refuse_if_stopped, unstarted
+from tether_actors.runtime.scopes.children import child_id_for, spawned_header, spawned_log
 from tether_actors.runtime.scopes.scope import Scope, describe
-
-AnyCall: TypeAlias = ToolCall | PendingCall | str
-
-
-def unstarted(
-    snapshot: Snapshot,
-    type: EventType[CallMark],
-    call: AnyCall,
-    resumable: Callable[[PendingCall], bool] = lambda _: False,
-) -> PendingCall:
-    """The pending call that the caller means. Another with the same id never stands in for it."""
-    candidates: Sequence[PendingCall] = snapshot.pending_calls
-    if isinstance(call, PendingCall):
-        candidates = [each for each in candidates if each.place == call.place]
-    elif isinstance(call, ToolCall):
-        candidates = [c for c in candidates if (c.call.name, c.call.arguments) == (call.name, call.arguments)]
-    call_id = call if isinstance(call, str) else call.id
-    meant = meant_by(candidates, call_id, None)
-    if found := next(filter(resumable, meant), None):
-        return found
-    if not meant or (found := first_unstarted(meant)).state == "started":
-        why = "has already started" if meant else "is not pending"
-        raise ToolCallError(type.name, snapshot.next_offset, f"the call {call_id!r} {why}")
-    return found
+from tether_actors.stores.values import Letter, NewSession, Parent
 
 
-def marking(
-    snapshot: Snapshot,
-    type: EventType[CallMark],
-    call: PendingCall,
-    turn: int | None,
-    step: int | None,
-    resumable: bool = False,
-) -> list[Draft[Any]]:
-    place = place_if_shared(snapshot.pending_calls, call)
-    return [
-        Draft(
-            type,
-            CallMark(call.id, call.call.name, resumable=resumable, call_place=place, turn=turn, step=step),
-        )
-    ]
+class _SetAside(BaseException):
+    """Leaves a tool's scope once its call is parked. No `except Exception` of the tool's may catch it."""
+
+
+def _consists_of(error: BaseException | None, kind: type[BaseException]) -> bool:
+    return error is not None and BaseExceptionGroup("", [error]).split(kind)[1] is None
+
+
+def _contains(error: BaseException | None, kind: type[BaseException]) -> bool:
+    return error is not None and BaseExceptionGroup("", [error]).subgroup(kind) is not None
 
 
 class Tool(Scope):
     """One run of a tool. Entering commits that the call has started, and refuses one that already has."""
 
     call: ToolCall
+    # Names this call and no other. Give it to a service as an idempotency key.
+    key: str
 
     def __init__(
         self,
@@ -85,7 +64,10 @@ class Tool(Scope):
         self._propagate = propagate
         self._resumable = resumable
         self._place: CallPlace = (-1, -1)
+        self._origin = ""
         self._step = step
+        # The service that must let this call finish before it suspends the agent.
+        self._draining: Service | None = None
         self._answered = False
         self._came_late = False
         self._refusal: TetherError | None = None
@@ -94,53 +76,80 @@ class Tool(Scope):
     async def __aexit__(
         self, type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
-        if self._answered:
-            self._is_open = False
-            self._actor.life.finish(self)
-            self._after()
-            return False
-        return await self._leave(error)
+        if not self._answered:
+            return await self._leave(error)
+        self._is_open = False
+        self._actor.life.finish(self)
+        self._after()
+        if isinstance(error, BaseExceptionGroup) and _contains(error, _SetAside):
+            _, others = error.split(_SetAside)
+            if others is not None:
+                raise others
+        return _consists_of(error, _SetAside)
 
     async def _open(self) -> None:
-        running = self._actor.running_calls
+        await self._hold_back()
+        service = self._actor.activity.service
+        if service is not None and not self._resumable:
+            self._draining = service
+            service.count_once_only_call(1)
+        await self._handle.write_planned(self._start)
+
+    def _start(self, snapshot: Snapshot) -> Drafts:
+        activity = self._actor.activity
+        activity.running.discard(self._place)  # The store may have turned a first try back.
+        refuse_if_stopped(snapshot, vocabulary.TOOL_CALL)
 
         def may_resume(call: PendingCall) -> bool:
-            return self._resumable and call.resumable and call.place not in running
+            return self._resumable and call.resumable and call.place not in activity.running
 
-        def start(snapshot: Snapshot) -> list[Draft[Any]]:
-            call = unstarted(snapshot, vocabulary.TOOL_CALL, self._asked, may_resume)
-            self.call, self._place = call.call, call.place
-            running.add(call.place)
-            if call.state == "started":
-                return []
-            # No turn would go on with an approved call that runs outside one, so a crash must answer it.
-            resumable = self._resumable and (call.state != "parked" or snapshot.open_turn is not None)
-            return marking(snapshot, vocabulary.TOOL_CALL, call, self._turn_number, self._step, resumable)
+        call = unstarted(snapshot, vocabulary.TOOL_CALL, self._asked, may_resume)
+        self._refuse_if_out_of_turn(call, snapshot)
+        self.call, self.key, self._place, self._origin = call.call, call.key, call.place, call.origin
+        activity.running.add(call.place)
+        if call.state == "started":
+            return []
+        # No turn would go on with an approved call that runs outside one, so a crash must answer it.
+        is_approved = call.state == "parked" or call.is_approved
+        mark = CallMark(
+            call.id,
+            call.name,
+            resumable=self._resumable and (not is_approved or snapshot.open_turn is not None),
+            call_place=place_if_shared(snapshot.pending_calls, call),
+            turn=self._turn_number,
+            step=self._step,
+        )
+        return [Draft(vocabulary.TOOL_CALL, mark)]
 
-        await self._handle.write_planned(start)
+    def _refuse_if_out_of_turn(self, call: PendingCall, snapshot: Snapshot) -> None:
+        # A loop that does not know of `turn.calls` would run it without asking for its approval.
+        if call.is_left_over and not call.is_approved and call.origin not in self._actor.activity.given:
+            why = "was left unstarted by an earlier step; take it from turn.calls"
+        elif call.expires_at is not None and call.expires_at <= self._actor.context.store.now():
+            why = "was not approved before its request expired"
+        else:
+            return
+        raise ToolCallError(vocabulary.TOOL_CALL.name, snapshot.next_offset, f"the call {call.id!r} {why}")
 
     def _after(self) -> None:
-        self._actor.running_calls.discard(self._place)
+        self._actor.activity.running.discard(self._place)
+        if self._draining is not None:
+            self._draining.count_once_only_call(-1)
 
     def _still_pending(self, snapshot: Snapshot) -> PendingCall | None:
-        """An edit of its message moves a call, so its place alone does not find it."""
-        running = [call for call in snapshot.pending_calls if call.state == "started"]
-        here = [call for call in running if call.place == self._place]
-        moved = (
-            call
-            for call in running
-            if call.call == self.call
-            and call.seq != self._place[0]
-            and stands_for(snapshot, call.seq, self._place[0])
-        )
-        return next(iter(here or moved), None)
+        """An edit of its message moves a call, so its place does not find it."""
+        call = state_of(snapshot).call_from(self._origin)
+        return call if call is not None and call.state == "started" and call.call == self.call else None
 
     def _outcome(self, snapshot: Snapshot, payload: ToolMessage) -> list[Draft[Any]]:
         """The tool has run, so what came of it is kept even if nothing waits for it any more."""
-        if (pending := self._still_pending(snapshot)) is not None:
-            return [answering(snapshot, pending, payload)]
-        self._came_late = True
-        return [Draft(vocabulary.LATE_RESULT, payload)]
+        pending = self._still_pending(snapshot)
+        self._came_late = pending is None
+        if pending is None:
+            return [Draft(vocabulary.LATE_RESULT, payload)]
+        answer = early_answer(snapshot, pending)
+        unused = [] if answer is None else [Draft(vocabulary.LATE_RESULT, answer.data)]
+        return [answering(snapshot, pending, payload), *unused]
 
     def _payload(self, *content: Block | str, is_error: bool, **more: Any) -> ToolMessage:
         message = Message.tool(self.call.id, *content, is_error=is_error)
@@ -167,17 +176,91 @@ class Tool(Scope):
         not_pending = f"the call {self.call.id!r} is not pending"
         if self._answered:
             raise ToolCallError(vocabulary.TOOL_RESULT.name, self._actor.offset, not_pending)
-        try:
-            (event,) = await self._commit_finished(lambda snapshot: self._outcome(snapshot, payload))
-        except TetherError as error:
-            # A refused payload is the tool's failure. A failed store is not, and the caller must hear of it.
-            self._refusal = None if isinstance(error, ValueError) else error
-            raise
+        storing = self._commit_finished(lambda snapshot: self._outcome(snapshot, payload))
+        event, *_ = await self._unless_the_store_fails(storing)
         self._answered = True
         if event.is_a(vocabulary.LATE_RESULT):
             reason = f"{not_pending} any more, so its result is stored but hidden"
             raise ToolCallError(vocabulary.TOOL_RESULT.name, event.seq, reason)
         return event
+
+    def _running_call(self, snapshot: Snapshot, type: EventType[Any]) -> PendingCall:
+        refuse_if_stopped(snapshot, type)
+        call = self._still_pending(snapshot)
+        if call is None:
+            raise ToolCallError(type.name, snapshot.next_offset, f"the call {self.call.id!r} is not pending")
+        return call
+
+    @trio.lowlevel.enable_ki_protection
+    async def park(self, *, approval: bool = False, expires: float | None = None) -> None:
+        """Leave the scope, and let the call wait for `host.answer`, for at most `expires` seconds.
+
+        With `approval` it waits for `host.approve` instead. The tool then runs again from its start, and
+        this returns at once.
+        """
+        self._check_open(vocabulary.TOOL_PARK)
+        waits_for: Literal["approval", "answer"] = "approval" if approval else "answer"
+        expires_at = expiry(self._actor, expires)
+
+        def plan(snapshot: Snapshot) -> Drafts:
+            call = self._running_call(snapshot, vocabulary.TOOL_PARK)
+            return (
+                [] if approval and call.is_approved else plan_parking(snapshot, call, waits_for, expires_at)
+            )
+
+        if await self._unless_the_store_fails(self._commit_finished(plan)):
+            self._answered = True
+            raise _SetAside
+
+    @trio.lowlevel.enable_ki_protection
+    async def delegate(
+        self,
+        *messages: Message,
+        name: str | None = None,
+        metadata: JsonObject | None = None,
+        labels: LabelChanges | None = None,
+        inherit: bool = False,
+        background: bool = False,
+    ) -> SessionId:
+        """Hand the call to a new sub-agent, with these messages as its input, and leave the scope.
+
+        The sub-agent's answer becomes the call's result. In the `background`, this gives the sub-agent's id,
+        the tool gives a result of its own, and the answer comes through the inbox.
+        """
+        self._check_open(vocabulary.DELEGATE)
+        actor, labels = self._actor, checked_changes(labels)
+        task = vocabulary.Enqueue(messages, sender=str(actor.life.id), from_above=True)
+        letter = Letter(0, post_record(vocabulary.ENQUEUE, task, None, self._handle.limit), len(messages))
+        call = await self._handle.read(lambda log: self._running_call(log.snapshot(), vocabulary.DELEGATE))
+        header = spawned_header(actor, inherit, child_id_for(call), name, metadata)
+        child = await spawned_log(self._handle, attrs.evolve(header, parent_call=call.place))
+        child.stage([Prepared(vocabulary.REPORT, vocabulary.Report("working"))])
+        parent = Parent(actor.token, child.header.inherited_event_count)
+        records = list(map(record_of, child.staged_snapshot().events_between(parent.shared)))
+        key = f"delegation:{call.origin}"
+
+        def plan(journal: Journal) -> list[Prepared]:
+            self._running_call(journal.snapshot(), vocabulary.DELEGATE)
+            if background and journal.keyed(key):  # The call has been resumed.
+                return []
+            delegation = vocabulary.Delegation(call.origin, str(header.id), background)
+            return [Prepared(vocabulary.DELEGATE, delegation, key=key)]
+
+        request = Plan(self._handle.writable(), plan)
+        request.children = (NewSession(child.header, records, parent, labels, letters=[letter]),)
+        await self._unless_the_store_fails(actor.mailbox.call(request))
+        if background:
+            return header.id
+        self._answered = True
+        raise _SetAside
+
+    async def _unless_the_store_fails(self, writing: Awaitable[list[Event]]) -> list[Event]:
+        """A refused payload is the tool's failure. A failed store is not, and the caller must hear of it."""
+        try:
+            return await writing
+        except TetherError as error:
+            self._refusal = None if isinstance(error, ValueError | SessionExistsError) else error
+            raise
 
     def _holds_refusal(self, error: BaseException) -> bool:
         if isinstance(error, BaseExceptionGroup):
@@ -185,20 +268,24 @@ class Tool(Scope):
         return error is self._refusal
 
     def _is_the_tools(self, error: BaseException | None) -> bool:
-        return isinstance(error, Exception) and not self._holds_refusal(error)
+        """Whether the error is the call's result."""
+        is_to_be_resumed = self._resumable and _consists_of(error, RetryLater)
+        return isinstance(error, Exception) and not self._holds_refusal(error) and not is_to_be_resumed
 
     def _absorbs(self, error: BaseException) -> bool:
-        return self._is_the_tools(error) and not self._propagate and not self._came_late
+        gets_out = self._propagate or self._came_late or _contains(error, GiveUp)
+        return self._is_the_tools(error) and not gets_out
 
-    def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]:
+    def _closers(self, snapshot: Snapshot, error: BaseException | None) -> Drafts:
         if self._is_the_tools(error):
             return self._outcome(snapshot, self._payload(describe(error), is_error=True, code="exception"))
-        if (pending := self._still_pending(snapshot)) is None:
+        pending, work = self._still_pending(snapshot), state_of(snapshot).work
+        if pending is None:
             return []
-        if pending.resumable and error is not None and state_of(snapshot).work.rest != "stopped":
-            return []  # Whether it may go on is for the turn's ending to say.
+        if pending.resumable and error is not None and not (work.is_stopping or work.rest == "stopped"):
+            return []  # Whether it may go on is for the run's ending to say.
         if error is None:
             why = "the tool gave none"
         else:
             why = "the store failed" if self._holds_refusal(error) else "cancelled"
-        return [error_result(snapshot, pending, why, self._turn_number, self._step)]
+        return giving_up(snapshot, [pending], why)

@@ -28,10 +28,12 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 _ADVANCE = """
 WITH matching AS (
     SELECT s.token, w.stop, w.time FROM sessions_3 s
-    JOIN unnest(%b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[])
-    AS w (token, epoch, start, stop, time)
+    JOIN unnest(
+        %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bool[]
+    ) AS w (token, epoch, start, stop, time, seen_post, heeds_stop)
     ON s.token = w.token AND s.epoch = w.epoch AND s.next_offset = w.start
-    WHERE s.owner = %b ORDER BY s.token FOR UPDATE OF s
+    WHERE s.owner = %b AND s.last_post <= w.seen_post AND NOT (s.posted_stops > 0 AND w.heeds_stop)
+    ORDER BY s.token FOR UPDATE OF s
 ) UPDATE sessions_3 s SET next_offset = stop, updated_at = coalesce(time, updated_at)
 FROM matching WHERE s.token = matching.token
 """
@@ -49,6 +51,7 @@ _ABANDON = """
 UPDATE sessions_3 SET owner = %s
 WHERE token IN (SELECT token FROM sessions_3 WHERE owner = %s FOR UPDATE SKIP LOCKED)
 """
+_CLOCK = "SELECT extract(epoch FROM clock_timestamp())::float"
 _TERMS = "string_to_array(terms, ' ')"
 HEARTBEAT_SECONDS = 1
 # A restart frees every lock. For this long after one, an owner counts as live without its lock.
@@ -72,6 +75,7 @@ class Target:
 class PostgresDatabase(Database):
     dialect = "postgres"
     for_update = " FOR UPDATE"
+    skip_locked = " FOR UPDATE OF s SKIP LOCKED"
     as_object = "json_object_agg({})::text"
     types = MappingProxyType(
         {
@@ -90,6 +94,8 @@ class PostgresDatabase(Database):
         self._descriptor = -1
         self._in_transaction = False
         self._grace_ends = 0.0
+        # The server's time, less that of our monotonic clock.
+        self._clock_offset = 0.0
         self.is_standby = False
         self.is_read_only = target.read_only
         # The tokens of the sessions that this host may own.
@@ -104,7 +110,8 @@ class PostgresDatabase(Database):
         return kind(f"{self._target.name}: {error.diag.message_primary or ' '.join(str(error).split())}")
 
     def _dial(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(autocommit=True, **self._target.parameters | {"client_encoding": "UTF8"})
+        parameters: dict[str, Any] = {**self._target.parameters, "client_encoding": "UTF8"}
+        return psycopg.connect(autocommit=True, **parameters)
 
     def connected(self) -> psycopg.Connection[Any]:
         if self._connection is None:
@@ -152,6 +159,7 @@ class PostgresDatabase(Database):
         ((self.is_standby,),) = connection.execute("SELECT pg_is_in_recovery()").fetchall()
         ((age,),) = [(0,)] if is_again else connection.execute(_SECONDS_SINCE_START).fetchall()
         self._grace_ends = time.monotonic() + _RESTART_GRACE_SECONDS - age
+        self._set_clock(connection.execute(_CLOCK).fetchall()[0][0])
         lock = [self.host_id]
         if self._holds_lock and connection.execute("SELECT pg_try_advisory_lock(%s)", lock).fetchone() != (
             True,
@@ -246,12 +254,30 @@ class PostgresDatabase(Database):
         return version
 
     def heartbeat(self) -> None:
-        """Notices a server restart, so that an idle host takes its lock again."""
+        """Notices a server restart, so that an idle host takes its lock again, and reads the clock."""
         with contextlib.suppress(StoreError):
-            self.query("SELECT 1")
+            self._set_clock(self.query(_CLOCK)[0][0])
+
+    def _set_clock(self, server_time: float) -> None:
+        """The answer took time to come, so our reading of the server's clock is never ahead of it."""
+        self._clock_offset = server_time - time.monotonic()
+
+    def now(self) -> int:
+        return int(1000 * (time.monotonic() + self._clock_offset))
 
     def advance(self, writes: list[Write]) -> int:
-        rows = [(w.token, w.epoch, w.start, w.start + len(w.records), w.time) for w in writes]
+        rows = [
+            (
+                w.token,
+                w.epoch,
+                w.start,
+                w.start + len(w.records),
+                w.time,
+                w.effects.seen_post,
+                w.effects.heeds_stop,
+            )
+            for w in writes
+        ]
         changed: int = self._execute(_ADVANCE, [*map(list, zip(*rows, strict=True)), self.host_id]).rowcount
         return changed
 

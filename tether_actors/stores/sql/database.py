@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from tether_actors.errors import (
     StoreError,
 )
+from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.records import time_of
 from tether_actors.stores.protocol import ABANDONED, NotStoredError, gone
-from tether_actors.stores.values import Mark
+from tether_actors.stores.values import NO_EFFECTS, Effects
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,7 +32,7 @@ class Write(NamedTuple):
     epoch: int
     start: int
     records: Sequence[bytes]
-    mark: Mark | None = None
+    effects: Effects = NO_EFFECTS
 
     @property
     def time(self) -> int | None:
@@ -46,7 +47,7 @@ class Database(abc.ABC):
     """One connection, used from one thread. Its errors are `TetherError`s."""
 
     dialect: Literal["sqlite", "postgres"]
-    for_update = ""
+    for_update = skip_locked = ""
     types: Mapping[str, str]
     # The aggregate of names and values into the text of a JSON object.
     as_object: str
@@ -56,6 +57,10 @@ class Database(abc.ABC):
         self.host_id = host_id
         # Sessions that are known to have a preview, so that their appends need not ask.
         self.previewed: set[int] = set()
+
+    def now(self) -> int:
+        """The store's time. It may be called from any thread."""
+        return now_ms()
 
     def as_bytes(self, column: str) -> str:
         return column
@@ -70,7 +75,7 @@ class Database(abc.ABC):
 
     @abc.abstractmethod
     def advance(self, writes: list[Write]) -> int:
-        """Move each offset and time past its write, where owner, epoch and offset match. Gives how many."""
+        """Move past each write, where owner, epoch, offset and posts allow. Gives how many."""
 
     @abc.abstractmethod
     def insert(self, writes: list[Write]) -> None: ...
@@ -157,6 +162,15 @@ class Database(abc.ABC):
 
     def is_held(self, owner: int | None) -> bool:
         return owner is not None and owner != ABANDONED and (owner == self.host_id or self.is_live(owner))
+
+    def has_stalled(self, host_id: int) -> bool:
+        return bool(self.query("SELECT 1 FROM hosts_3 WHERE id = ? AND stalls_at < ?", host_id, self.now()))
+
+    def can_take_from(self, owner: int | None, is_served: bool) -> bool:
+        """Whether another host has no right to a session, or has lost it by stalling."""
+        if owner is None or not self.is_held(owner):
+            return True
+        return is_served and owner != self.host_id and self.has_stalled(owner)
 
     def together(
         self,

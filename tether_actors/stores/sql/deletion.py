@@ -1,5 +1,7 @@
 """Deleting a session, or a tree of them."""
 
+from collections.abc import Sequence
+
 import attrs
 
 from tether_actors.errors import CorruptSessionError, HasDescendantsError
@@ -7,15 +9,22 @@ from tether_actors.log.values.checksum import pack, unpack
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.pages import PAGE_RECORDS
 from tether_actors.stores.protocol import busy, gone, too_new
-from tether_actors.stores.sql import records, words
+from tether_actors.stores.sql import mail, records, words
 from tether_actors.stores.sql.database import Database, listed
 from tether_actors.stores.sql.trees import lock_tree
+from tether_actors.stores.values import NEVER, Letter
 
 
 def delete(
-    db: Database, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
+    db: Database,
+    token: int,
+    cascade: bool,
+    keep_forks: bool,
+    updated_before: int | None,
+    letters: Sequence[Letter],
 ) -> list[int]:
     with db.transaction():
+        addressed = mail.lock_addressees(db, letters, [token])
         (id,) = db.locked(token, "id")
         tokens = listed(lock_tree(db, token, forks=not keep_forks))
         doomed = dict(db.query(f"SELECT token, id FROM sessions_3 WHERE token IN ({tokens}) ORDER BY token"))
@@ -33,19 +42,25 @@ def delete(
             if db.is_held(owner):
                 raise busy(name)
         if updated_before is not None:
-            newer = f"SELECT id FROM sessions_3 WHERE token IN ({listed(doomed)}) AND updated_at >= ? LIMIT 1"
-            for (name,) in db.query(newer, updated_before):
+            is_in_use = (
+                f"updated_at >= ? OR wake_at < {NEVER}"
+                " OR EXISTS (SELECT 1 FROM posts_3 WHERE session = token AND posted_at >= ?)"
+            )
+            in_use = f"SELECT id FROM sessions_3 WHERE token IN ({tokens}) AND ({is_in_use}) LIMIT 1"
+            for (name,) in db.query(in_use, updated_before, updated_before):
                 raise too_new(name)
+        for addressee, letter in addressed:
+            mail.add_post(db, addressee, letter)
         for fork, name in kept:
             _set_free(db, fork, name)
         for member in doomed:
             words.forget(db, member)
             db.erase_captions("session = ?", member)
             db.erase_events(member)
-            for table in ("labels_3", "posts_3", "checkpoints_3"):
+            for table in ("labels_3", "posts_3", "checkpoints_3", "budgets_3"):
                 db.query(f"DELETE FROM {table} WHERE session = ?", member)
             db.query("DELETE FROM sessions_3 WHERE token = ?", member)
-        db.announce(list(doomed))
+        db.announce([*doomed, *(addressee for addressee, _ in addressed)])
     return list(doomed)
 
 

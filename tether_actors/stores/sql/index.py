@@ -6,20 +6,18 @@ from typing import Any, NamedTuple
 import orjson
 
 from tether_actors.errors import CorruptSessionError
+from tether_actors.log.fold.work import Status
+from tether_actors.log.values.budget import Budget, Spent
 from tether_actors.log.values.checksum import digest, unpack
 from tether_actors.log.values.header import Header, Origin
 from tether_actors.log.values.identity import SessionId
-from tether_actors.stores.protocol import ABANDONED, gone, with_posts
+from tether_actors.stores.protocol import ABANDONED, gone, shown_status
 from tether_actors.stores.sql.database import Database, listed
 from tether_actors.stores.sql.trees import tree_query
-from tether_actors.stores.values import Selection, SessionInfo
+from tether_actors.stores.values import NEVER, Selection, SessionInfo
 
 _FEW = 2000
-_DUE = """
-SELECT token FROM sessions_3 WHERE status IN ('due', 'running') AND status != 'running'
-UNION SELECT token FROM posts_3 CROSS JOIN sessions_3
-WHERE token = session AND inputs IS NOT NULL AND status != 'running'
-"""
+_WOKEN = f"due_at < {NEVER} AND woken_at < {NEVER} AND status != 'running'"
 
 
 def cwd_digest(cwd: str | None) -> str | None:
@@ -30,19 +28,20 @@ def cwd_digest(cwd: str | None) -> str | None:
 def select_infos(db: Database) -> str:
     return f"""
         SELECT header, next_offset, token, epoch, owner, id, name, created_at, parent_id, origin,
-        status, inbox_size, (SELECT CAST(sum(inputs) AS BIGINT) FROM posts_3 WHERE session = token),
-        updated_at, knocks,
+        status, woken_at < {NEVER}, inbox_size + posted_inputs, updated_at, nullif(wake_at, {NEVER}),
+        knocks, is_served, is_stopping + posted_stops, b.tokens, b.steps, b.spent_tokens, b.spent_steps,
         (SELECT text FROM captions_3 WHERE session = token AND kind = 'given'),
         (SELECT text FROM captions_3 WHERE session = token AND kind = 'title' ORDER BY seq DESC LIMIT 1),
         (SELECT text FROM captions_3 WHERE session = token AND kind = 'preview' ORDER BY seq LIMIT 1),
         (SELECT {db.as_object.format("l.name, l.value")} FROM labels_3 l WHERE session = token)
-        FROM sessions_3"""
+        FROM sessions_3 LEFT JOIN budgets_3 b ON b.session = token"""
 
 
 def info_of(row: Sequence[Any]) -> SessionInfo:
     stored_header, next_offset, token, epoch, owner = row[:5]
-    status, inbox_size = with_posts(*row[10:13])
-    updated_at, knocks, given_title, title, preview, labels = row[13:]
+    status, is_woken, inbox_size, updated_at, wake_at, knocks, is_served, is_stopping = row[10:18]
+    tokens, steps, spent_tokens, spent_steps, given_title, title, preview, labels = row[18:]
+    status = shown_status(status, is_woken)
     try:
         header, is_damaged = Header.from_json(unpack(stored_header)), False
     except (ValueError, TypeError):
@@ -52,7 +51,12 @@ def info_of(row: Sequence[Any]) -> SessionInfo:
         title=given_title or title,
         preview=preview,
         labels=orjson.loads(labels or "{}"),
+        wake_at=wake_at,
+        budget=None if spent_tokens is None else Budget(tokens=tokens, steps=steps),
+        spent=None if spent_tokens is None else Spent(spent_tokens, spent_steps),
         knocks=knocks,
+        is_served=bool(is_served),
+        is_stopping=bool(is_stopping),
     )
 
 
@@ -93,6 +97,18 @@ def _among(tokens: str) -> _Filter:
     return _Filter(tokens, f"token IN ({tokens})")
 
 
+def _with_status(status: Status) -> _Filter:
+    """A waking post makes a session due, whatever its mark says."""
+    if status == "idle":
+        return _on_columns(f"status = 'idle' AND NOT ({_WOKEN})")
+    # The partial index is used only for a query that repeats its condition.
+    marked = "status != 'idle' AND status = ?"
+    if status != "due":
+        return _on_columns(f"{marked} AND NOT ({_WOKEN})", status)
+    tokens = f"SELECT token FROM sessions_3 WHERE {marked} UNION SELECT token FROM sessions_3 WHERE {_WOKEN}"
+    return _Filter(tokens, f"({marked} OR {_WOKEN})", (status,))
+
+
 def _filters(db: Database, selection: Selection) -> Iterator[_Filter]:
     """Those that usually choose the fewest come first."""
     if selection.parent is not None:
@@ -100,8 +116,8 @@ def _filters(db: Database, selection: Selection) -> Iterator[_Filter]:
     for pair in selection.labels.items():
         having = "SELECT session FROM labels_3 l WHERE l.name = ? AND l.value = ?"
         yield _Filter(having, f"EXISTS ({having} AND session = s.token)", pair)
-    if selection.status == "due":
-        yield _among(_DUE)
+    if selection.status is not None:
+        yield _with_status(selection.status)
     if selection.unattended:
         owners = db.query("SELECT DISTINCT owner FROM sessions_3 WHERE owner IS NOT NULL")
         dead = listed([ABANDONED, *(owner for (owner,) in owners if not db.is_held(owner))])

@@ -1,4 +1,4 @@
-"""Writing a log, reading it, and packing its rows into pages."""
+"""Reading a log, and packing its rows into pages."""
 
 import contextlib
 from bisect import bisect_left
@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from tether_actors.errors import CorruptSessionError, SessionNotFoundError
 from tether_actors.log.values.pages import PAGE_BYTES, PAGE_RECORDS, Packed, Rows
-from tether_actors.stores.protocol import gone, lost
-from tether_actors.stores.sql import captions, scheduling
-from tether_actors.stores.sql.database import Database, Write
+from tether_actors.stores.protocol import gone
+from tether_actors.stores.sql.database import Database
 from tether_actors.stores.values import Page
 
 _CHAIN = """
@@ -26,20 +25,6 @@ _PAGES_A_READ = 512
 _PAGES_A_PACKING = 2
 
 
-def write(db: Database, writes: list[Write]) -> Sequence[Exception | None]:
-    return db.together(_write, writes)
-
-
-def _write(db: Database, writes: list[Write]) -> list[None]:
-    if db.advance(writes) != len(writes):
-        raise lost()
-    db.insert(writes)
-    scheduling.keep_marks(db, writes)
-    captions.note(db, writes)
-    db.announce([write.token for write in writes])
-    return [None] * len(writes)
-
-
 def _extent(db: Database, token: int) -> Any:
     """The events that it shares, the seq up to which its own are in pages, and its length."""
     rows = db.query("SELECT shared, packed, next_offset FROM sessions_3 WHERE token = ?", token)
@@ -49,7 +34,8 @@ def _extent(db: Database, token: int) -> Any:
 
 
 def _rows(db: Database, holder: int, start: int, stop: int) -> list[bytes]:
-    sql = f"SELECT {db.as_bytes('record')} FROM events_3 WHERE session = ? AND seq >= ? AND seq < ? ORDER BY seq"
+    record = db.as_bytes("record")
+    sql = f"SELECT {record} FROM events_3 WHERE session = ? AND seq >= ? AND seq < ? ORDER BY seq"
     return [record for (record,) in db.query(sql, holder, start, stop)]
 
 

@@ -1,45 +1,104 @@
-"""Marks and labels, and finding the sessions that are due."""
+"""Marks, heartbeats, and finding and claiming the sessions that are due.
 
-from tether_actors.log.values.identity import Labels, now_ms
-from tether_actors.stores.protocol import ABANDONED
-from tether_actors.stores.sql.database import Database, Write
-from tether_actors.stores.sql.index import info_of, select_infos
-from tether_actors.stores.values import Mark, SessionInfo
-
-_WANTED = """
-SELECT token, marked_at AS since, owner, status FROM sessions_3 WHERE status IN ('due', 'running')
-UNION ALL
-SELECT token, posted_at, owner, 'due' FROM posts_3 CROSS JOIN sessions_3
-WHERE token = session AND inputs IS NOT NULL
+A session's `due_at` is the earliest of three times: since when it has had work, when it is to wake, and when
+a post woke it.
 """
-_HAS_LABEL = " AND EXISTS (SELECT 1 FROM labels_3 l WHERE l.session = w.token AND l.name = ? AND l.value = ?)"
+
+from collections.abc import Mapping, Sequence
+
+from tether_actors.log.values.identity import Labels, SessionId
+from tether_actors.stores.sql import claims
+from tether_actors.stores.sql.database import Database, listed
+from tether_actors.stores.sql.index import info_of, select_infos
+from tether_actors.stores.values import NEVER, Candidate, Claim, Due, Mark, SessionInfo
+
+# Nothing announces that an owner has died or stalled.
+_LOOK_SECONDS = 0.5
+_HOSTS_KEPT_MS = 86_400_000
+_KEEP_MARK = f"""
+UPDATE sessions_3 SET work_at = CASE WHEN status = ? AND work_at < {NEVER} AND ? THEN work_at ELSE ? END,
+status = ?, inbox_size = ?, wake_at = ?, is_served = ?, is_stopping = ? WHERE token IN ({{}})
+"""
+# The partial index is used only for a query that repeats its condition.
+_HAS_TIME = f"due_at < {NEVER}"
+_HAS_LABEL = " AND EXISTS (SELECT 1 FROM labels_3 l WHERE l.session = token AND l.name = ? AND l.value = ?)"
+_SHARE = "(SELECT l.value FROM labels_3 l WHERE l.session = token AND l.name = ?)"
 
 
-def keep_marks(db: Database, writes: list[Write]) -> None:
+def keep_marks(db: Database, marks: Mapping[int, Mark]) -> None:
     by_mark: dict[Mark, list[int]] = {}
-    for write in writes:
-        if write.mark is not None:
-            by_mark.setdefault(write.mark, []).append(write.token)
-    for (status, inbox_size), tokens in by_mark.items():
+    for token, mark in marks.items():
+        by_mark.setdefault(mark, []).append(token)
+    for mark, tokens in by_mark.items():
+        work_at = db.now() if mark.has_work else NEVER
+        wake_at = NEVER if mark.wake_at is None else mark.wake_at
         db.query(
-            "UPDATE sessions_3 SET marked_at = CASE WHEN status = ? THEN marked_at ELSE ? END, status = ?,"
-            f" inbox_size = ? WHERE token IN ({', '.join('?' * len(tokens))})",
-            *(status, now_ms(), status, inbox_size, *tokens),
+            _KEEP_MARK.format(", ".join("?" * len(tokens))),
+            *(mark.status, mark.has_work, work_at),
+            *(mark.status, mark.inbox_size, wake_at, int(mark.is_served), int(mark.is_stopping)),
+            *tokens,
         )
 
 
-def list_due(db: Database, labels: Labels, limit: int) -> list[SessionInfo]:
-    if not (owners := db.query(f"SELECT DISTINCT owner FROM ({_WANTED}) w")):
+def heartbeat(db: Database, seconds: float) -> None:
+    with db.transaction(durable=False):
+        now = db.now()
+        db.query("DELETE FROM hosts_3 WHERE stalls_at < ?", now - _HOSTS_KEPT_MS)
+        db.query(
+            "INSERT INTO hosts_3 VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET stalls_at = excluded.stalls_at",
+            *(db.host_id, int(min(now + 1000 * seconds, NEVER))),
+        )
+
+
+def _can_be_had(db: Database, now: int) -> str:
+    """The condition on a due session's owner."""
+    conditions = ["owner IS NULL", f"owner = {db.host_id} AND is_served = 0 AND status != 'running'"]
+    owners = "SELECT DISTINCT owner, is_served FROM sessions_3 WHERE owner IS NOT NULL AND due_at + 0 <= ?"
+    for owner, is_served in db.query(owners, now):
+        if db.can_take_from(owner, is_served):
+            conditions.append(f"owner = {int(owner)} AND is_served = {int(is_served)}")
+    return " OR ".join(conditions)
+
+
+def list_due(db: Database, labels: Labels, share_by: str | None, limit: int, now: int) -> Due:
+    earliest = f"SELECT min(due_at) FROM sessions_3 WHERE {_HAS_TIME}"
+    ((first, next_time),) = db.query(f"SELECT ({earliest}), ({earliest} AND due_at > ?)", now)
+    seconds = _LOOK_SECONDS if next_time is None else min(_LOOK_SECONDS, (next_time - now) / 1000)
+    if first is None or first > now:
+        return Due([], seconds)
+    due = f"FROM sessions_3 WHERE {_HAS_TIME} AND due_at <= ? AND ({_can_be_had(db, now)})"
+    due += _HAS_LABEL * len(labels)
+    values = [now, *(part for pair in labels.items() for part in pair)]
+    if share_by is None:
+        rows = db.query(f"SELECT token, id, owner, NULL {due} ORDER BY due_at, token LIMIT ?", *values, limit)
+    else:
+        shared = f"SELECT token, id, owner, due_at, {_SHARE} AS share {due}"
+        ranked = (
+            f"SELECT *, row_number() OVER (PARTITION BY share ORDER BY due_at, token) n FROM ({shared}) s"
+        )
+        chosen = f"SELECT token, id, owner, share FROM ({ranked}) r WHERE n <= ? ORDER BY due_at, token"
+        rows = db.query(chosen, share_by, *values, limit)
+    return Due([Candidate(token, SessionId(id), owner, share) for token, id, owner, share in rows], seconds)
+
+
+def claim_due(db: Database, candidates: Sequence[Candidate], limit: int) -> list[tuple[SessionInfo, Claim]]:
+    if not candidates:
         return []
-    dead = ", ".join(
-        str(int(each)) for (each,) in [(ABANDONED,), *owners] if each is not None and not db.is_held(each)
+    wanted = ",".join(
+        f"({int(each.token)},{-1 if each.owner is None else int(each.owner)},{rank})"
+        for rank, each in enumerate(candidates)
     )
-    free = f"owner IN ({dead}) OR status = 'due' AND coalesce(owner, ?) = ?"
-    chosen = db.query(
-        f"SELECT token FROM ({_WANTED}) w WHERE ({free}){_HAS_LABEL * len(labels)}"
-        " GROUP BY token ORDER BY min(since), token LIMIT ?",
-        *(db.host_id, db.host_id, *(part for pair in labels.items() for part in pair), limit),
-    )
-    rank = {token: place for place, (token,) in enumerate(chosen)}
-    rows = db.query(f"{select_infos(db)} WHERE token IN ({', '.join(map(str, rank))})") if rank else []
-    return sorted(map(info_of, rows), key=lambda info: rank[info.token])
+    with db.transaction(durable=False):
+        rows = db.query(
+            f"SELECT token, owner, is_served FROM (VALUES {wanted}) v CROSS JOIN sessions_3 s"
+            " WHERE token = column1 AND coalesce(owner, -1) = column2 AND due_at + 0 <= ?"
+            f" ORDER BY column3 LIMIT ?{db.skip_locked}",
+            *(db.now(), limit),
+        )
+        owners = {token: owner for token, owner, is_served in rows if db.can_take_from(owner, is_served)}
+        if not owners:
+            return []
+        taken = claims.take(db, owners, to_serve=True)
+        found = db.query(f"{select_infos(db)} WHERE token IN ({listed(owners)})")
+        infos = {info.token: info for info in map(info_of, found)}
+        return [(infos[token], taken[token]) for token in owners]

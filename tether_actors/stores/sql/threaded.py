@@ -1,21 +1,24 @@
 """A `Connection` over two blocking database connections: one writes, and one reads meanwhile."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import trio
 
 from tether_actors.errors import StoreError
-from tether_actors.log.values.header import Header
+from tether_actors.log.values.budget import Budget
 from tether_actors.log.values.identity import LabelChanges, Labels, SessionId
 from tether_actors.log.values.pages import Packed, Rows
 from tether_actors.log.values.words import Hit, Query
 from tether_actors.stores.protocol import Notify
 from tether_actors.stores.sql import (
+    budgets,
     captions,
+    checkpoints,
     claims,
+    creation,
     deletion,
     index,
     mail,
@@ -23,12 +26,26 @@ from tether_actors.stores.sql import (
     scheduling,
     searching,
     words,
+    writing,
 )
 from tether_actors.stores.sql import records as logs
-from tether_actors.stores.sql.claims import Creation, Release
+from tether_actors.stores.sql.claims import Release
 from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.sql.worker import Worker
-from tether_actors.stores.values import Claim, Mark, Page, Parent, Post, Rewrite, Selection, SessionInfo
+from tether_actors.stores.values import (
+    Candidate,
+    Claim,
+    Due,
+    Effects,
+    Letter,
+    NewSession,
+    Page,
+    Post,
+    Receipt,
+    Rewrite,
+    Selection,
+    SessionInfo,
+)
 
 _WIPE_SECONDS = 0.02
 _ALONE_AFTER = 4
@@ -84,6 +101,9 @@ class SqlConnection:
         self._last_writer: int | None = None
         self._in_a_row = 0
 
+    def now(self) -> int:
+        return self._writes.db.now()
+
     async def find(self, id: SessionId | None, name: str | None) -> SessionInfo | None:
         return await self._reads.call(index.find, id, name)
 
@@ -93,10 +113,8 @@ class SqlConnection:
     async def tree(self, token: int, forks: bool) -> list[SessionInfo]:
         return await self._reads.call(index.tree, token, forks)
 
-    async def create(
-        self, header: Header, records: Sequence[bytes], parent: Parent | None, labels: LabelChanges
-    ) -> Claim:
-        return await self._writes.call_in_group(claims.create, Creation(header, records, parent, labels))
+    async def create(self, new: NewSession, claim: bool) -> Claim:
+        return await self._writes.call_in_group(creation.create, (new, claim))
 
     async def knock(self, token: int) -> None:
         await self._writes.call(claims.knock, token)
@@ -105,11 +123,11 @@ class SqlConnection:
         return await self._writes.call_in_group(claims.claim, (token, takeover))
 
     async def write(
-        self, claim: Claim, start: int, records: Sequence[bytes], mark: Mark | None, seconds: float
+        self, claim: Claim, start: int, records: Sequence[bytes], effects: Effects, seconds: float
     ) -> None:
         self._in_a_row = self._in_a_row + 1 if claim.token == self._last_writer else 0
-        self._last_writer, write = claim.token, Write(claim.token, claim.epoch, start, records, mark)
-        await self._writes.call_in_group(logs.write, write, self._in_a_row >= _ALONE_AFTER, seconds)
+        self._last_writer, write = claim.token, Write(claim.token, claim.epoch, start, records, effects)
+        await self._writes.call_in_group(writing.write, write, self._in_a_row >= _ALONE_AFTER, seconds)
 
     async def fence(self, claim: Claim) -> Claim | None:
         return await self._writes.call(claims.fence, claim)
@@ -121,9 +139,14 @@ class SqlConnection:
         return await self._reads.call(logs.read, token, start, limit)
 
     async def delete(
-        self, token: int, cascade: bool, keep_forks: bool, updated_before: int | None
+        self,
+        token: int,
+        cascade: bool,
+        keep_forks: bool,
+        updated_before: int | None,
+        letters: Sequence[Letter],
     ) -> list[int]:
-        tokens = await self._writes.call(deletion.delete, token, cascade, keep_forks, updated_before)
+        tokens = await self._writes.call(deletion.delete, token, cascade, keep_forks, updated_before, letters)
         await self._wipe()
         return tokens
 
@@ -133,20 +156,20 @@ class SqlConnection:
         while not await self._writes.call(type(self._writes.db).wipe, trio.current_time() - began):  # noqa: ASYNC110
             await trio.sleep(_WIPE_SECONDS)
 
-    async def post(self, token: int, record: bytes, inputs: int | None) -> None:
-        await self._writes.call_in_group(mail.post, mail.Letter(token, record, inputs))
+    async def post(self, letter: Letter, sender: int | None) -> Receipt:
+        return await self._writes.call_in_group(mail.post, (letter, sender))
 
-    async def posts(self, token: int | None) -> list[Post]:
-        return await self._reads.call(mail.posts, token)
+    async def posts(self, token: int) -> list[Post]:
+        return await self._reads.call_in_group(mail.posts, token)
 
-    async def drop_post(self, id: int) -> None:
-        await self._writes.call_in_group(mail.drop_post, id)
+    async def owned(self) -> Mapping[int, bool]:
+        return await self._reads.call(mail.owned)
 
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
-        return await self._reads.call(mail.load_checkpoint, token, key)
+        return await self._reads.call(checkpoints.load_checkpoint, token, key)
 
     async def save_checkpoint(self, token: int, key: str, checkpoint: bytes, known: int) -> None:
-        await self._writes.call(mail.save_checkpoint, token, key, checkpoint, known)
+        await self._writes.call(checkpoints.save_checkpoint, token, key, checkpoint, known)
 
     async def lengths(self, tokens: Sequence[int]) -> dict[int, int]:
         return await self._reads.call(index.lengths, tokens)
@@ -158,8 +181,20 @@ class SqlConnection:
     async def read_runs(self, token: int, start: int, stop: int) -> tuple[list[Packed | Rows], int]:
         return await self._reads.call(logs.read_runs, token, start, stop)
 
-    async def list_due(self, labels: Labels, limit: int) -> list[SessionInfo]:
-        return await self._reads.call(scheduling.list_due, labels, limit)
+    async def list_due(self, labels: Labels, share_by: str | None, limit: int) -> Due:
+        return await self._reads.call(scheduling.list_due, labels, share_by, limit, self.now())
+
+    async def claim_due(self, candidates: Sequence[Candidate], limit: int) -> list[tuple[SessionInfo, Claim]]:
+        return await self._writes.call(scheduling.claim_due, candidates, limit)
+
+    async def heartbeat(self, seconds: float) -> None:
+        await self._writes.call(scheduling.heartbeat, seconds)
+
+    async def set_budget(self, token: int, budget: Budget, notice: bytes) -> None:
+        await self._writes.call(budgets.set_budget, token, budget, notice)
+
+    async def is_spent(self, token: int) -> bool:
+        return await self._reads.call(budgets.is_spent, token)
 
     async def update(self, token: int, title: str | None, labels: LabelChanges) -> None:
         await self._writes.call(captions.update, token, title, labels)

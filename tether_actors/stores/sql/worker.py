@@ -179,9 +179,9 @@ class Worker:
             runs.setdefault(job.function if job.grouped else job, []).append(job)
         for run in (each[at : at + _GROUP] for each in runs.values() for at in range(0, len(each), _GROUP)):
             if wanted := [job for job in run if job.wanted]:
-                began = time.monotonic()
+                began = time.perf_counter()
                 self._perform(wanted)
-                self._is_quick = time.monotonic() - began < _BRIEF_SECONDS
+                self._is_quick = time.perf_counter() - began < _BRIEF_SECONDS
                 others = [job for job in wanted if not self._awaited.pop(job, False)]
                 if len(others) < len(wanted):
                     self._answers.put(None)

@@ -18,13 +18,14 @@ _ROWS_A_STATEMENT = 256
 _ADVANCE = (
     "UPDATE sessions_3 SET updated_at = coalesce(?, updated_at), next_offset = ?"
     " WHERE token = ? AND epoch = ? AND next_offset = ? AND +owner = ?"
+    " AND last_post <= ? AND NOT (posted_stops > 0 AND ?)"
 )
 # Made by the first search, so that a SQLite without FTS5 can do everything else.
 _WORDS = (
     "CREATE VIRTUAL TABLE IF NOT EXISTS words_3 USING fts5(terms, tokenize=ascii, detail=none, columnsize=0)"
 )
 
-# After these, SQLite has rolled back for certain.
+# After those that are a `NotStoredError`, SQLite has rolled back for certain.
 _REFUSALS: dict[int, tuple[type[StoreError], str]] = {
     sqlite3.SQLITE_BUSY: (NotStoredError, "the database is locked by another connection"),
     sqlite3.SQLITE_READONLY: (NotStoredError, "the database is read-only"),
@@ -35,6 +36,7 @@ _REFUSALS: dict[int, tuple[type[StoreError], str]] = {
         RowsRefusedError,
         "the disk refused a write; it may be full or over a quota",
     ),
+    sqlite3.SQLITE_IOERR: (StoreError, "the disk failed; it may be full or over a quota"),
     sqlite3.SQLITE_CONSTRAINT: (RowsRefusedError, "the database holds rows that it should not"),
     sqlite3.SQLITE_CORRUPT: (RowsRefusedError, "the database is damaged"),
 }
@@ -153,17 +155,21 @@ class SqliteDatabase(Database):
 
     def advance(self, writes: list[Write]) -> int:
         if len(writes) == 1:  # The join below would build a table for it.
-            token, epoch, start, records, _ = write = writes[0]
-            rest = start + len(records), token, epoch, start, self.host_id
-            return self._execute(_ADVANCE, (write.time, *rest)).rowcount
+            token, epoch, start, records, effects = write = writes[0]
+            stop, guard = start + len(records), (effects.seen_post, effects.heeds_stop)
+            return self._execute(
+                _ADVANCE, (write.time, stop, token, epoch, start, self.host_id, *guard)
+            ).rowcount
         values: list[object] = []
         for write in writes:
             values += write.token, write.epoch, write.start, len(write.records), write.time
+            values += write.effects.seen_post, write.effects.heeds_stop
         return self._with_values(
-            "UPDATE sessions_3 SET next_offset = column3 + column4, updated_at = coalesce(column5, updated_at)"
-            " FROM (VALUES {}) WHERE token = column1 AND epoch = column2 AND next_offset = column3"
-            f" AND +owner = {self.host_id}",
-            5,
+            "UPDATE sessions_3 SET next_offset = column3 + column4,"
+            " updated_at = coalesce(column5, updated_at) FROM (VALUES {})"
+            " WHERE token = column1 AND epoch = column2 AND next_offset = column3"
+            f" AND +owner = {self.host_id} AND last_post <= column6 AND NOT (posted_stops > 0 AND column7)",
+            7,
             values,
         )
 

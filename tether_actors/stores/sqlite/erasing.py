@@ -19,7 +19,7 @@ _ROWS_KEPT = 32_768
 _BYTES_KEPT = 16 * 2**20
 _SWEEP_SECONDS = 0.01
 _PAGES_A_MERGE = 200
-_POSTS = "id, session, record, inputs, posted_at"
+_POSTS = "id, session, record, inputs, posted_at, is_stop, key"
 _EVENTS = "rowid, session, seq, record"
 
 

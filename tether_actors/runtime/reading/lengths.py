@@ -14,7 +14,7 @@ _LONGEST_REST_SECONDS = 1
 _FEW = 8
 
 
-class Lookout:
+class LengthWatcher:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._lengths: Mapping[int, int] = {}

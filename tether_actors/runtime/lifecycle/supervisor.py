@@ -1,7 +1,7 @@
 """Taking sessions through their lives: the I/O behind each transition of `Life`."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Literal, TypeAlias, TypeVar
 
 import trio
@@ -15,31 +15,33 @@ from tether_actors.errors import (
     TetherError,
 )
 from tether_actors.log.fold.journal import Journal
-from tether_actors.log.plans.repair import plan_repair
+from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values.event import record_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import LabelChanges, SessionId, SessionRef, id_and_name
 from tether_actors.log.values.pages import PAGE_BYTES
 from tether_actors.runtime.actor.actor import Actor
-from tether_actors.runtime.actor.life import Hold, Life, State
+from tether_actors.runtime.actor.effects import mark_of
+from tether_actors.runtime.actor.letters import stop_letter
+from tether_actors.runtime.actor.life import Life, Reference, State
 from tether_actors.runtime.actor.mailbox import StreamClock
-from tether_actors.runtime.actor.posts import Postman
-from tether_actors.runtime.actor.requests import Run
+from tether_actors.runtime.actor.requests import Deliver
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context, Phase
-from tether_actors.runtime.host.fairness import Fairness
-from tether_actors.runtime.host.locks import SessionLocks
-from tether_actors.runtime.host.stray_claims import StrayClaims
-from tether_actors.runtime.reading.loading import LogCache, is_stored
-from tether_actors.runtime.reading.lookout import Lookout
+from tether_actors.runtime.lifecycle.batch_claims import BatchClaims
+from tether_actors.runtime.lifecycle.fairness import Fairness
+from tether_actors.runtime.lifecycle.locks import SessionLocks
+from tether_actors.runtime.lifecycle.stray_claims import StrayClaims
+from tether_actors.runtime.reading.lengths import LengthWatcher
+from tether_actors.runtime.reading.loading import LogCache, is_stored, with_pauses
 from tether_actors.runtime.reading.upkeep import Upkeep
-from tether_actors.stores.protocol import NotStoredError, outgrown
-from tether_actors.stores.values import Claim, Parent, SessionInfo
+from tether_actors.stores.protocol import NotStoredError, PostsWaitingError, outgrown
+from tether_actors.stores.values import Candidate, Claim, NewSession, Parent, SessionInfo
 
 T = TypeVar("T")
 
 OnBusy: TypeAlias = Literal["raise", "wait", "takeover"]
-Held: TypeAlias = tuple[Actor, Hold]
+Opened: TypeAlias = tuple[Actor, Reference]
 # Called with each session that is open or is opened. Gives the way to undo what it did there.
 Companion: TypeAlias = Callable[[Actor], Callable[[], None]]
 
@@ -49,43 +51,54 @@ _HISTORY_LOST = "the store no longer has its latest events"
 
 
 class Supervisor:
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.cache = LogCache(context)
-        # The actor that holds each claim. `running` also has those that lost theirs and still have handles.
-        self.owners: dict[int, Actor] = {}
-        self.running: dict[Actor, dict[Companion, Callable[[], None]]] = {}
-        self.postman = Postman(context, self.owners)
-        self._companions: list[Companion] = []
-        self.locks = SessionLocks()
+    def __init__(self, context: Context, cache: LogCache, locks: SessionLocks) -> None:
+        self._context = context
+        self._cache = cache
+        self._locks = locks
+        # The actor that holds each claim. `_running` also has those that lost theirs and still have handles.
+        self._owners: dict[int, Actor] = {}
         self._by_id: dict[SessionId, Actor] = {}
-        self._strays = StrayClaims(context, self.locks, self._by_id.__contains__)
+        self._running: dict[Actor, dict[Companion, Callable[[], None]]] = {}
+        self._companions: list[Companion] = []
+        self._strays = StrayClaims(context, locks, self._is_accounted_for)
+        self._batches = BatchClaims(context, locks, self._strays)
         self._fairness = Fairness(context)
-        # Told of each commit that changes a session's work, of a loss, and, with None, of other hosts' news.
-        self.listeners: list[Callable[[Actor | None], None]] = []
         self._upkeep = Upkeep(context)
-        self._lookout = Lookout(context)
+        self._length_watcher = LengthWatcher(context)
         self.stream_clock = StreamClock(context)
 
+    def _is_accounted_for(self, id: SessionId) -> bool:
+        return id in self._by_id or self._batches.has(id)
+
+    def actor_of(self, token: int) -> Actor | None:
+        return self._owners.get(token)
+
+    def actors(self) -> list[Actor]:
+        return list(self._running)
+
+    @property
+    def has_actors(self) -> bool:
+        return bool(self._owners)
+
     def notify(self, token: int | None) -> None:
-        if self.context.phase is Phase.CLOSED or not self.context.is_connected:
+        """The store says that another host has changed a session."""
+        if self._context.phase is Phase.CLOSED or not self._context.is_connected:
             return
-        self._lookout.notify(token)
-        self.postman.notice(token)
-        self.note_work(None)
-        if token in self.owners and self.context.is_open:
-            self.context.start_soon(self._check_history, self.owners[token])
+        self._length_watcher.notify(token)
+        self._context.announce(token)
+        if token in self._owners and self._context.is_open:
+            self._context.start_soon(self._check_history, self._owners[token])
 
     def accompany(self, companion: Companion) -> Callable[[], None]:
         """Gives the way to stop."""
         self._companions.append(companion)
-        for actor, undoings in self.running.items():
+        for actor, undoings in self._running.items():
             if actor.life.is_serving:
                 undoings[companion] = companion(actor)
 
         def stop() -> None:
             self._companions.remove(companion)
-            for undoings in self.running.values():
+            for undoings in self._running.values():
                 undoings.pop(companion, lambda: None)()
 
         return stop
@@ -95,18 +108,23 @@ class Supervisor:
 
     async def _find(self, ref: SessionRef) -> SessionInfo | None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        return await self.context.ask(self.context.store.find, *id_and_name(ref))
+        return await self._context.ask(self._context.store.find, *id_and_name(ref))
 
     async def inspect(self, info: SessionInfo, stop: int, inspect: Callable[[Journal], T]) -> T:
         """Apply a function to a log of at least `stop` events, claiming nothing."""
-        async with self.locks[info.id]:
+        async with self._locks[info.id]:
             if (actor := await self._owner(info)) is not None:
                 await actor.catch_up()
                 if actor.life.loss is None:
                     return await actor.read(inspect)
-            journal = await self.cache.load(info, stop)
-            self.cache.keep(info.token, journal)
+            journal = await self._cache.load(info, stop)
+            self._cache.keep(info.token, journal)
             return inspect(journal)
+
+    async def read_at(self, info: SessionInfo, offset: int) -> Snapshot:
+        prefix = await self.inspect(info, offset, lambda journal: journal.branch(info.header, offset))
+        await with_pauses(prefix.replay())
+        return prefix.snapshot()
 
     async def open(
         self,
@@ -115,93 +133,121 @@ class Supervisor:
         repair: bool,
         on_busy: OnBusy,
         labels: LabelChanges | None = None,
-    ) -> Held:
+    ) -> Opened:
         """`new` is the header to create the session with, if there is none."""
-        held, knocked_at = None, trio.current_time()
-        while held is None:
+        knocked_at = trio.current_time()
+        while True:
             info = await self._find(ref)
             if info is None and new is not None:
-                held = await _unless(
-                    SessionExistsError, self.create(Journal(new, self.context.catalog), None, labels)
-                )
+                with contextlib.suppress(SessionExistsError):
+                    return await self.create(Journal(new, self._context.catalog), None, labels)
                 continue
             info = _found(ref, info)
             if on_busy != "takeover":
-                await self._fairness.give_way(info, self.owners)
-            passing = (SessionBusyError,) * (on_busy == "wait") + (SessionNotFoundError,) * (new is not None)
-            held = await _unless(passing, self._open(info, repair, on_busy == "takeover"))
-            if held is None:
-                knocked_at = await self._fairness.wait(info.token, knocked_at)
-        return held
+                await self._fairness.give_way(info, self._owners)
+            try:
+                return await self._open(info, repair, on_busy == "takeover")
+            except SessionBusyError:
+                if on_busy != "wait":
+                    raise
+            except SessionNotFoundError:
+                if new is None:
+                    raise
+            knocked_at = await self._fairness.wait(info.token, knocked_at)
 
     async def create(
         self, journal: Journal, parent: Parent | None, labels: LabelChanges | None = None
-    ) -> Held:
-        context, header, life = self.context, journal.header, Life(journal.header.id)
+    ) -> Opened:
+        context, header, life = self._context, journal.header, Life(journal.header.id)
         shared = parent.shared if parent else 0
         records = list(map(record_of, journal.snapshot().events_between(shared)))
-        async with self.locks[header.id]:
+        async with self._locks[header.id]:
             if parent is not None and shared and not await is_stored(context, parent.token, journal, shared):
                 await self.find(header.parent_id or header.id)
                 raise outgrown()
-            notice = self.postman.next_notice
-            claim = await self._claim(
-                life, journal.fold.length, context.store.create, header, records, parent, labels or {}
-            )
+            announcements = context.announcements
+            new = NewSession(header, records, parent, labels, mark_of(journal.fold))
+            try:
+                claim = await self._claim(life, journal.fold.length, context.store.create, new, True)
+            except PostsWaitingError:  # Its parent has been stopped, and the Stop covers this child too.
+                life, stop = Life(header.id), stop_letter(header.id, header.parent_id or header.id)
+                new = new._replace(letters=[stop])
+                claim = await self._claim(life, journal.fold.length, context.store.create, new, True)
             actor = self._start(life, journal, claim, must_repair=False)
-            if notice.is_set():
-                self.postman.call()
+            if claim.has_posts or claim.mark.has_work or context.announcements != announcements:
+                context.announce(actor.token)
             return actor, life.hold(trio.current_time(), trio.lowlevel.current_task())
 
-    async def _open(self, info: SessionInfo, repair: bool, takeover: bool) -> Held:
-        held = None
+    async def claim_due(self, candidates: Sequence[Candidate], limit: int) -> list[SessionInfo]:
+        """Each that it gives must go to `open_to_serve` or `give_back`."""
+        return await self._batches.claim(candidates, limit)
+
+    async def open_to_serve(self, info: SessionInfo) -> Opened:
+        """Any repair and the posts are left for the caller's first delivery."""
+        async with self._locks[info.id]:
+            return await self._join(_found(info.id, info), repair=True, takeover=False)
+
+    async def give_back(self, info: SessionInfo) -> None:
+        """Release a claim from `claim_due`, unless it has been used."""
+        claim = self._batches.take(info.token)
+        if claim is not None:
+            with contextlib.suppress(StoreError):
+                await self._release(Life(info.id), claim, claim.next_offset if claim.was_clean else None)
+
+    async def _open(self, info: SessionInfo, repair: bool, takeover: bool) -> Opened:
+        opened = None
         try:
-            async with self.locks[info.id]:
-                notice, has_posts = self.postman.next_notice, False
-                if (actor := await self._owner(info)) is None:
-                    actor, has_posts = await self._claim_and_load(info, repair, takeover)
-                held = actor, actor.life.hold(trio.current_time(), trio.lowlevel.current_task())
-                if actor.attachments is not None:
-                    actor.attachments.resume()
-                if (
-                    actor.life.state is State.REPAIRING
-                ):  # Perhaps for an opener that has since been cancelled.
-                    if repair:
-                        await actor.mailbox.call(actor.planned(Run(), plan_repair))
+            async with self._locks[info.id]:
+                opened = actor, _ = await self._join(info, repair, takeover)
+                if not repair:  # It may have been left to us by an opener that has since been cancelled.
                     actor.life.repaired()
-                    self.postman.call()
-                if has_posts:
-                    await self.postman.deliver(info.token)
-                elif notice.is_set():
-                    self.postman.call()
-                return held
+                if actor.life.holds == 1:
+                    actor.note_other_use()
+                if actor.is_behind:
+                    await actor.mailbox.call(Deliver(fetch=False))
+                return opened
         except BaseException:
-            if held is not None:
-                self.postman.call()
-                await self.wait_closed(self.let_go(*held))
+            if opened is not None:
+                await self.wait_closed(self.let_go(*opened))
             raise
 
-    async def _claim_and_load(self, info: SessionInfo, repair: bool, takeover: bool) -> tuple[Actor, bool]:
-        """Also gives whether posts are waiting."""
+    async def _join(self, info: SessionInfo, repair: bool, takeover: bool) -> Opened:
+        announcements = self._context.announcements
+        actor = await self._owner(info)
+        if actor is None:
+            actor = await self._claim_and_load(info, repair, takeover)
+            if self._context.announcements != announcements:  # One may have come before the actor was there.
+                self._context.announce(actor.token)
+        reference = actor.life.hold(trio.current_time(), trio.lowlevel.current_task())
+        if actor.attachments is not None:
+            actor.attachments.resume()
+        return actor, reference
+
+    async def _claim_and_load(self, info: SessionInfo, repair: bool, takeover: bool) -> Actor:
         life, known_clean_at = Life(info.id), self._strays.clean_at(info.id)
-        clean_at = info.next_offset if info.owner is None else known_clean_at
-        claim = await self._claim(life, clean_at, self.context.store.claim, info.token, takeover)
+        await self._batches.settle(info.token)
+        claim = self._batches.take(info.token)
+        if claim is None:
+            clean_at = info.next_offset if info.owner is None else known_clean_at
+            claim = await self._claim(life, clean_at, self._context.store.claim, info.token, takeover)
+        else:
+            life.claimed()
         was_clean = claim.was_clean or claim.next_offset == known_clean_at
         try:
-            journal = await self.cache.load(info, claim.next_offset, claim.last_record)
+            journal = await self._cache.load(info, claim.next_offset, claim.last_record)
         except BaseException:
             with contextlib.suppress(StoreError), trio.CancelScope(shield=True):
                 await self._release(life, claim, claim.next_offset if was_clean else None)
             life.end()
             raise
-        return self._start(life, journal, claim, must_repair=repair and not was_clean), claim.has_posts
+        return self._start(life, journal, claim, must_repair=repair and not was_clean)
 
     async def _claim(
         self, life: Life, clean_at: int | None, call: Callable[..., Awaitable[Claim]], *arguments: object
     ) -> Claim:
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
-            claim = await self.context.ask(call, *arguments, shield=True)
+            claim = await self._context.ask(call, *arguments, shield=True)
         except BaseException as error:
             if isinstance(error, StoreError | KeyboardInterrupt) and not isinstance(error, NotStoredError):
                 self._strays.suspect(life.id, clean_at, may_land_later=True)
@@ -211,27 +257,27 @@ class Supervisor:
         return claim
 
     def _start(self, life: Life, journal: Journal, claim: Claim, *, must_repair: bool) -> Actor:
-        if self.context.phase is Phase.CLOSED:
+        if self._context.phase is Phase.CLOSED:
             self._strays.suspect(life.id, None if must_repair else claim.next_offset)
             life.end()
             raise HostClosedError("the host was closed during the call")
-        if claim.token in self.owners:  # The store has lost that session, and has given its token again.
-            self._lose(self.owners[claim.token], _HISTORY_LOST)
+        if claim.token in self._owners:  # The store has lost that session, and has given its token again.
+            self._lose(self._owners[claim.token], _HISTORY_LOST)
         if life.id in self._by_id:
             self._lose(self._by_id[life.id], "it has been deleted, and created again")
         life.loaded(must_repair=must_repair)
-        actor = self.owners[claim.token] = Actor(self.context, life, journal, claim, self)
+        actor = self._owners[claim.token] = Actor(self._context, life, journal, claim, self)
         self._by_id[life.id] = actor
         self._fairness.note_claim(claim.token)
-        self.context.start_soon(actor.run)
+        self._context.start_soon(actor.run)
         if journal.events.unpacked_weight(journal.header.inherited_event_count) > 2 * PAGE_BYTES:
             self.note_growth(actor)
-        self.running[actor] = {companion: companion(actor) for companion in self._companions}
+        self._running[actor] = {companion: companion(actor) for companion in self._companions}
         return actor
 
     async def _owner(self, info: SessionInfo) -> Actor | None:
         """The session's actor, unless the store no longer agrees with it. Call it with the session's lock."""
-        context, actor = self.context, self.owners.get(info.token)
+        context, actor = self._context, self._owners.get(info.token)
         if actor is None:
             return None
         offset = actor.offset
@@ -247,75 +293,92 @@ class Supervisor:
 
     @trio.lowlevel.enable_ki_protection
     async def _check_history(self, actor: Actor) -> None:
-        with contextlib.suppress(TetherError), self.context.operation():
-            if not await is_stored(self.context, actor.token, actor.journal, actor.offset):
+        with contextlib.suppress(TetherError), self._context.operation():
+            if not await is_stored(self._context, actor.token, actor.journal, actor.offset):
                 self._lose(actor, _HISTORY_LOST)
+
+    async def check_claim(self, actor: Actor) -> None:
+        """Find out whether another host has taken the session."""
+        now = await self._context.ask(self._context.store.find, actor.life.id, None)
+        if now is None or now.owner != self._context.host_id:
+            self._lose(actor, "another host has claimed it")
 
     def _lose(self, actor: Actor, why: str) -> None:
         if actor.life.is_serving:
             actor.life.lose(why)
             self.note_loss(actor)
 
-    def note_work(self, actor: Actor | None) -> None:
-        for listener in self.listeners:
-            listener(actor)
-
     def note_growth(self, actor: Actor) -> None:
         self._upkeep.note(actor.token, actor.journal)
 
     def note_loss(self, actor: Actor) -> None:
-        self.context.changes.notify(actor.token)
+        self._context.changes.notify(actor.token)
         if self._forget(actor):
-            self.note_work(actor)
+            if actor.activity.service is not None:
+                actor.activity.service.interrupt()
             self._fairness.note_release(actor.token)
             self._strays.suspect(actor.life.id, None)
 
     def _forget(self, actor: Actor) -> bool:
         """Gives whether the claim was still taken for the actor's."""
-        if self.owners.get(actor.token) is not actor:
+        if self._owners.get(actor.token) is not actor:
             return False
-        del self.owners[actor.token]
+        del self._owners[actor.token]
         del self._by_id[actor.life.id]
         return True
 
     async def _release(self, life: Life, claim: Claim, clean_at: int | None) -> None:
         try:
-            await self.context.ask(self.context.store.release, life.id, claim.epoch, clean_at is not None)
+            await self._context.ask(self._context.store.release, life.id, claim.epoch, clean_at is not None)
         except StoreError as error:
-            self.context.reporter.report(life.id, None, "store", error)
+            self._context.reporter.report(life.id, None, "store", error)
             self._strays.suspect(life.id, clean_at)
             raise
         self._strays.note_close(life.id, clean_at)
 
-    def let_go(self, actor: Actor, hold: Hold) -> trio.Event:
+    @contextlib.contextmanager
+    def keeping_open(self, actor: Actor) -> Iterator[None]:
+        """For long work through a handle that was only lent, even if the session has begun to close."""
+        if actor.life.state is not State.OPEN:
+            yield
+            return
+        reference = actor.life.hold(trio.current_time(), trio.lowlevel.current_task())
+        actor.note_other_use()
+        try:
+            yield
+        finally:
+            self.let_go(actor, reference)
+
+    def let_go(self, actor: Actor, hold: Reference) -> trio.Event:
         """Close one handle, in a task of the host's. Gives an event that is set when that is done."""
         done = trio.Event()
-        if actor.drained.is_set() or self.context.phase is Phase.INHERITED:
+        if actor.drained.is_set() or self._context.phase is Phase.INHERITED:
             done.set()
         else:
-            self.context.start_soon(self._let_go, actor, hold, done)
+            self._context.start_soon(self._let_go, actor, hold, done)
         return done
 
     async def wait_closed(self, done: trio.Event) -> None:
         """An observer does not wait, since the closing may be waiting for it."""
-        if not done.is_set() and self.context.observing.around() is None:
+        if not done.is_set() and self._context.observing.around() is None:
             with trio.CancelScope(shield=True):
                 await done.wait()
 
     @trio.lowlevel.enable_ki_protection
-    async def _let_go(self, actor: Actor, hold: Hold, done: trio.Event) -> None:
-        life, grace = actor.life, self.context.settings.observer_grace
+    async def _let_go(self, actor: Actor, hold: Reference, done: trio.Event) -> None:
+        life, grace = actor.life, self._context.settings.observer_grace
         try:
             await actor.catch_up()
             life.let_go(hold)
             if not life.is_left_to(hold):
+                actor.note_other_use()
                 return
             if actor.observers is not None or actor.attachments is not None:
                 with trio.move_on_after(grace):
                     await self._let_companions_finish(actor)
-            async with self.locks[life.id]:
+            async with self._locks[life.id]:
                 # A host that is being left closes its sessions itself.
-                if not life.is_left_to(hold) or not self.context.is_open:
+                if not life.is_left_to(hold) or not self._context.is_open:
                     return
                 await self._close(actor)
             if actor.observers is not None or actor.attachments is not None:
@@ -326,12 +389,12 @@ class Supervisor:
             hold.error = error
         finally:
             done.set()
-            self.context.changes.notify(actor.token)
+            self._context.changes.notify(actor.token)
 
     async def _let_companions_finish(self, actor: Actor) -> None:
         if actor.attachments is not None:
             actor.attachments.begin_closing()
-            self.context.changes.notify(actor.token)
+            self._context.changes.notify(actor.token)
             await actor.attachments.finish()
         if actor.observers is not None:
             await actor.observers.finish()
@@ -345,7 +408,7 @@ class Supervisor:
         try:
             await actor.drained.wait()
             if self._forget(actor):
-                self.cache.keep(actor.token, actor.journal)
+                self._cache.keep(actor.token, actor.journal)
                 self._upkeep.note(actor.token, actor.journal, closing=True)
                 try:
                     await self._release(life, actor.writer.claim, None if life.unfinished else actor.offset)
@@ -353,45 +416,47 @@ class Supervisor:
                         await self._check_release(actor)
                 finally:
                     self._fairness.note_release(actor.token)
+                    if life.unfinished or actor.journal.fold.wake_at is not None:
+                        self._context.announce(actor.token)
         finally:
             life.end()
-            del self.running[actor]
+            del self._running[actor]
 
     async def _check_release(self, actor: Actor) -> None:
         """A failover just before it may have taken the end of a turn. Then the release was not clean."""
-        context, id = self.context, actor.life.id
+        context, id = self._context, actor.life.id
         with contextlib.suppress(TetherError):
             info = await context.ask(context.store.find, id, None)
             if info and (info.token, info.owner) == (actor.token, None) and info.next_offset < actor.offset:
                 claim = await self._claim(life := Life(id), None, context.store.claim, actor.token, False)
                 await self._release(life, claim, None)
 
-    async def shut_down(self) -> None:
-        context = self.context
-        self._lookout.chore.stop()
+    async def shut_down(self, stop_delivering: Callable[[], None]) -> None:
+        context = self._context
+        self._length_watcher.chore.stop()
         async with trio.open_nursery() as nursery:
-            for actor in self.running:
+            for actor in self._running:
                 if not actor.is_idle:
                     nursery.start_soon(actor.catch_up)
         remaining = trio.current_effective_deadline() - trio.current_time()
         with trio.move_on_after(max(0, min(context.settings.observer_grace, remaining / 2))):
             async with trio.open_nursery() as nursery:
-                for actor in self.running:
+                for actor in self._running:
                     if actor.attachments is not None:
                         nursery.start_soon(self._let_companions_finish, actor)
             # Observers may write to each other's sessions, so look again until all are idle at once.
             while busy := [
-                a.observers for a in self.running if a.observers is not None and a.observers.is_busy
+                a.observers for a in self._running if a.observers is not None and a.observers.is_busy
             ]:
                 for observers in busy:
                     await observers.finish()
         context.enter(Phase.CLOSED)
-        self.postman.stop()
+        stop_delivering()
         context.changes.notify(None)
         await context.end_operations()
         self._strays.stop_watching()
         async with trio.open_nursery() as nursery:
-            for actor in self.running:
+            for actor in self._running:
                 nursery.start_soon(self._close_for_good, actor)
         self.stream_clock.chore.stop()
         await self._strays.try_once_more()
@@ -401,21 +466,17 @@ class Supervisor:
             await self._upkeep.finish()
         self._upkeep.chore.stop()
 
+    def clear(self) -> None:
+        self._running.clear()
+        self._cache.clear()
+
     @trio.lowlevel.enable_ki_protection
     async def _close_for_good(self, actor: Actor) -> None:
         try:
-            async with self.locks[actor.life.id]:
+            async with self._locks[actor.life.id]:
                 await self._close(actor)
         except TetherError as error:
-            self.context.fail_exit(error)
-
-
-async def _unless(refusals: type[Exception] | tuple[type[Exception], ...], attempt: Awaitable[T]) -> T | None:
-    """None if another host was quicker, in one of these ways."""
-    try:
-        return await attempt
-    except refusals:
-        return None
+            self._context.fail_exit(error)
 
 
 def _found(ref: SessionRef, info: SessionInfo | None, even_damaged: bool = False) -> SessionInfo:

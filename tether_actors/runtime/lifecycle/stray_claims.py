@@ -9,7 +9,7 @@ import trio
 from tether_actors.errors import TetherError
 from tether_actors.log.values.identity import SessionId
 from tether_actors.runtime.common.context import Context, Phase
-from tether_actors.runtime.host.locks import SessionLocks
+from tether_actors.runtime.lifecycle.locks import SessionLocks
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE_WHILE_FAILING = 5

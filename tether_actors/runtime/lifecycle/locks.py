@@ -13,3 +13,7 @@ class SessionLocks:
 
     def __getitem__(self, id: SessionId) -> trio.Lock:
         return self._locks.setdefault(id, trio.Lock())
+
+    def is_taken(self, id: SessionId) -> bool:
+        lock = self._locks.get(id)
+        return lock is not None and lock.locked()

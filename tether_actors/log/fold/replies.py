@@ -1,0 +1,54 @@
+"""What the end of the conversation says: whether the model owes a reply, and what its answer is."""
+
+from typing import NamedTuple
+
+from tether_actors.log.fold.calls import is_async, is_paused
+from tether_actors.log.fold.segments import Segments
+from tether_actors.log.fold.state import Fold
+from tether_actors.log.values import vocabulary
+from tether_actors.log.values.messages import Message
+
+
+class Ending(NamedTuple):
+    """The last visible reply, if there is one, and the roles of the messages after it."""
+
+    seq: int
+    reply: vocabulary.AssistantMessage | None
+    roles_after: set[str]
+
+
+def _ending(fold: Fold, events: Segments) -> Ending:
+    roles: set[str] = set()
+    for index in reversed(range(fold.nodes.size)):
+        (seq,), (message,) = fold.nodes.between(index, index + 1)
+        if message is not None and message.role != "assistant":
+            roles.add(message.role)
+        elif events[seq].is_a(vocabulary.ASSISTANT_MESSAGE):  # An empty one shows no message, but was given.
+            return Ending(seq, events[seq].read(vocabulary.ASSISTANT_MESSAGE), roles)
+        elif message is not None:
+            return Ending(seq, vocabulary.AssistantMessage(message), roles)
+    return Ending(-1, None, roles)
+
+
+def owes_reply(fold: Fold, events: Segments) -> bool:
+    if any(each.wakes and each.messages and each.when == "step" for each in fold.work.inbox):
+        return True
+    seq, reply, roles = _ending(fold, events)
+    if "user" in roles or "developer" in roles:
+        return True
+    if reply is None:
+        return False
+    awaited = [call for call in fold.pending if call.state == "parked" or call.is_cleared_to_start]
+    if any(call.seq == seq and not is_async(call.call) for call in awaited):
+        return reply.overtaken
+    has_calls = any(not is_async(call) for call in reply.message.tool_calls)
+    return "tool" in roles or has_calls or reply.interrupted or reply.overtaken or is_paused(reply.message)
+
+
+def final_reply(fold: Fold, events: Segments) -> Message | None:
+    """The reply that the conversation ends with, if it is whole and calls nothing."""
+    seq, reply, roles = _ending(fold, events)
+    if reply is None or seq not in fold.nodes or "user" in roles or "tool" in roles:
+        return None
+    message = fold.nodes[seq]
+    return None if reply.interrupted or message.tool_calls or is_paused(message) else message

@@ -1,0 +1,1 @@
+"""Running agents: posts, the dispatcher, jobs, Stop and waiting."""
