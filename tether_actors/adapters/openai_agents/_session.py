@@ -1,23 +1,19 @@
-"""A session of the OpenAI Agents SDK, kept as one of ours. Needs the `openai-agents` extra."""
+"""A session of the OpenAI Agents SDK, kept as one of ours."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar, TypeVarTuple, runtime_checkable
+
+from agents import SessionSettings, TResponseInputItem
+from agents.memory import SessionABC
 
 import tether_actors as ta
 from tether_actors.adapters._claim import Create, LingeringClaim, Plan
 from tether_actors.crossing.background import Place, host_at
 from tether_actors.events import draft_of
-from tether_actors.extras import needs_extra
 from tether_actors.formats._agents_items import items_of, messages_of, plan_adding, ref_of
 from tether_actors.log.plans.editing import plan_rewind
 from tether_actors.log.values.identity import id_and_name
 from tether_actors.log.values.sources import from_text, to_text
-
-with needs_extra("openai-agents"):
-    from agents import SessionSettings, TResponseInputItem
-    from agents.memory import SessionABC
-
-__all__ = ["TetherSession"]
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -1,0 +1,8 @@
+"""A session store for the OpenAI Agents SDK. Needs the `openai-agents` extra."""
+
+from tether_actors.extras import needs_extra
+
+with needs_extra("openai-agents"):
+    from tether_actors.adapters.openai_agents._session import TetherSession
+
+__all__ = ["TetherSession"]
