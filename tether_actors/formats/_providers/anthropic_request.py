@@ -5,7 +5,8 @@ import functools
 from tether_actors.formats._providers import anthropic_rules as rules
 from tether_actors.formats._providers import history, writing
 from tether_actors.formats._providers.anthropic_rules import THINKING
-from tether_actors.formats._providers.history import NO_RESULT, Answer, Late, Reply
+from tether_actors.formats._providers.history import Answer, Late, Reply
+from tether_actors.formats._providers.placeholders import is_placeholder
 from tether_actors.formats._providers.reading import field, listed
 from tether_actors.formats._providers.thinking import Prefixes
 from tether_actors.formats._providers.writing import Json, own_fields, plain_text, present
@@ -75,7 +76,7 @@ class Writer:
             if answer not in left_out:
                 self._add_result(answer, answer.result, is_first=True)
         for answer in left_out:
-            if answer.result is not NO_RESULT:
+            if not is_placeholder(answer.result):
                 self.add_prompt(history.as_user_message(answer.result))
 
     def add_late(self, late: Late) -> None:

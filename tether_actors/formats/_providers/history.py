@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from tether_actors.errors import ArgumentError
+from tether_actors.formats._providers.placeholders import NO_RESULT, has_waited, placeholder
 from tether_actors.formats._providers.writing import NO_OUTPUT, REPLY_ID, has_text
 from tether_actors.log.fold.calls import is_interim, pair_calls
 from tether_actors.log.fold.media import media_in, with_media
@@ -17,9 +18,6 @@ from tether_actors.log.values.messages import (
     ToolCall,
     ToolResult,
 )
-
-# Like the texts in `writing.py`, these can never be reworded.
-NO_RESULT = ToolResult("", "No result has been recorded for this tool call yet.", is_error=True)
 
 ResolveMedia: TypeAlias = Callable[[Media], Media | None]
 
@@ -133,7 +131,23 @@ def arrange(
                 history.append(as_user_message(result))
             if result.extra and is_interim(result):
                 running[result.call_id] = owner
+    _say_what_calls_wait_for(snapshot, history, answers)
     return history
+
+
+def _say_what_calls_wait_for(
+    snapshot: Snapshot, history: list[Message | Reply | Late], answers: dict[tuple[int, int], Answer]
+) -> None:
+    if not has_waited(snapshot):
+        return
+    places = {answer: place for place, answer in answers.items() if answer.result is NO_RESULT}
+    next_reply: int | None = None
+    for reply in reversed(history if places else []):
+        if type(reply) is Reply:
+            for answer in reply.answers:
+                if answer in places:
+                    answer.result = placeholder(snapshot, answer.call, places[answer], next_reply)
+            next_reply = reply.pieces[0][0]
 
 
 def put_replies_first(state: Fold, nodes: list[int], messages: list[Message | None]) -> None:

@@ -10,7 +10,8 @@ import orjson
 
 from tether_actors.formats._providers import responses_items as _items
 from tether_actors.formats._providers import writing
-from tether_actors.formats._providers.history import NO_RESULT, Answer, Late, Reply
+from tether_actors.formats._providers.history import Answer, Late, Reply
+from tether_actors.formats._providers.placeholders import is_placeholder
 from tether_actors.formats._providers.reading import field
 from tether_actors.formats._providers.responses_items import ANSWERS, HOSTED_ANSWERS, KEY
 from tether_actors.formats._providers.writing import Json, plain_text, present
@@ -331,7 +332,7 @@ def _mend_audio(part: Json) -> None:
 
 
 def stays_open(call: ToolCall, last: ToolResult) -> bool:
-    return last is NO_RESULT and is_async(call)
+    return is_placeholder(last) and is_async(call)
 
 
 def _call(answer: Answer) -> Json:
