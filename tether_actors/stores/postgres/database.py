@@ -9,14 +9,16 @@ from types import MappingProxyType
 from typing import Any
 
 import attrs
+import orjson
 import psycopg
 from psycopg import sql
 
 from tether_actors.errors import StoreError
 from tether_actors.stores.forking import lock_descriptors
+from tether_actors.stores.postgres.pipeline import Pipeline
 from tether_actors.stores.protocol import ABANDONED, Notify, NotStoredError
 from tether_actors.stores.sql import migrations
-from tether_actors.stores.sql.database import Database, RowsRefusedError, Write
+from tether_actors.stores.sql.database import Database, RowsRefusedError, Write, numbers
 
 # The keepalives let the server notice a vanished machine. The timeout frees the rows of a paused process.
 _SETTINGS = """
@@ -28,14 +30,20 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 _ADVANCE = """
 WITH matching AS (
     SELECT s.token, w.stop, w.time FROM sessions_3 s
-    JOIN unnest(
-        %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bool[]
-    ) AS w (token, epoch, start, stop, time, seen_post, heeds_stop)
+    JOIN unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bool[])
+    AS w (token, epoch, start, stop, time, seen_post, heeds_stop)
     ON s.token = w.token AND s.epoch = w.epoch AND s.next_offset = w.start
-    WHERE s.owner = %b AND s.last_post <= w.seen_post AND NOT (s.posted_stops > 0 AND w.heeds_stop)
+    WHERE s.owner + 0 = ? AND s.last_post <= w.seen_post AND NOT (s.posted_stops > 0 AND w.heeds_stop)
     ORDER BY s.token FOR UPDATE OF s
-) UPDATE sessions_3 s SET next_offset = stop, updated_at = coalesce(time, updated_at)
-FROM matching WHERE s.token = matching.token
+), moved AS (
+    UPDATE sessions_3 s SET next_offset = stop, updated_at = coalesce(time, updated_at)
+    FROM matching WHERE s.token = matching.token RETURNING 1
+) SELECT count(*) FROM moved
+"""
+# The records come as one string of bytes, which needs no escaping.
+_INSERT = """
+INSERT INTO events_3 SELECT session, seq, substring(? FROM start FOR size)
+FROM unnest(?::bigint[], ?::bigint[], ?::int[], ?::int[]) AS r (session, seq, start, size)
 """
 _END_OWN_OLD_BACKEND = """
 SELECT pg_terminate_backend(pid) FROM pg_locks
@@ -61,6 +69,11 @@ _TOKENS_A_NOTIFICATION = 300
 _BYTES_A_STATEMENT = 64 * 2**20
 
 
+def _array(values: Iterable[int | str | None]) -> str:
+    """An array's text. Strings must have no control characters, which JSON escapes in its own way."""
+    return "{" + orjson.dumps(list(values))[1:-1].decode() + "}"
+
+
 @attrs.frozen(repr=False)
 class Target:
     """What to connect to. Errors give the `name`, since the parameters may hold a password."""
@@ -76,6 +89,7 @@ class PostgresDatabase(Database):
     dialect = "postgres"
     for_update = " FOR UPDATE"
     skip_locked = " FOR UPDATE OF s SKIP LOCKED"
+    is_among = "= ANY(translate(?, '[]', '{}')::bigint[])"
     as_object = "json_object_agg({})::text"
     types = MappingProxyType(
         {
@@ -91,8 +105,12 @@ class PostgresDatabase(Database):
         self._target = target
         self._holds_lock = holds_lock
         self._connection: psycopg.Connection[Any] | None = None
+        self._pipeline: Pipeline | None = None
+        # The statements that go with the next one whose rows are needed.
+        self._queued: list[tuple[str, Sequence[object]]] = []
         self._descriptor = -1
-        self._in_transaction = False
+        # Whether a transaction is open here, and whether the server has heard of it.
+        self._in_transaction = self._has_begun = False
         self._grace_ends = 0.0
         # The server's time, less that of our monotonic clock.
         self._clock_offset = 0.0
@@ -170,42 +188,46 @@ class PostgresDatabase(Database):
                 connection.execute(_END_OWN_OLD_BACKEND, lock)
             connection.execute("SELECT pg_advisory_lock(%s)", lock)
 
-    def _execute(
-        self, statement: Any, parameters: Any = None, kind: type[StoreError] = NotStoredError
-    ) -> Any:
-        # Outside a transaction nothing is at stake, so a connection that has gone stale gets a second try.
-        may_retry = self._connection is not None and not self._in_transaction
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        statements, self._queued = [*self._queued, (sql, parameters)], []
+        return self._send(statements)
+
+    def run(self, sql: str, *parameters: object) -> None:
+        self._queued.append((sql, parameters))
+
+    def _send(self, statements: list[tuple[str, Sequence[object]]]) -> list[Any]:
+        # While nothing is at stake, a connection that has gone stale gets a second try.
+        is_committing = statements[-1][0] == "COMMIT"
+        may_retry = self._connection is not None and not self._has_begun and not is_committing
         try:
-            return self.connected().execute(statement, parameters, binary=True)
+            self._pipeline = self._pipeline or Pipeline(self.connected())
+            self._has_begun = self._in_transaction
+            return self._pipeline.run(statements)
         except psycopg.Error as error:
-            if self._connection is not None and self._connection.closed:
+            is_cut = self._connection is not None and self._connection.closed
+            if is_cut:
                 self.hang_up()
                 if may_retry:
-                    return self._execute(statement, parameters, kind)
+                    return self._send(statements)
             # Not chained: psycopg's error holds the connection's parameters.
-            failure = self._failure(error, kind)
+            failure = self._failure(error, StoreError if is_committing and is_cut else NotStoredError)
         raise failure
-
-    def query(self, sql: str, *parameters: object) -> list[Any]:
-        cursor = self._execute(sql.replace("?", "%s"), parameters or None)
-        rows: list[Any] = cursor.fetchall() if cursor.description else []
-        return rows
 
     @contextlib.contextmanager
     def transaction(self, durable: bool = True) -> Iterator[None]:
         """Always durable, since a host can outlive its server's crash."""
-        self._execute("BEGIN")
-        self._in_transaction = True
+        self._queued, self._in_transaction = [("BEGIN", ())], True
         try:
             yield
-            self._execute("COMMIT", kind=StoreError)
+            self.query("COMMIT")
         except BaseException:
-            if self._connection is not None:
+            self._queued = []
+            if self._has_begun:
                 with contextlib.suppress(StoreError):
-                    self._execute("ROLLBACK")
+                    self.query("ROLLBACK")
             raise
         finally:
-            self._in_transaction = False
+            self._in_transaction = self._has_begun = False
 
     def set_up(self) -> None:
         ((encoding,),) = self.query("SELECT current_setting('server_encoding')")
@@ -228,13 +250,13 @@ class PostgresDatabase(Database):
             if not version:
                 self._create_schema()
             # Reading a large database between two statements may take longer than a paused host gets.
-            self._execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+            self.run("SET LOCAL idle_in_transaction_session_timeout = 0")
             migrations.migrate(self, version)
 
     def _create_schema(self) -> None:
         # Asked first, since even IF NOT EXISTS needs the right to create schemas.
         if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", self.schema):
-            self._execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(self.schema)))
+            self.query(f"CREATE SCHEMA {sql.Identifier(self.schema).as_string()}")
         # A host that waited for the lock may have cached that the schema does not exist.
         self.query("LOCK TABLE pg_catalog.pg_namespace IN ACCESS SHARE MODE")
 
@@ -248,8 +270,8 @@ class PostgresDatabase(Database):
             if found:
                 raise StoreError(f"{self._target.name}: the schema holds tables that are not tether_actors'")
             return 0
-        table = sql.Identifier(self.schema, "tether_format")
-        version: int = self._execute(sql.SQL("SELECT version FROM {}").format(table)).fetchone()[0]
+        table = sql.Identifier(self.schema, "tether_format").as_string()
+        version: int = self.query(f"SELECT version FROM {table}")[0][0]
         migrations.refuse_newer(self._target.name, version)
         return version
 
@@ -278,35 +300,35 @@ class PostgresDatabase(Database):
             )
             for w in writes
         ]
-        changed: int = self._execute(_ADVANCE, [*map(list, zip(*rows, strict=True)), self.host_id]).rowcount
-        return changed
+        moved: int = self.query(_ADVANCE, *map(_array, zip(*rows, strict=True)), self.host_id)[0][0]
+        return moved
 
     def insert(self, writes: list[Write]) -> None:
         rows = [(w.token, seq, record) for w in writes for seq, record in enumerate(w.records, w.start)]
-        sizes = itertools.accumulate(len(row[2]) for row in rows)
-        for _, part in itertools.groupby(rows, lambda _: next(sizes) // _BYTES_A_STATEMENT):
-            self._execute(
-                "INSERT INTO events_3 SELECT * FROM unnest(%b::bigint[], %b::bigint[], %b::bytea[])",
-                list(map(list, zip(*part, strict=True))),
-            )
+        ends = itertools.accumulate(len(row[2]) for row in rows)
+        for _, part in itertools.groupby(rows, lambda _: next(ends) // _BYTES_A_STATEMENT):
+            tokens, seqs, records = zip(*part, strict=True)
+            sizes = list(map(len, records))
+            starts = itertools.accumulate(sizes[:-1], initial=1)
+            self.run(_INSERT, b"".join(records), *map(_array, (tokens, seqs, starts, sizes)))
 
     def add_words(self, rows: Sequence[tuple[int, str]]) -> None:
         if rows:
-            adding = "INSERT INTO words_3 SELECT * FROM unnest(%b::bigint[], %b::text[])"
-            self._execute(adding, list(map(list, zip(*rows, strict=True))))
+            adding = "INSERT INTO words_3 SELECT * FROM unnest(?::bigint[], ?::text[])"
+            self.run(adding, *map(_array, zip(*rows, strict=True)))
 
     def find_words(self, terms: Sequence[str], one_of: Sequence[str], below: int, limit: int) -> list[Any]:
-        having = f"{_TERMS} @> %b::text[]" + f" AND {_TERMS} && %b::text[]" * bool(one_of)
+        having, arrays = f"{_TERMS} @> ?::text[]", [_array(terms)]
+        if one_of:
+            having += f" AND {_TERMS} && ?::text[]"
+            arrays.append(_array(one_of))
         # The planner knows nothing of a word's rarity, and would read the table through in search of one.
         with self.transaction():
-            self._execute("SET LOCAL enable_seqscan = off")
+            self.run("SET LOCAL enable_seqscan = off")
             finding = (
-                f"SELECT id, terms FROM words_3 WHERE {having} AND id + 0 < %b ORDER BY id + 0 DESC LIMIT %b"
+                f"SELECT id, terms FROM words_3 WHERE {having} AND id + 0 < ? ORDER BY id + 0 DESC LIMIT ?"
             )
-            rows: list[Any] = self._execute(
-                finding, [terms, *[one_of] * bool(one_of), below, limit]
-            ).fetchall()
-        return rows
+            return self.query(finding, *arrays, below, limit)
 
     def drop_words(self, start: int, stop: int) -> None:
         self.query("DELETE FROM words_3 WHERE id >= ? AND id < ?", start, stop)
@@ -328,17 +350,20 @@ class PostgresDatabase(Database):
 
     def announce(self, tokens: list[int]) -> None:
         named = " ".join(map(str, tokens)) if len(tokens) <= _TOKENS_A_NOTIFICATION else ""
-        self.query("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {named}")
+        self.run("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {named}")
 
-    def lock_in_order(self, column: str, values: Sequence[object]) -> list[int]:
-        locking = f"SELECT token FROM sessions_3 WHERE {column} = ANY(%b) ORDER BY token FOR UPDATE"
-        return [token for (token,) in self._execute(locking, [values])] if values else []
+    def lock_in_order(self, tokens: Sequence[int]) -> None:
+        if tokens:
+            self.run(
+                f"SELECT 1 FROM sessions_3 WHERE token {self.is_among} ORDER BY token FOR UPDATE",
+                numbers(tokens),
+            )
 
     def lock_names(self, names: Iterable[str]) -> None:
         # Hashed into a few, since the server's table of locks is small.
         slots = sorted({zlib.crc32(name.encode()) % _CREATION_LOCKS for name in names})
-        locking = "SELECT pg_advisory_xact_lock(hashtext(%s), slot) FROM unnest(%b::int[]) AS slot"
-        self._execute(locking, [self.schema, slots])
+        locking = "SELECT pg_advisory_xact_lock(hashtext(?), slot) IS NULL FROM unnest(?::int[]) AS slot"
+        self.run(locking, self.schema, _array(slots))
 
     def close(self) -> None:
         if self._connection is not None and self._claimed:
@@ -347,6 +372,10 @@ class PostgresDatabase(Database):
         self.hang_up()
 
     def hang_up(self) -> None:
+        self._has_begun = False
+        if self._pipeline is not None:
+            self._pipeline.close()
+            self._pipeline = None
         if self._connection is not None:
             lock_descriptors.discard(self._descriptor)
             with contextlib.suppress(psycopg.Error):

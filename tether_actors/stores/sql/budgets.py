@@ -21,7 +21,7 @@ _IS_USED_UP = "(spent_tokens >= tokens OR spent_steps >= steps)"
 
 
 def set_limits(db: Database, token: int, budget: Budget) -> None:
-    db.query(
+    db.run(
         "INSERT INTO budgets_3 (session, tokens, steps) VALUES (?, ?, ?)"
         " ON CONFLICT (session) DO UPDATE SET tokens = excluded.tokens, steps = excluded.steps",
         *(token, budget.tokens, budget.steps),
@@ -38,8 +38,7 @@ def set_budget(db: Database, token: int, budget: Budget, notice: bytes) -> None:
         db.query(f"UPDATE sessions_3 SET is_budgeted = 1 WHERE {in_tree} AND is_budgeted = 0")
         told = f"SELECT token, status FROM sessions_3 WHERE {in_tree} AND (owner > 0 OR status = 'paused')"
         for member, status in db.query(told):
-            mail.add_post(db, member, Letter(member, notice, 0 if status == "paused" else None))
-        db.announce(tree)
+            mail.add_posts(db, [Letter(member, notice, 0 if status == "paused" else None)], [[member]])
 
 
 def is_spent(db: Database, token: int) -> bool:
@@ -58,4 +57,4 @@ def charge(db: Database, charges: Mapping[int, Spent]) -> None:
         if spent.steps and db.query(f"SELECT 1 FROM budgets_3 WHERE {those} AND {_IS_USED_UP}"):
             raise budget_spent()
         adding = "UPDATE budgets_3 SET spent_tokens = spent_tokens + ?, spent_steps = spent_steps + ?"
-        db.query(f"{adding} WHERE {those}", spent.tokens, spent.steps)
+        db.run(f"{adding} WHERE {those}", spent.tokens, spent.steps)

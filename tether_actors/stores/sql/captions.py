@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tether_actors.log.values.gist import Caption, captions_in
 from tether_actors.log.values.identity import LabelChanges, Labels, merged_labels
 from tether_actors.log.values.records import has_type
-from tether_actors.stores.sql.database import Database, Write, listed
+from tether_actors.stores.sql.database import Database, Write, numbers
 
 _TITLE = ("session/title",)
 _TITLE_OR_PREVIEW = "session/title", "user/message"
@@ -35,8 +35,8 @@ def note(db: Database, writes: list[Write]) -> None:
     if len(known) > _MOST_REMEMBERED:
         known.clear()
     if unknown := {write.token for write in writes} - known:
-        having = f"SELECT session FROM captions_3 WHERE session IN ({listed(unknown)}) AND kind = 'preview'"
-        known.update(token for (token,) in db.query(having))
+        having = f"SELECT session FROM captions_3 WHERE session {db.is_among} AND kind = 'preview'"
+        known.update(token for (token,) in db.query(having, numbers(unknown)))
     add(
         db,
         (
@@ -51,7 +51,7 @@ def note(db: Database, writes: list[Write]) -> None:
 
 def inherit(db: Database, token: int, base: int | None, shared: int) -> None:
     if shared:
-        db.query(
+        db.run(
             "INSERT INTO captions_3 (session, kind, seq, text) SELECT ?, kind, seq, text FROM captions_3"
             " WHERE session = ? AND kind != 'given' AND seq < ?",
             *(token, base, shared),

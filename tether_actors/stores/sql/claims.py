@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tether_actors.stores.protocol import ABANDONED, busy, gone
-from tether_actors.stores.sql.database import Database, listed
+from tether_actors.stores.sql.database import Database, numbers
 from tether_actors.stores.values import NEVER, Claim, Mark
 
 _LARGEST_LAST_RECORD = 65_536
 _TAKE = f"""
-UPDATE sessions_3 SET epoch = epoch + 1, owner = ?, is_served = ?, is_behind = 1 WHERE token IN ({{}})
+UPDATE sessions_3 SET epoch = epoch + 1, owner = ?, is_served = ?, is_behind = 1 WHERE token {{}}
 RETURNING token, epoch, next_offset, last_post, is_budgeted,
 (SELECT record FROM events_3 WHERE session = token AND seq = next_offset - 1
 AND length(record) < {_LARGEST_LAST_RECORD}),
@@ -28,7 +28,7 @@ def take(db: Database, owners: dict[int, int | None], *, to_serve: bool) -> dict
     if not owners:
         return {}
     db.become_live()
-    rows = db.query(_TAKE.format(listed(owners)), db.host_id, int(to_serve))
+    rows = db.query(_TAKE.format(db.is_among), db.host_id, int(to_serve), numbers(owners))
     db.note_claims(owners)
     displaced = [token for token, owner in owners.items() if owner not in (None, ABANDONED, db.host_id)]
     if displaced:
@@ -73,19 +73,25 @@ def release(db: Database, releases: list[Release]) -> Sequence[Exception | None]
 
 
 def _release(db: Database, releases: list[Release]) -> list[None]:
-    tokens = db.lock_in_order("id", [release.id for release in releases])
-    db.note_releases(tokens)
-    if tokens:  # One that is still due is now another host's to serve.
-        db.announce(tokens)
-    for id, epoch, clean in releases:
-        db.query(
-            "UPDATE sessions_3 SET owner = ?, is_served = 0, rested_at = updated_at"
-            " WHERE id = ? AND owner = ? AND epoch = COALESCE(?, epoch)",
-            None if clean else ABANDONED,
-            id,
-            db.host_id,
-            epoch,
-        )
+    wanted = {(release.id, release.epoch): release.clean for release in releases}
+    ids = [id for id, _ in wanted]
+    owned = db.query(
+        f"SELECT token, id, epoch, due_at < {NEVER} FROM sessions_3 WHERE id IN ({','.join('?' * len(ids))})"
+        f" AND owner + 0 = ? ORDER BY token{db.for_update}",
+        *(*ids, db.host_id),
+    )
+    by_cleanness: dict[bool, list[int]] = {}
+    for token, id, epoch, _ in owned:
+        clean = wanted.get((id, epoch), wanted.get((id, None)))
+        if clean is not None:
+            by_cleanness.setdefault(clean, []).append(token)
+    for clean, tokens in by_cleanness.items():
+        letting_go = "UPDATE sessions_3 SET owner = ?, is_served = 0, rested_at = updated_at"
+        db.run(f"{letting_go} WHERE token {db.is_among}", None if clean else ABANDONED, numbers(tokens))
+        db.note_releases(tokens)
+    for_others = [token for token, _, _, has_time in owned if has_time]
+    if for_others:
+        db.announce(for_others)
     return [None] * len(releases)
 
 

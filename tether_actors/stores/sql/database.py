@@ -27,6 +27,11 @@ def listed(numbers: Iterable[int]) -> str:
     return ",".join([str(int(number)) for number in numbers]) or "NULL"
 
 
+def numbers(values: Iterable[int]) -> str:
+    """The parameter for `Database.is_among`."""
+    return f"[{','.join(map(str, values))}]"
+
+
 class Write(NamedTuple):
     token: int
     epoch: int
@@ -48,6 +53,8 @@ class Database(abc.ABC):
 
     dialect: Literal["sqlite", "postgres"]
     for_update = skip_locked = ""
+    # To put after a column. Its one parameter is from `numbers`, so that the SQL is parsed only once.
+    is_among: str
     types: Mapping[str, str]
     # The aggregate of names and values into the text of a JSON object.
     as_object: str
@@ -69,6 +76,10 @@ class Database(abc.ABC):
     def query(self, sql: str, *parameters: object) -> list[Any]:
         """Give the rows of a statement with `?` placeholders."""
 
+    def run(self, sql: str, *parameters: object) -> None:
+        """`query` in a transaction, for a statement whose rows nobody needs. Its error may come later."""
+        self.query(sql, *parameters)
+
     @abc.abstractmethod
     def transaction(self, durable: bool = True) -> AbstractContextManager[None]:
         """One that is not `durable` may be lost, but only together with this host and all that follows it."""
@@ -80,13 +91,11 @@ class Database(abc.ABC):
     @abc.abstractmethod
     def insert(self, writes: list[Write]) -> None: ...
 
-    def insert_rows(self, table: str, rows: Sequence[Sequence[object]], conflict: str = "") -> None:
+    def insert_rows(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         for at in range(0, len(rows), _ROWS_A_STATEMENT):
             part = rows[at : at + _ROWS_A_STATEMENT]
             values = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
-            self.query(
-                f"INSERT INTO {table} VALUES {values} {conflict}", *itertools.chain.from_iterable(part)
-            )
+            self.run(f"INSERT INTO {table} VALUES {values}", *itertools.chain.from_iterable(part))
 
     @abc.abstractmethod
     def add_words(self, rows: Sequence[tuple[int, str]]) -> None:
@@ -119,12 +128,8 @@ class Database(abc.ABC):
     def announce(self, tokens: list[int]) -> None:
         """Called in a transaction that changes these sessions."""
 
-    def lock_in_order(self, column: str, values: Sequence[object]) -> list[int]:
-        """Lock sessions in the order of their tokens, as every transaction must, or hosts would deadlock.
-
-        Gives the tokens that it locked: none, where a transaction locks the whole database.
-        """
-        return []
+    def lock_in_order(self, tokens: Sequence[int]) -> None:  # noqa: B027
+        """Lock sessions in the order of their tokens, as every transaction must, or hosts would deadlock."""
 
     def lock_names(self, names: Iterable[str]) -> None:  # noqa: B027
         """An insertion waits for another host's of the same name or id, so those need an order too."""

@@ -24,7 +24,7 @@ def delete(
     letters: Sequence[Letter],
 ) -> list[int]:
     with db.transaction():
-        addressed = mail.lock_addressees(db, letters, [token])
+        addressees = mail.lock_addressees(db, letters, [token])
         (id,) = db.locked(token, "id")
         tokens = listed(lock_tree(db, token, forks=not keep_forks))
         doomed = dict(db.query(f"SELECT token, id FROM sessions_3 WHERE token IN ({tokens}) ORDER BY token"))
@@ -49,8 +49,7 @@ def delete(
             in_use = f"SELECT id FROM sessions_3 WHERE token IN ({tokens}) AND ({is_in_use}) LIMIT 1"
             for (name,) in db.query(in_use, updated_before, updated_before):
                 raise too_new(name)
-        for addressee, letter in addressed:
-            mail.add_post(db, addressee, letter)
+        mail.add_posts(db, letters, addressees)
         for fork, name in kept:
             _set_free(db, fork, name)
         for member in doomed:
@@ -60,7 +59,7 @@ def delete(
             for table in ("labels_3", "posts_3", "checkpoints_3", "budgets_3"):
                 db.query(f"DELETE FROM {table} WHERE session = ?", member)
             db.query("DELETE FROM sessions_3 WHERE token = ?", member)
-        db.announce([*doomed, *(addressee for addressee, _ in addressed)])
+        db.announce(list(doomed))
     return list(doomed)
 
 

@@ -1,11 +1,11 @@
 """Finding and listing sessions."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from tether_actors.errors import CorruptSessionError
+from tether_actors.errors import CorruptSessionError, TetherError
 from tether_actors.log.fold.work import Status
 from tether_actors.log.values.budget import Budget, Spent
 from tether_actors.log.values.checksum import digest, unpack
@@ -74,11 +74,27 @@ def tree(db: Database, token: int, forks: bool) -> list[SessionInfo]:
     return [info_of(row) for row in rows]
 
 
-def find(db: Database, id: SessionId | None, name: str | None) -> SessionInfo | None:
-    rows = db.query(f"{select_infos(db)} WHERE id = ?", str(id)) if id is not None else []
-    if not rows and name is not None:
-        rows = db.query(f"{select_infos(db)} WHERE name = ?", name)
-    return info_of(rows[0]) if rows else None
+def find(
+    db: Database, refs: list[tuple[SessionId | None, str | None]]
+) -> list[SessionInfo | Exception | None]:
+    """Each item is an id and a name. A session with the id comes before one with the name."""
+    by_id = _rows_by(db, "id", [str(id) for id, _ in refs if id is not None])
+    by_name = _rows_by(db, "name", [name for id, name in refs if name is not None and str(id) not in by_id])
+    found: list[SessionInfo | Exception | None] = []
+    for id, name in refs:
+        row = by_id.get(str(id)) or by_name.get(name or "")
+        try:
+            found.append(None if row is None else info_of(row))
+        except TetherError as error:
+            found.append(error)
+    return found
+
+
+def _rows_by(db: Database, column: Literal["id", "name"], values: list[str]) -> dict[str, Any]:
+    if not values:
+        return {}
+    rows = db.query(f"{select_infos(db)} WHERE {column} IN ({','.join('?' * len(values))})", *values)
+    return {row[5 if column == "id" else 6]: row for row in rows}
 
 
 class _Filter(NamedTuple):

@@ -12,7 +12,7 @@ from tether_actors.stores.values import Rewrite
 
 def rewrite(db: Database, rewrites: Sequence[Rewrite]) -> bool:
     with db.transaction():
-        db.lock_in_order("token", [each.info.token for each in rewrites])
+        db.lock_in_order([each.info.token for each in rewrites])
         if not all(_is_as_read(db, each) for each in rewrites):
             return False
         changing = [each for each in rewrites if each.must_be_closed]
@@ -24,7 +24,9 @@ def rewrite(db: Database, rewrites: Sequence[Rewrite]) -> bool:
 
 
 def _is_as_read(db: Database, rewrite: Rewrite) -> bool:
-    then, now = rewrite.info, index.find(db, rewrite.info.id, None)
+    then, (now,) = rewrite.info, index.find(db, [(rewrite.info.id, None)])
+    if isinstance(now, Exception):
+        raise now
     children = {
         token for (token,) in db.query("SELECT token FROM sessions_3 WHERE parent_id = ?", str(then.id))
     }

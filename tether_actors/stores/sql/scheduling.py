@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from tether_actors.log.values.identity import Labels, SessionId
 from tether_actors.stores.sql import claims
-from tether_actors.stores.sql.database import Database, listed
+from tether_actors.stores.sql.database import Database, numbers
 from tether_actors.stores.sql.index import info_of, select_infos
 from tether_actors.stores.values import NEVER, Candidate, Claim, Due, Mark, SessionInfo
 
@@ -17,7 +17,7 @@ _LOOK_SECONDS = 0.5
 _HOSTS_KEPT_MS = 86_400_000
 _KEEP_MARK = f"""
 UPDATE sessions_3 SET work_at = CASE WHEN status = ? AND work_at < {NEVER} AND ? THEN work_at ELSE ? END,
-status = ?, inbox_size = ?, wake_at = ?, is_served = ?, is_stopping = ? WHERE token IN ({{}})
+status = ?, inbox_size = ?, wake_at = ?, is_served = ?, is_stopping = ? WHERE token {{}}
 """
 # The partial index is used only for a query that repeats its condition.
 _HAS_TIME = f"due_at < {NEVER}"
@@ -32,19 +32,19 @@ def keep_marks(db: Database, marks: Mapping[int, Mark]) -> None:
     for mark, tokens in by_mark.items():
         work_at = db.now() if mark.has_work else NEVER
         wake_at = NEVER if mark.wake_at is None else mark.wake_at
-        db.query(
-            _KEEP_MARK.format(", ".join("?" * len(tokens))),
+        db.run(
+            _KEEP_MARK.format(db.is_among),
             *(mark.status, mark.has_work, work_at),
             *(mark.status, mark.inbox_size, wake_at, int(mark.is_served), int(mark.is_stopping)),
-            *tokens,
+            numbers(tokens),
         )
 
 
 def heartbeat(db: Database, seconds: float) -> None:
     with db.transaction(durable=False):
         now = db.now()
-        db.query("DELETE FROM hosts_3 WHERE stalls_at < ?", now - _HOSTS_KEPT_MS)
-        db.query(
+        db.run("DELETE FROM hosts_3 WHERE stalls_at < ?", now - _HOSTS_KEPT_MS)
+        db.run(
             "INSERT INTO hosts_3 VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET stalls_at = excluded.stalls_at",
             *(db.host_id, int(min(now + 1000 * seconds, NEVER))),
         )
@@ -99,6 +99,6 @@ def claim_due(db: Database, candidates: Sequence[Candidate], limit: int) -> list
         if not owners:
             return []
         taken = claims.take(db, owners, to_serve=True)
-        found = db.query(f"{select_infos(db)} WHERE token IN ({listed(owners)})")
+        found = db.query(f"{select_infos(db)} WHERE token {db.is_among}", numbers(owners))
         infos = {info.token: info for info in map(info_of, found)}
         return [(infos[token], taken[token]) for token in owners]

@@ -105,7 +105,7 @@ class SqlConnection:
         return self._writes.db.now()
 
     async def find(self, id: SessionId | None, name: str | None) -> SessionInfo | None:
-        return await self._reads.call(index.find, id, name)
+        return await self._reads.call_in_group(index.find, (id, name))
 
     async def list_sessions(self, selection: Selection) -> list[SessionInfo]:
         return await self._reads.call(index.select, selection)

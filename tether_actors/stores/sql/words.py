@@ -52,7 +52,7 @@ def store(db: Database, step: Step) -> None:
     """Leaves out a session that has been deleted, rewritten or indexed meanwhile."""
     with db.transaction(durable=False):
         tokens = [each.token for each in step.progress]
-        db.lock_in_order("token", tokens)
+        db.lock_in_order(tokens)
         known = f"SELECT token, indexed, rewrites FROM sessions_3 WHERE token IN ({listed(tokens)})"
         now = {token: (indexed, rewrites) for token, indexed, rewrites in db.query(known)}
         sound = {

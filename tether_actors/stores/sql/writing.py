@@ -16,7 +16,7 @@ def _write(db: Database, writes: list[Write]) -> list[None]:
     tokens = [write.token for write in writes]
     with_effects = [write for write in writes if write.effects is not NO_EFFECTS]
     letters = [letter for write in with_effects for letter in write.effects.letters]
-    addressed = mail.lock_addressees(db, letters, tokens) if letters else []
+    addressees = mail.lock_addressees(db, letters, tokens) if letters else []
     if db.advance(writes) != len(writes):
         raise _refusal(db, writes[0])
     db.insert(writes)
@@ -24,10 +24,10 @@ def _write(db: Database, writes: list[Write]) -> list[None]:
     if with_effects:
         _apply_effects(db, with_effects)
     if letters and any(write.effects.children for write in with_effects):  # A Stop covers those too.
-        addressed = mail.lock_addressees(db, letters, tokens)
-    for token, letter in addressed:
-        mail.add_post(db, token, letter)
-    db.announce([*tokens, *{token for token, _ in addressed}])
+        addressees = mail.lock_addressees(db, letters, tokens)
+    if letters:
+        mail.add_posts(db, letters, addressees)
+    db.announce(tokens)
     return [None] * len(writes)
 
 
@@ -43,8 +43,7 @@ def _apply_effects(db: Database, writes: list[Write]) -> None:
     scheduling.keep_marks(db, {each.token: each.effects.mark for each in writes if each.effects.mark})
     mail.drop_posts(db, {each.token: each.effects.taken for each in writes if each.effects.taken})
     children = [child for each in writes for child in each.effects.children]
-    if children:
-        creation.lock_names(db, children)
-    for child in children:
-        creation.add_session(db, child, is_claimed=False)
+    for outcome in creation.add_sessions(db, [(child, False) for child in children]):
+        if isinstance(outcome, Exception):
+            raise outcome
     budgets.charge(db, {each.token: each.effects.spent for each in writes if each.effects.spent})

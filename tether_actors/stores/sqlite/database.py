@@ -45,6 +45,7 @@ _REFUSALS: dict[int, tuple[type[StoreError], str]] = {
 class SqliteDatabase(Database):
     dialect = "sqlite"
     types = MappingProxyType({"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "text": "TEXT", "bytes": "BLOB"})
+    is_among = "IN (SELECT value FROM json_each(?))"
     as_object = "json_group_object({})"
 
     def __init__(self, path: Path, read_only: bool, lock_timeout: float, host_id: int) -> None:

@@ -29,6 +29,8 @@ ALTER TABLE sessions_3 ADD COLUMN posted_inputs BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sessions_3 ADD COLUMN posted_stops BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE posts_3 ADD COLUMN is_stop INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE posts_3 ADD COLUMN key {text};
+DROP INDEX posts_by_session;
+CREATE INDEX posts_by_session ON posts_3 (session, id);
 CREATE INDEX posts_by_key ON posts_3 (session, key) WHERE key IS NOT NULL;
 CREATE TABLE budgets_3 (
     session BIGINT PRIMARY KEY, tokens BIGINT, steps BIGINT,
