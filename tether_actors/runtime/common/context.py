@@ -60,6 +60,8 @@ class Phase(enum.Enum):
 class Context:
     store: Connection
     nursery: trio.Nursery
+    # The `Host` that users hold, which is of a higher layer.
+    host: Any
 
     def __init__(self, settings: Settings, catalog: Catalog, host_id: int, body: trio.CancelScope) -> None:
         self.settings = settings

@@ -115,7 +115,8 @@ async def _supervise(
                 await trio.lowlevel.checkpoint()
                 async with trio.open_nursery() as context.nursery:
                     scope.shield, scope.deadline, connected = True, math.inf, True
-                    task_status.started(Host(context, supervisor, workers, forgetter, cache))
+                    context.host = Host(context, supervisor, workers, forgetter, cache)
+                    task_status.started(context.host)
                     await leaving.wait()
                     scope.deadline = trio.current_time() + settings.close_timeout
                     await workers.stop_serving()

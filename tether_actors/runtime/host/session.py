@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from types import TracebackType
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import attrs
 import trio
@@ -51,6 +51,9 @@ from tether_actors.runtime.scopes.children import branching, finish_branch, spaw
 from tether_actors.runtime.scopes.tool import Tool
 from tether_actors.runtime.scopes.turn import Turn
 from tether_actors.runtime.serving.inputs import enqueue_on
+
+if TYPE_CHECKING:
+    from tether_actors.runtime.host.host import Host
 
 T = TypeVar("T")
 
@@ -150,6 +153,12 @@ class Session(trio.abc.AsyncResource):
     @property
     def header(self) -> Header:
         return self._actor.journal.header
+
+    @property
+    def host(self) -> "Host":
+        """The host that has this session open."""
+        host: Host = self._actor.context.host
+        return host
 
     def _write(
         self, batch: list[Prepared], key: str | None, condition: Condition | None
