@@ -1,17 +1,25 @@
-"""A test suite for any `Store`. Needs the `testing` extra."""
+"""Ways to test an agent, and a test suite for any `Store`. Only the suite needs the `testing` extra."""
+
+from typing import TYPE_CHECKING
 
 from tether_actors.extras import needs_extra
+from tether_actors.testing._crashing import crash_everywhere
 
-with needs_extra("testing"):
-    import pytest
+if TYPE_CHECKING:
+    from tether_actors.testing.contract import StoreContract
 
-pytest.register_assert_rewrite(
-    "tether_actors.testing._finding",
-    "tether_actors.testing._logs",
-    "tether_actors.testing._sessions",
-    "tether_actors.testing._work",
-)
+__all__ = ["StoreContract", "crash_everywhere"]
 
-from tether_actors.testing.contract import StoreContract  # noqa: E402
+_SUITES = "_finding", "_logs", "_sessions", "_work"
 
-__all__ = ["StoreContract"]
+
+def __getattr__(name: str) -> object:
+    if name != "StoreContract":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with needs_extra("testing"):
+        import pytest
+
+    pytest.register_assert_rewrite(*[f"{__name__}.{suite}" for suite in _SUITES])
+    from tether_actors.testing.contract import StoreContract
+
+    return StoreContract
