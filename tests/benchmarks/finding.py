@@ -10,6 +10,7 @@ import tether_actors as ta
 from tests.benchmarks.measuring import clock
 from tests.support.postgres import with_schema
 from tether_actors.log.values.event import PLAIN, Event, record_of, seal
+from tether_actors.stores import NewSession
 from tether_actors.stores.places import store_at
 
 _rng = random.Random(0)
@@ -30,8 +31,7 @@ def _records(pool, time):
 async def fill(place, users, each):
     async def create(user):
         records = _records(pool, _rng.randrange(10**12))
-        await store.create_labelled(header := ta.Header(), records, None, {"user": str(user)})
-        await store.release(header.id, None, True)
+        await store.create(NewSession(ta.Header(), records, labels={"user": str(user)}), False)
 
     pool = _rng.choices(_WORDS, cum_weights=_WEIGHTS, k=100 * len(users) * each)
     async with store_at(place).connect(1, lambda token: None) as store:

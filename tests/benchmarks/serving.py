@@ -9,7 +9,7 @@ import trio
 import tether_actors as ta
 from tests.benchmarks.measuring import clock
 from tether_actors import Message
-from tether_actors.stores import SqliteStore
+from tether_actors.stores import NewSession, SqliteStore
 
 _SENDER = """
 import random, sys, time, trio, tether_actors as ta
@@ -75,15 +75,10 @@ async def served_turns(job):
 async def idle_serve(job):
     path = job.new_file()
     async with SqliteStore(path).connect(1, lambda token: None) as store:
-
-        async def create():
-            await store.create(header := ta.Header(), [], None)
-            await store.release(header.id, None, True)
-
         for _ in range(job.size(100)):
             async with trio.open_nursery() as nursery:
                 for _ in range(job.size(1000)):
-                    nursery.start_soon(create)
+                    nursery.start_soon(store.create, NewSession(ta.Header()), False)
     async with ta.open_host(path) as host, host.serve(_one_step):
         cpu, start = time.process_time(), clock()
         await trio.sleep(4 * job.scale)
