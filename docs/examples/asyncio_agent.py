@@ -17,12 +17,10 @@ async def main() -> None:
     async with aio.open_host("agents.db") as host, await host.create() as session:
         for question, words in (("Sing a line.", 3), ("Sing an opera.", 10_000)):
             with contextlib.suppress(TimeoutError):
-                async with (
-                    asyncio.timeout(1),
-                    session.turn(Message.user(question)) as turn,
-                    turn.step() as step,
-                ):
-                    await step.reply(await scripted_model(step, words))
+                async with asyncio.timeout(1), session.turn(Message.user(question)) as turn:
+                    while await turn.needs_step():
+                        async with turn.step() as step:
+                            await step.reply(await scripted_model(step, words))
         for message in await session.messages():
             print(f"{message.role}: {message.text[:40].strip()}")
 

@@ -10,21 +10,21 @@ async def summarise(messages: list[Message]) -> str:
     return f"A summary of everything up to: {messages[-1].text}"
 
 
-async def keep_short(session: ta.Session) -> None:
-    async with session.follow((await session.snapshot()).next_offset) as feed:
-        async for event in feed:
-            if event.is_a(ta.events.TURN_END) and (await session.snapshot()).context_tokens > 40:
+async def agent(session: ta.Session) -> None:
+    async with session.turn() as turn:
+        while await turn.needs_step():
+            if (await session.snapshot()).context_tokens > 40:
                 await session.compact(summarise, keep=2)
+            async with turn.step() as step:
+                question = step.snapshot.messages()[-1].text
+                await step.reply(Message.assistant(question.replace("Question", "Answer")))
 
 
 async def main() -> None:
-    async with ta.open_host() as host:
-        host.attach(keep_short)
+    async with ta.open_host() as host, host.serve(agent):
         for number in range(1, 11):
-            session = await host.open("chat", create=True)
-            async with session, session.turn(Message.user(f"Question {number}")) as turn, turn.step() as step:
-                await step.reply(Message.assistant(f"Answer {number}"))
-        snapshot = await host.read("chat")
+            await host.enqueue("chat", Message.user(f"Question {number}"), create=True)
+            snapshot = await host.wait("chat")
     print(f"{len(snapshot.transcript())} messages were said. The model sees:")
     for message in snapshot.messages():
         print(f"  {message.role}: {message.text}")

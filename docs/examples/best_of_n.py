@@ -9,10 +9,13 @@ SCRIPT = ["Tether: it holds.", "A place where conversations are kept safe.", "Ne
 
 
 async def attempt(session: ta.Session, text: str, answers: list[Message]) -> None:
-    async with await session.fork() as fork, fork.turn() as turn, turn.step() as step:
-        answer = Message.assistant(text)
-        await step.reply(answer, usage=Usage(input_tokens=6, output_tokens=4), model="scripted")
-        answers.append(answer)
+    async with await session.fork() as fork:
+        async with fork.turn() as turn:
+            while await turn.needs_step():
+                async with turn.step() as step:
+                    usage = Usage(input_tokens=6, output_tokens=4)
+                    await step.reply(Message.assistant(text), usage=usage, model="scripted")
+        answers.append((await fork.snapshot()).answer())
 
 
 async def main() -> None:

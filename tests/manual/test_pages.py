@@ -16,6 +16,7 @@ from tests.support.model_server import ModelServer, Reply
 from tests.support.outside import ROOT
 
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
 ]
@@ -50,18 +51,19 @@ async def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, scripted_
             await trio.to_thread.run_sync(eval, code, vars(module))
 
 
-def test_the_tutorial_as_its_reader_follows_it(tmp_path):
-    def run(steps, **variables):
-        program = "".join(block.replace("trio.run(main)", "") for block in blocks[:steps]) + "trio.run(main)"
-        command, environment = [sys.executable, "-c", program], os.environ | variables
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        return done.stdout + done.stderr
-
-    blocks, found = BLOCK.findall((ROOT / "docs/tutorial.md").read_text()), "I found this: 9 C and raining\n"
-    assert [run(1).count("'H") for _ in range(2)] == [2, 4]
-    assert [run(2), run(3), run(4, CRASH="1"), run(4)] == [found, found, "", found]
+@pytest.mark.slow
+def test_each_step_of_the_tutorial_prints_what_the_page_shows(tmp_path):
+    steps = re.findall(r"```python\n(.*?)```\n\n```console\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)
+    assert len(steps) == 4
+    program = ""
+    for block, console in steps:
+        program = program.replace("trio.run(main)", "") + block
+        for setting, shown in re.findall(r"\$ (?:(\w+)=1 )?python agent.py\n([^$]*)", console):
+            environment = os.environ | ({setting: "1"} if setting else {})
+            command = [sys.executable, "-c", program]
+            done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            assert done.stdout + done.stderr == shown
     assert len(cli_json("show", tmp_path / "agents.db", "trip")) == 4
-    assert run(5) == f"I found this: {found}"
 
 
 def test_links_between_pages_lead_somewhere():
