@@ -68,7 +68,8 @@ def test_each_step_of_the_tutorial_prints_what_the_page_shows(tmp_path):
 
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)", page.read_text()):
+        prose = BLOCK.sub("", page.read_text())
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)", prose):
             target = page.parent / (path or page.name)
             assert target.exists(), f"{page.name} links to {path}"
             if anchor:
