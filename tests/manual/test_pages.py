@@ -11,11 +11,11 @@ import types
 import pytest
 import trio
 
+from tests.manual.recipes import BLOCK
 from tests.support.cli import cli_json
 from tests.support.model_server import ModelServer, Reply
 from tests.support.outside import ROOT
 
-BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
