@@ -21,16 +21,14 @@ def definitions(file, blocks):
     names = {"__name__": "recipe"}
     for source in BLOCK.findall(text)[:blocks] or [text]:
         tree = ast.parse(source)
-        before_host = itertools.takewhile(lambda each: not isinstance(each, ast.AsyncWith), tree.body)
-        tree.body = [each for each in before_host if not isinstance(each, ast.Expr)]
+        tree.body = list(itertools.takewhile(lambda each: not isinstance(each, ast.AsyncWith), tree.body))
         exec(compile(tree, file, "exec"), names)
     return names
 
 
 def troubled_agent(file, blocks):
     names = definitions(file, blocks)
-    name = "ask_model" if "ask_model" in names else "scripted_model"
-    model, has_failed = names[name], set()
+    model, has_failed = names["scripted_model"], set()
 
     async def troubled_model(step):
         await step.stream("Half a ")
@@ -40,7 +38,7 @@ def troubled_agent(file, blocks):
             raise ta.RetryLater(0.01)
         return await model(step)
 
-    names[name] = troubled_model
+    names["scripted_model"] = troubled_model
     return names["agent"]
 
 

@@ -57,7 +57,7 @@ def test_each_step_of_the_tutorial_prints_what_the_page_shows(tmp_path):
     assert len(steps) == 4
     program = ""
     for block, console in steps:
-        program = program.replace("trio.run(main)", "") + block
+        program = program.replace("asyncio.run(main())", "") + block
         for setting, shown in re.findall(r"\$ (?:(\w+)=1 )?python agent.py\n([^$]*)", console):
             environment = os.environ | ({setting: "1"} if setting else {})
             command = [sys.executable, "-c", program]

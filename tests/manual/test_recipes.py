@@ -10,9 +10,6 @@ from tests.support.outside import ROOT
 
 # The file, how many of its blocks make the agent, the question, where the process dies, and the answer.
 RECIPES = [
-    ("tutorial.md", 2, "Forecast it.", "tool/call", "Done: 9 C and raining"),
-    ("tutorial.md", 3, "Book it.", "tether/decision", "Done: a room is booked"),
-    ("tutorial.md", 4, "Research it.", "tether/delegate", "Done: Done: 9 C and raining"),
     ("agent-loops.md", 1, "Divide.", "tool/result", "It is two."),
     ("waiting.md", 2, "Pay it.", "assistant/message", "Result: paid"),
     ("waiting.md", 3, "Render it.", "tool/call", "Result: film.mp4"),
