@@ -113,11 +113,6 @@ def first_unstarted(calls: Sequence[PendingCall]) -> PendingCall:
     return next((call for call in calls if call.state != "started"), calls[0])
 
 
-def place_if_shared(pending: Iterable[PendingCall], call: PendingCall) -> CallPlace | None:
-    """What a mark or a result must say, besides the id, to mean this call and no other."""
-    return call.place if sum(other.call.id == call.call.id for other in pending) > 1 else None
-
-
 def is_async(call: ToolCall) -> bool:
     """Whether OpenAI lets the conversation go on before this call has a result."""
     match call.extra:

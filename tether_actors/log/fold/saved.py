@@ -12,6 +12,7 @@ from tether_actors.log.fold.calls import PendingCall, pair_calls
 from tether_actors.log.fold.catalog import CORE, Definitions
 from tether_actors.log.fold.media import media_in, offloaded
 from tether_actors.log.fold.nodes import PIECE_SIZE
+from tether_actors.log.fold.pending import Pending
 from tether_actors.log.fold.recalling import messages_at
 from tether_actors.log.fold.reducer import StateCache
 from tether_actors.log.fold.segments import Segments
@@ -139,7 +140,7 @@ class SavedState:
             nodes.extend(seqs, messages)
             if not start % (8 * PIECE_SIZE):
                 yield
-        fold.pending = tuple(
+        fold.pending = Pending(
             PendingCall(
                 nodes[seq].tool_calls[index],
                 seq,

@@ -165,7 +165,7 @@ class Snapshot:
 
     @property
     def pending_calls(self) -> tuple[PendingCall, ...]:
-        return self._fold.pending
+        return tuple(self._fold.pending)
 
     @property
     def open_turn(self) -> int | None:

@@ -7,6 +7,7 @@ import attrs
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.catalog import Definitions
 from tether_actors.log.fold.nodes import Nodes
+from tether_actors.log.fold.pending import NONE_PENDING, Pending
 from tether_actors.log.fold.tokens import Counted
 from tether_actors.log.fold.work import NO_WORK, Status, Work
 from tether_actors.log.values.identity import SessionId
@@ -58,7 +59,7 @@ class Fold:
     nodes: Nodes = attrs.Factory(Nodes)
     # The seq of the last event of each type.
     latest: dict[str, int] = attrs.Factory(dict)
-    pending: tuple[PendingCall, ...] = ()
+    pending: Pending = NONE_PENDING
     position: Position = Position()
     replies: dict[int, ReplyPlace] = attrs.Factory(dict)
     # For each event that a projection applied to, the messages that it changed; None for offloaded media.
@@ -93,7 +94,7 @@ class Fold:
         """A copy that can go another way, as another session."""
         fold = self.copy()
         fold.session_id = session_id
-        fold.pending = tuple([attrs.evolve(call, session_id=session_id) for call in self.pending])
+        fold.pending = Pending(attrs.evolve(call, session_id=session_id) for call in self.pending)
         fold.nodes.unshare()
         fold.replies, fold.projections = self.replies.copy(), self.projections.copy()
         fold.forget_later()
@@ -113,20 +114,17 @@ class Fold:
     @property
     def wake_at(self) -> int | None:
         """The earliest time at which a timer, an expiry or a retry is due."""
-        times = [call.expires_at for call in self.pending if call.expires_at is not None]
-        times += [timer.at for timer in self.work.timers]
-        if self.work.retry_at is not None:
-            times.append(self.work.retry_at)
-        return min(times, default=None)
+        times = [self.pending.next_expiry, self.work.retry_at, *[timer.at for timer in self.work.timers]]
+        return min([time for time in times if time is not None], default=None)
 
     def call_from(self, origin: str) -> PendingCall | None:
-        return next((call for call in self.pending if call.origin == origin), None)
+        return self.pending.named(("origin", origin))
 
     def call_handed_to(self, child: str) -> PendingCall | None:
-        return next((call for call in self.pending if call.child == child), None)
+        return self.pending.named(("child", child))
 
     def change_call(self, old: PendingCall, new: PendingCall) -> None:
-        self.pending = tuple([new if call is old else call for call in self.pending])
+        self.pending = self.pending.changing(old, new)
 
     def projected_at(self) -> dict[int, int]:
         return {seq: at for at, seqs in self.projections.items() if at < self.length for seq in seqs}

@@ -23,7 +23,6 @@ from tether_actors.log.fold.calls import (
     PendingCall,
     calls_of,
     is_self_contained,
-    meant_by,
     origin_of,
     pair_calls,
     placement_problem,
@@ -31,6 +30,7 @@ from tether_actors.log.fold.calls import (
 )
 from tether_actors.log.fold.media import OFFLOAD_PROJECTION
 from tether_actors.log.fold.nodes import Nodes
+from tether_actors.log.fold.pending import Pending
 from tether_actors.log.fold.recalling import as_projected
 from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.state import Fold, Position, ReplyPlace, Tools
@@ -116,9 +116,11 @@ def _note_reply(fold: Fold, seq: int, reply: vocabulary.AssistantMessage | None)
 
 def _track_calls(fold: Fold, event: Event, message: Message, payload: object) -> None:
     if (result := message.tool_result) is None:
-        fold.pending += tuple(calls_of(fold.session_id, event.seq, event.time, message))
-    elif meant := meant_by(fold.pending, result.call_id, result.call_place):
-        fold.pending = tuple([call for call in fold.pending if call is not meant[0]])
+        calls = calls_of(fold.session_id, event.seq, event.time, message)
+        if calls:
+            fold.pending = Pending([*fold.pending, *calls])
+    elif meant := fold.pending.meant_by(result.call_id, result.call_place):
+        fold.pending = fold.pending.changing(meant[0], None)
         work_rules.after_result(fold, meant[0], payload)
     elif not runs_on(fold.nodes.newest_first(), result.call_id):
         raise ToolCallError(event.type_name, event.seq, f"the call {result.call_id!r} is not pending")
@@ -230,10 +232,8 @@ def _edited(
 
     redone, unanswered = _pair_again(before, fold.nodes, start)
     children = [call.child for call in fold.pending if call.child is not None]
-    fold.pending = (
-        *[call for call in fold.pending if call.seq not in redone],
-        *map(carried_over, unanswered),
-    )
+    untouched = [call for call in fold.pending if call.seq not in redone]
+    fold.pending = Pending([*untouched, *map(carried_over, unanswered)])
     still_awaited = {call.child for call in fold.pending}
     fold.work = fold.work.orphaning([child for child in children if child not in still_awaited])
 

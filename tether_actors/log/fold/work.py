@@ -7,6 +7,7 @@ import attrs
 
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.inbox import Inbox, SetTimer
+from tether_actors.log.fold.pending import Pending
 from tether_actors.log.values.messages import CallPlace
 
 Status: TypeAlias = Literal["idle", "due", "running", "waiting", "parked", "paused", "stopped", "failed"]
@@ -74,7 +75,7 @@ class Work:
     # Calls from before this seq were another session's.
     copied_at: int = -1
 
-    def status(self, in_turn: bool, pending: tuple[PendingCall, ...]) -> Status:
+    def status(self, in_turn: bool, pending: Pending) -> Status:
         if in_turn or self.in_attempt:
             return _held_up_by([child.state for child in self.awaited]) or "running"
         if self.rest is not None:
@@ -83,13 +84,13 @@ class Work:
             return "waiting"
         if self.inbox.wakes or self.is_unfinished or self.is_answered:
             return "due"
-        if any(call.is_cleared_to_start for call in pending):
+        if "cleared" in pending.standings:
             return "due"
         if self.is_paused:
             return "paused"
         if self.approved and any(call.place in self.approved for call in pending):
             return "running"
-        waits = {call.child_state or "parked" for call in pending if call.state == "parked"}
+        waits = set(pending.standings)
         if self.reported is not None:  # A delegated child has not ended while its own children work.
             waits.update(child.state for child in self.background)
         return _held_up_by(waits) or ("waiting" if waits else "idle")
@@ -101,7 +102,7 @@ class Work:
     def after_approval(self, call: PendingCall) -> "Work":
         return attrs.evolve(self, approved=(*self.approved, call.place)) if self.is_served else self
 
-    def after_result(self, call: PendingCall, pending: tuple[PendingCall, ...]) -> "Work":
+    def after_result(self, call: PendingCall, pending: Pending) -> "Work":
         """For a parked call that was answered by hand, and not by a decision or by its child."""
         if not self.is_served or (call.state != "parked" and call.place not in self.approved):
             return self

@@ -6,8 +6,9 @@ from typing import Any
 from attrs import evolve
 
 from tether_actors.errors import EventError, ToolCallError
-from tether_actors.log.fold.calls import PendingCall, first_unstarted, is_async, meant_by
+from tether_actors.log.fold.calls import PendingCall, first_unstarted, is_async
 from tether_actors.log.fold.inbox import SetTimer, Waiting
+from tether_actors.log.fold.pending import Pending
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.fold.work import NO_SETBACKS, ONGOING, UNFINISHED, Child, Work
 from tether_actors.log.values import vocabulary
@@ -16,19 +17,27 @@ from tether_actors.log.values.event import Event
 
 def _woken(work: Work, *, from_outside: bool) -> Work:
     """What comes from outside is progress, and ends the pause before a retry."""
+    work = _unpaused(work)
     if from_outside or work.rest is not None:
-        return evolve(work, rest=None, is_paused=False, setbacks=NO_SETBACKS, retry_at=None)
-    return evolve(work, is_paused=False) if work.is_paused else work
+        return evolve(work, rest=None, setbacks=NO_SETBACKS, retry_at=None)
+    return work
+
+
+def _unpaused(work: Work) -> Work:
+    """The agent is called, and finds out for itself whether the run may go on."""
+    return evolve(work, is_paused=False, is_unfinished=True) if work.is_paused else work
 
 
 def _enqueue(fold: Fold, event: Event, payload: vocabulary.Enqueue) -> None:
     work = fold.work
     is_kept_at_rest = work.rest == "stopped" and payload.sender is not None and not payload.from_above
+    # The Stop may have overtaken it on its way to the log.
+    is_quiet = payload.quiet or (work.is_stopping and payload.sender == str(fold.session_id))
     waiting = Waiting(event.seq, payload.when, len(payload.messages))
     if payload.is_timer:
-        if not payload.quiet:
+        if not is_quiet:
             fold.work = evolve(work, timers=(*work.timers, SetTimer(waiting, payload.at or 0)))
-    elif payload.quiet or is_kept_at_rest:
+    elif is_quiet or is_kept_at_rest:
         fold.work = evolve(work, inbox=work.inbox.adding([evolve(waiting, wakes=False)]))
     else:
         work = evolve(work, inbox=work.inbox.adding([waiting]))
@@ -124,7 +133,7 @@ def _disown(fold: Fold, event: Event, payload: object) -> None:
             return evolve(call.unparked("parked"), waits_for="approval", is_approved=False)
         return call
 
-    fold.pending = tuple(map(disowned, fold.pending))
+    fold.pending = Pending(map(disowned, fold.pending))
     fold.work = Work(copied_at=event.seq)
 
 
@@ -147,7 +156,7 @@ def _step_start(fold: Fold, event: Event, payload: object) -> None:
 
 def _leave_over(fold: Fold, since: int) -> None:
     if fold.pending and fold.work.in_served_turn:
-        fold.pending = tuple(
+        fold.pending = Pending(
             evolve(call, is_left_over=True)
             if call.seq > since and call.state == "waiting" and not is_async(call.call)
             else call
@@ -174,7 +183,7 @@ def _turn_end(fold: Fold, event: Event, end: vocabulary.TurnEnd) -> None:
 
 
 def _call_start(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
-    meant = meant_by(fold.pending, mark.call_id, mark.call_place)
+    meant = fold.pending.meant_by(mark.call_id, mark.call_place)
     if meant:
         call = first_unstarted(meant)
         is_by_hand = call.state == "parked"
@@ -187,7 +196,7 @@ def _call_start(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
 
 
 def _park(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
-    meant = meant_by(fold.pending, mark.call_id, mark.call_place)
+    meant = fold.pending.meant_by(mark.call_id, mark.call_place)
     if not meant:
         raise ToolCallError(event.type_name, event.seq, f"the call {mark.call_id!r} is not pending")
     call = first_unstarted(meant)
@@ -261,8 +270,7 @@ def _report(fold: Fold, event: Event, report: vocabulary.Report) -> None:
 
 
 def _budget_change(fold: Fold, event: Event, payload: object) -> None:
-    if fold.work.is_paused:
-        fold.work = evolve(fold.work, is_paused=False, is_unfinished=True)
+    fold.work = _unpaused(fold.work)
 
 
 RULES: dict[str, Callable[[Fold, Event, Any], None]] = {

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import attrs
 
 from tether_actors.errors import RunFailedError
+from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.fold.work import ONGOING, Work
 from tether_actors.log.plans.inbox import plan_withdrawal
@@ -117,12 +118,17 @@ def plan_stop(snapshot: Snapshot, stop: vocabulary.Rest, running: Running) -> Dr
     return [*drafts, Draft(vocabulary.REST, stop)]
 
 
-def plan_finishing_stop(snapshot: Snapshot, running: Running) -> Drafts:
+def left_by_a_stop(snapshot: Snapshot, call: PendingCall) -> bool:
     """A Stop of format 2 left parked calls pending."""
-    if state_of(snapshot).work.rest != "stopped":
+    rest, parking = snapshot.latest(vocabulary.REST), snapshot.latest(vocabulary.TOOL_PARK)
+    if rest is None or parking is None or call.waits_for != "approval" or call.seq > rest.seq:
+        return False
+    has_come_since = state_of(snapshot).work.rest == "stopped" or parking.seq < rest.seq
+    return has_come_since and rest.read(vocabulary.REST).reason == "stopped"
+
+
+def plan_finishing_stop(snapshot: Snapshot, running: Running) -> Drafts:
+    if snapshot.latest(vocabulary.REST) is None or "parked" not in state_of(snapshot).pending.standings:
         return []
-    stopped_at = state_of(snapshot).latest[vocabulary.REST.name]
-    parked = [
-        call for call in not_running(snapshot, running) if call.state == "parked" and call.seq < stopped_at
-    ]
-    return giving_up(snapshot, parked, "stopped")
+    left = [call for call in not_running(snapshot, running) if left_by_a_stop(snapshot, call)]
+    return giving_up(snapshot, left, "stopped")

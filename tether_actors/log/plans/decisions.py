@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from tether_actors.log.fold.calls import PendingCall, place_if_shared
+from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.snapshot import Snapshot, state_of
+from tether_actors.log.plans.children import left_by_a_stop
 from tether_actors.log.plans.results import Drafts, early_answer, result
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft
@@ -28,7 +29,7 @@ def plan_parking(
         call.name,
         waits_for=waits_for,
         expires_at=expires_at,
-        call_place=place_if_shared(snapshot.pending_calls, call),
+        call_place=state_of(snapshot).pending.place_if_shared(call),
         turn=snapshot.open_turn,
         step=snapshot.open_step,
     )
@@ -38,7 +39,7 @@ def plan_parking(
 def plan_decision(snapshot: Snapshot, decision: Decision) -> Drafts:
     """Nothing, if the call does not wait for such a decision."""
     call = state_of(snapshot).call_from(decision.origin)
-    if call is None:
+    if call is None or left_by_a_stop(snapshot, call):
         return []
     decided = Draft(DECISION, decision)
     output = () if decision.output is None else decision.output.content
@@ -68,11 +69,14 @@ def counted(snapshot: Snapshot, decision: Decision) -> bool:
     events, first = snapshot._events, int(decision.origin.partition(":")[0])
     last = state_of(snapshot).latest.get(DECISION.name, -1)
     call = state_of(snapshot).call_from(decision.origin)
-    if call is not None and call.waits_for == "approval":  # An edit has voided any earlier approval.
-        return False
+    verdicts = []
     for event in events.without_chunks(min(first, last + 1), last + 1):
         if event.is_a(DECISION) and snapshot.is_own_seq(event.seq):
             logged = event.read(DECISION)
-            if (logged.origin, logged.verdict) == (decision.origin, decision.verdict):
-                return decision.verdict != "answered" or logged == decision
-    return False
+            if logged.origin == decision.origin and logged.verdict != "answered":
+                verdicts.append(logged.verdict)
+            elif logged == decision:
+                return True
+    # An edit voids an approval, and the call is then decided again.
+    is_undecided = call is not None and call.waits_for == "approval"
+    return decision.verdict in verdicts and not is_undecided and verdicts[-1] in (decision.verdict, "expired")

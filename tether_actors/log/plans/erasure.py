@@ -19,6 +19,17 @@ _EVENTS_BETWEEN_PAUSES = 512
 _OUR_TYPES = frozenset(type.name for type in vocabulary.ALL)
 # In our own payloads: fields that hold one of our words, and fields that hold a user's JSON.
 _STRUCTURAL_FIELDS = frozenset({"role", "type", "kind", "when", "code", "media_type", "format"})
+# The same, at the top of a payload of one type.
+_STRUCTURAL_FIELDS_OF = {
+    vocabulary.TOOL_PARK.name: ("waits_for",),
+    vocabulary.ENQUEUE.name: ("zone", "sender"),
+    vocabulary.ATTEMPT_END.name: ("outcome",),
+    vocabulary.DECISION.name: ("origin", "verdict"),
+    vocabulary.DELEGATE.name: ("origin", "child"),
+    vocabulary.CHILD.name: ("child", "state"),
+    vocabulary.REPORT.name: ("state",),
+    vocabulary.DEQUEUE.name: ("key",),
+}
 _USER_JSON_FIELDS = frozenset({"meta", "config", "tools"})
 _TYPES_WITHOUT_TEXT = frozenset({vocabulary.REST.name, vocabulary.ERASURE.name})
 _NOT_SENT = frozenset(
@@ -131,6 +142,9 @@ class Eraser:
             text = erased_from_record(old["text"], self.text, foreign)
             return None if text == old["text"] else _with_data(event, old | {"text": text})
         new = self._in_ours(old) if name in _OUR_TYPES else self._anywhere(old, self.text)
+        for field in _STRUCTURAL_FIELDS_OF.get(name, ()):
+            if field in old:
+                new[field] = old[field]
         if name == vocabulary.TURN_END.name and re.fullmatch("[a-z]+", old["reason"]):
             new["reason"] = old["reason"]
         return None if new == old else _with_data(event, new)

@@ -18,11 +18,22 @@ from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _DAY_MS = 86_400_000
+_LONGEST_PERIOD = timedelta(days=36_525)
 
 
 def _as_milliseconds(time: datetime) -> int:
     """Rounded up, so that nothing is early."""
     return -((_EPOCH - time) // _MILLISECOND)
+
+
+def _zone_of(time: datetime) -> str | None:
+    """None for a fixed offset."""
+    zone = time.tzinfo
+    if isinstance(zone, ZoneInfo) and zone.key is not None:
+        return zone.key
+    if zone is not None and zone.utcoffset(None) is None:
+        raise ArgumentError(f"to keep a time of day, the zone of at must be a ZoneInfo, got {zone!r:.80}")
+    return None
 
 
 def new_input(
@@ -34,13 +45,14 @@ def new_input(
 ) -> Enqueue:
     if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
         raise ArgumentError(f"at must be a datetime with a time zone, got {at!r:.80}")
-    if every is not None and (not isinstance(every, timedelta) or every < _MILLISECOND):
-        raise ArgumentError(f"every must be a timedelta of at least a millisecond, got {every!r:.80}")
+    if every is not None and not (isinstance(every, timedelta) and _MILLISECOND <= every <= _LONGEST_PERIOD):
+        raise ArgumentError(f"every must be a timedelta from a millisecond to a century, got {every!r:.80}")
     if every is not None and key is None:
         raise ArgumentError("every needs a key, by which the schedule can be withdrawn")
     if at is None and every is None:
         return Enqueue(messages, when)
-    zone = at.tzinfo.key if at and every and isinstance(at.tzinfo, ZoneInfo) else None
+    is_whole_days = every is not None and not every % timedelta(days=1)
+    zone = _zone_of(at) if at is not None and is_whole_days else None
     return Enqueue(
         messages,
         when,
@@ -101,12 +113,13 @@ def plan_withdrawal(snapshot: Snapshot, *seqs: int) -> Drafts:
 def plan_ticks(snapshot: Snapshot, until: int, now: int) -> Drafts:
     """Missed ticks collapse into one, and a tick is skipped while the last one's run is unfinished."""
     work, drafts = state_of(snapshot).work, []
+    is_run_open = snapshot.status != "idle"  # One that waited may have had its call taken away.
     for timer in sorted((each for each in work.timers if each.at <= until), key=lambda each: each.at):
         seq = timer.input.seq
         queued = snapshot.events[seq].read(ENQUEUE)
         next_at = None
         if queued.every is not None:
             next_at = _tick_after(queued, queued.at or timer.at or now, now)
-        is_unfinished = timer.is_taken or (work.rest is None and work.inbox.has(seq))
+        is_unfinished = (timer.is_taken and is_run_open) or (work.rest is None and work.inbox.has(seq))
         drafts.append(Draft(vocabulary.TICK, vocabulary.Tick(seq, next_at, skipped=is_unfinished)))
     return drafts

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from tether_actors.log.fold.calls import PendingCall, place_if_shared
-from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.calls import PendingCall
+from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Draft
 from tether_actors.log.values.messages import Block, CallPlace, Message
@@ -24,7 +24,7 @@ _NOT_STARTED = "This tool call was not started ({why}). Make it again if you sti
 
 def answering(snapshot: Snapshot, pending: PendingCall, payload: vocabulary.ToolMessage) -> Draft[Any]:
     """The draft of a result for this very call, even if another has its id."""
-    place, result = place_if_shared(snapshot.pending_calls, pending), payload.message.tool_result
+    place, result = state_of(snapshot).pending.place_if_shared(pending), payload.message.tool_result
     if place is not None and result is not None:
         message = attrs.evolve(payload.message, content=[attrs.evolve(result, call_place=place)])
         payload = attrs.evolve(payload, message=message)

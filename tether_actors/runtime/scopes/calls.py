@@ -27,7 +27,7 @@ def unstarted(
 ) -> PendingCall:
     """The pending call that the caller means. Another with the same id never stands in for it."""
     call_id = call if isinstance(call, str) else call.id
-    candidates: Sequence[PendingCall] = [each for each in snapshot.pending_calls if each.call.id == call_id]
+    candidates: Sequence[PendingCall] = state_of(snapshot).pending.with_id(call_id)
     if isinstance(call, PendingCall):
         candidates = [each for each in candidates if each.place == call.place]
     elif isinstance(call, ToolCall):

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from tether_actors.errors import GiveUp, RetryLater, SessionExistsError, TetherError, ToolCallError
-from tether_actors.log.fold.calls import PendingCall, place_if_shared
+from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans.decisions import plan_parking
@@ -69,6 +69,7 @@ class Tool(Scope):
         # The service that must let this call finish before it suspends the agent.
         self._draining: Service | None = None
         self._answered = False
+        self._entered_at = 0
         self._came_late = False
         self._refusal: TetherError | None = None
 
@@ -106,6 +107,7 @@ class Tool(Scope):
         call = unstarted(snapshot, vocabulary.TOOL_CALL, self._asked, may_resume)
         self._refuse_if_out_of_turn(call, snapshot)
         self.call, self.key, self._place, self._origin = call.call, call.key, call.place, call.origin
+        self._entered_at = snapshot.next_offset
         activity.running.add(call.place)
         if call.state == "started":
             return []
@@ -115,7 +117,7 @@ class Tool(Scope):
             call.id,
             call.name,
             resumable=self._resumable and (not is_approved or snapshot.open_turn is not None),
-            call_place=place_if_shared(snapshot.pending_calls, call),
+            call_place=state_of(snapshot).pending.place_if_shared(call),
             turn=self._turn_number,
             step=self._step,
         )
@@ -241,8 +243,12 @@ class Tool(Scope):
 
         def plan(journal: Journal) -> list[Prepared]:
             self._running_call(journal.snapshot(), vocabulary.DELEGATE)
-            if background and journal.keyed(key):  # The call has been resumed.
+            earlier = journal.keyed(key)
+            if earlier and background and earlier[0].seq < self._entered_at:  # The call has been resumed.
                 return []
+            if earlier:
+                reason = f"the call {self.call.id!r} has its sub-agent already"
+                raise ToolCallError(vocabulary.DELEGATE.name, journal.fold.length, reason)
             delegation = vocabulary.Delegation(call.origin, str(header.id), background)
             return [Prepared(vocabulary.DELEGATE, delegation, key=key)]
 

@@ -65,6 +65,8 @@ class Wait:
             try:
                 snapshot = await self._until_at_rest(job, through_approvals=through_approvals)
             finally:
+                if self._info.status != "failed":  # Of a later failure, the inbox must tell.
+                    job.service.watched.discard(str(header.id))
                 with contextlib.suppress(TetherError):
                     await self._tell(job, "answered")
         if snapshot.status in ("failed", "stopped"):
