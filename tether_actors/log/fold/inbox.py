@@ -56,3 +56,5 @@ class SetTimer:
     input: Waiting
     at: int
     is_taken: bool = False
+    # Whether it wakes a session that has been stopped.
+    revives: bool = True

@@ -30,14 +30,15 @@ def _unpaused(work: Work) -> Work:
 
 def _enqueue(fold: Fold, event: Event, payload: vocabulary.Enqueue) -> None:
     work = fold.work
-    is_kept_at_rest = work.rest == "stopped" and payload.sender is not None and not payload.from_above
+    is_own, revives = payload.sender == str(fold.session_id), payload.sender is None or payload.from_above
     # The Stop may have overtaken it on its way to the log.
-    is_quiet = payload.quiet or (work.is_stopping and payload.sender == str(fold.session_id))
+    is_quiet = payload.quiet or (work.is_stopping and is_own)
     waiting = Waiting(event.seq, payload.when, len(payload.messages))
     if payload.is_timer:
         if not is_quiet:
-            fold.work = evolve(work, timers=(*work.timers, SetTimer(waiting, payload.at or 0)))
-    elif is_quiet or is_kept_at_rest:
+            timer = SetTimer(waiting, payload.at or 0, revives=revives or is_own)
+            fold.work = evolve(work, timers=(*work.timers, timer))
+    elif is_quiet or (work.rest == "stopped" and not revives):
         fold.work = evolve(work, inbox=work.inbox.adding([evolve(waiting, wakes=False)]))
     else:
         work = evolve(work, inbox=work.inbox.adding([waiting]))
@@ -54,8 +55,11 @@ def _tick(fold: Fold, event: Event, tick: vocabulary.Tick) -> None:
         timers.append(evolve(timer, at=tick.next_at))
     work = evolve(work, timers=tuple(timers))
     if not tick.skipped:
-        inbox = work.inbox if work.inbox.has(tick.seq) else work.inbox.adding([timer.input])
-        work = _woken(evolve(work, inbox=inbox), from_outside=True)
+        wakes = timer.revives or work.rest != "stopped"
+        if not work.inbox.has(tick.seq):
+            work = evolve(work, inbox=work.inbox.adding([evolve(timer.input, wakes=wakes)]))
+        if wakes:
+            work = _woken(work, from_outside=True)
     fold.work = work
 
 
@@ -200,7 +204,8 @@ def _park(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
     if not meant:
         raise ToolCallError(event.type_name, event.seq, f"the call {mark.call_id!r} is not pending")
     call = first_unstarted(meant)
-    fold.change_call(call, evolve(_parked(fold, call), waits_for=mark.waits_for, expires_at=mark.expires_at))
+    waits_for = mark.waits_for or "approval"
+    fold.change_call(call, evolve(_parked(fold, call), waits_for=waits_for, expires_at=mark.expires_at))
 
 
 def _parked(fold: Fold, call: PendingCall) -> PendingCall:

@@ -6,6 +6,13 @@ from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Event
 
 
+def _brings_messages(event: Event) -> bool:
+    if event.is_a(vocabulary.ENQUEUE):
+        queued = event.read(vocabulary.ENQUEUE)
+        return bool(queued.messages) and not queued.is_timer
+    return event.is_a(vocabulary.TICK)
+
+
 class RunOfInput:
     """Reads each event after the input once, however often it is asked."""
 
@@ -16,6 +23,8 @@ class RunOfInput:
         self._is_between_attempts = False
         # Where a turn ended well. That is the run's end unless an attempt turns out to have been open.
         self._turn_end: int | None = None
+        # Where the run failed. A wake-up goes on with it, and new messages begin another.
+        self._failure: int | None = None
 
     def end(self, snapshot: Snapshot) -> int | None:
         """The offset after the run's last event, once the log has that."""
@@ -33,15 +42,19 @@ class RunOfInput:
             self.is_taken = not self.is_withdrawn
 
     def _end_at(self, event: Event) -> int | None:
+        if self._failure is not None and _brings_messages(event):
+            return self._failure
         if event.is_a(vocabulary.ATTEMPT_START):
-            self._is_between_attempts = False
+            self._is_between_attempts, self._failure = False, None
             return self._turn_end
         if event.is_a(vocabulary.ATTEMPT_END):
             self._is_between_attempts, self._turn_end = True, None
             is_last = event.read(vocabulary.ATTEMPT_END).outcome in ("finished", "stopped")
             return event.seq + 1 if is_last else None
         if event.is_a(vocabulary.REST) and self._is_between_attempts:
-            return event.seq + 1 if event.read(vocabulary.REST).reason == "stopped" else None
+            if event.read(vocabulary.REST).reason == "stopped":
+                return event.seq + 1
+            self._failure = event.seq + 1
         if event.is_a(vocabulary.TURN_END) and self._turn_end is None:
             is_last = event.read(vocabulary.TURN_END).reason not in (*UNFINISHED, "parked")
             self._turn_end = event.seq + 1 if is_last else None

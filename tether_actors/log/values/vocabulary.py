@@ -86,13 +86,14 @@ class AssistantMessage(Sparse):
 class CallMark(Sparse):
     """Says that a call has started, or has been parked. Its arguments are in the assistant's message.
 
-    A parked call `waits_for` an approval or an answer, until `expires_at` in Unix milliseconds.
+    A parked call `waits_for` an approval or an answer, until `expires_at` in Unix milliseconds. A parking of
+    format 2 does not say, and waits for an approval.
     """
 
     call_id: str
     name: str | None = None
     resumable: bool = attrs.field(default=False, kw_only=True)
-    waits_for: Literal["approval", "answer"] = attrs.field(default="approval", kw_only=True)
+    waits_for: Literal["approval", "answer"] | None = attrs.field(default=None, kw_only=True)
     expires_at: int | None = attrs.field(default=None, kw_only=True)
     call_place: CallPlace | None = attrs.field(default=None, converter=as_place, kw_only=True)
     turn: int | None = attrs.field(default=None, kw_only=True)
