@@ -39,7 +39,7 @@ class ReplyPlace(NamedTuple):
 
 @attrs.frozen
 class Tools:
-    """A digest of the latest request header's tools, and the seq at which they last changed."""
+    """A digest of the latest request header's tools and instructions, and the seq of their last change."""
 
     digest: str | None = None
     changed_at: int = -1

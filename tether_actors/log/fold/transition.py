@@ -313,6 +313,8 @@ def _step_end(fold: Fold, event: Event, end: vocabulary.StepBoundary) -> None:
 
 def _request_header(fold: Fold, event: Event, header: vocabulary.RequestHeader) -> None:
     tools = {orjson.dumps(tool, option=orjson.OPT_SORT_KEYS) for tool in header.tools}
+    if "instructions" in header.config:  # Thinking is bound to them as it is to the tools.
+        tools.add(orjson.dumps(header.config["instructions"]))
     new = digest(b"".join(sorted(tools)))
     fold.tools = Tools(new, fold.tools.changed_at if fold.tools.digest in (None, new) else event.seq)
 
