@@ -160,7 +160,8 @@ class Actor:
     def _mark_now(self) -> Mark:
         fold = self.journal.staged_fold
         is_served = self._is_served or (fold.work.in_attempt and not self.journal.fold.work.in_attempt)
-        return mark_of(fold, is_busy=self.activity.is_busy, is_served=is_served)
+        is_busy = self.activity.is_busy or bool(self.life.unfinished)  # A scope's end may have been lost.
+        return mark_of(fold, is_busy=is_busy, is_served=is_served)
 
     def refuse_reentry(self) -> None:
         if self._deciding:
@@ -422,7 +423,8 @@ class Actor:
             self._mark = mark
             self._is_served = self._is_served or (self.journal.fold.work.in_attempt and mark.is_served)
             self._set_alarm(mark.wake_at)
-            if mark.is_stopping and service is not None:
+            # A Stop that was staged just before the agent was called has ended the attempt too.
+            if service is not None and (mark.is_stopping or not self.journal.fold.work.in_attempt):
                 service.interrupt()
         if effects.letters or effects.children:
             self.context.announce(None)
