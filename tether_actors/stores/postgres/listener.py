@@ -1,5 +1,7 @@
 """Hearing of other hosts' writes."""
 
+import selectors
+import socket
 import threading
 import time
 
@@ -22,12 +24,15 @@ class Listener:
         self._database = database
         self._notify = from_any_thread(notify)
         self._stopping = threading.Event()
+        # Closing one end wakes the thread, which so needs no short timeout.
+        self._bell, self._ringer = socket.socketpair()
         self._stopped = trio.Event()
         self._say_stopped = from_any_thread(lambda _: self._stopped.set())
         threading.Thread(target=self._run, name="tether-listener", daemon=True).start()
 
     async def aclose(self) -> None:
         self._stopping.set()
+        self._ringer.close()
         await self._stopped.wait()
 
     def _run(self) -> None:
@@ -39,6 +44,7 @@ class Listener:
                 self._stopping.wait(0.2)
             finally:
                 self._database.close()
+        self._bell.close()
         self._say_stopped(None)
 
     def _listen(self) -> None:
@@ -49,13 +55,21 @@ class Listener:
                 return
             self._database.is_standby = connection.execute("SELECT pg_is_in_recovery()").fetchone() == (True,)
         connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self._database.schema)))
-        due = 0.0
-        while not self._stopping.is_set():
-            if time.monotonic() >= due:
-                self._notify(None)
-                due = time.monotonic() + HEARTBEAT_SECONDS
-            for notification in connection.notifies(timeout=0.05):
-                sender, _, tokens = notification.payload.partition(" ")
-                if sender != str(self._database.host_id):
-                    for token in tokens.split(" "):
-                        self._notify(int(token) if token.isdecimal() else None)
+        with selectors.DefaultSelector() as selector:
+            selector.register(connection.fileno(), selectors.EVENT_READ)
+            selector.register(self._bell, selectors.EVENT_READ)
+            due = 0.0
+            while not self._stopping.is_set():
+                if time.monotonic() >= due:
+                    self._notify(None)
+                    due = time.monotonic() + HEARTBEAT_SECONDS
+                selector.select(max(0, due - time.monotonic()))
+                connection.pgconn.consume_input()
+                while (notification := connection.pgconn.notifies()) is not None:
+                    self._relay(notification.extra.decode())
+
+    def _relay(self, payload: str) -> None:
+        sender, _, tokens = payload.partition(" ")
+        if sender != str(self._database.host_id):
+            for token in tokens.split(" "):
+                self._notify(int(token) if token.isdecimal() else None)
