@@ -44,7 +44,9 @@ class Agent:
         async with session.tool(call, resumable=True) as tool:
             if tool.call.name == "look":
                 self.looks += 1
-                await (trio.sleep_forever() if self.hangs else tool.result("seen"))
+                if self.hangs:
+                    await trio.sleep_forever()
+                await tool.result("seen")
                 return
             async with await session.spawn(call=call) as child:
                 await child.enqueue(Message.user(tool.call.name.removeprefix("delegate ")), key="task")

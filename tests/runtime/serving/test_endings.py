@@ -187,3 +187,11 @@ async def test_a_key_follows_a_failed_run_that_is_woken_up(host, autojump_clock)
         assert (await ask(host, "Pay?", key="k")).status == "failed"
         await host.enqueue("s")
         assert (await host.wait("s", key="k")).answer().text == "Do not pay."
+
+
+async def test_a_reply_whose_stream_had_no_ending_is_no_answer(session):
+    await session.add(
+        Message.user("How much?"), Message("assistant", "The dose is 1", extra={"stop": "failed"})
+    )
+    with pytest.raises(ta.RunFailedError):
+        (await session.snapshot()).answer()

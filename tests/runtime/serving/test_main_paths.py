@@ -1,6 +1,7 @@
 """Each way of waiting, on every store and from both libraries, with a worker and a second host."""
 
 import asyncio
+import contextlib
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,6 +10,13 @@ import trio
 import tether_actors as ta
 from tests.runtime.serving.errands import answer_of, ask, parked_key, serving, statuses, until
 from tether_actors import Message, aio
+
+
+def run(library, main):
+    if library is aio:
+        asyncio.run(main())
+    else:
+        trio.run(main)
 
 
 async def decisions(web, agent):
@@ -73,7 +81,27 @@ def test_a_run_waits_for_a_person_a_time_and_a_child_and_can_be_stopped(store, l
             for path in (decisions, time, children, stop, order_and_keys):
                 await path(web, agent)
 
-    if library is aio:
-        asyncio.run(main())
-    else:
-        trio.run(main)
+    run(library, main)
+
+
+@pytest.mark.parametrize("library", [ta, aio], ids=["trio", "asyncio"])
+def test_parking_leaves_the_scope_through_a_tools_own_tasks_and_handlers(library):
+    async def in_a_task(function):
+        with contextlib.suppress(Exception):
+            if library is aio:
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(function())
+            else:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(function)
+
+    async def main():
+        hooks = {
+            "job": lambda tool: in_a_task(tool.park),
+            "child": lambda tool: in_a_task(lambda: tool.delegate(Message.user("hi"))),
+        }
+        async with serving(None, library, **hooks) as (host, agent):
+            await host.answer(await parked_key(host, "job child"), "built")
+            assert (await answer_of(host), agent.ran) == ("saw(built, ok)", [])
+
+    run(library, main)

@@ -185,3 +185,31 @@ async def test_it_ends_two_agents_that_wait_for_each_other(host, autojump_clock)
         await trio.sleep(60)
         await host.cancel("a")
         assert [(await host.wait(name)).status for name in "ab"] == ["stopped", "idle"]
+
+
+async def test_the_tree_is_at_rest_although_a_child_writes_to_its_parent_as_it_unwinds(host, autojump_clock):
+    async def agent(session):
+        try:
+            await unwinding(1, session)
+        finally:
+            with trio.CancelScope(shield=True):
+                await host.enqueue("s", Message.user("I was cut short."))
+
+    async with await host.create(name="s") as parent, await parent.spawn(labels={"a": "b"}) as child:
+        await child.enqueue()
+    async with host.serve(agent, labels={"a": "b"}):
+        await trio.sleep(1)
+        await host.cancel("s")
+        assert await statuses(host) == ["stopped", "stopped"]
+
+
+async def test_a_job_that_is_begun_as_it_comes_has_an_unknown_outcome(autojump_clock):
+    async def begin(tool):
+        with trio.CancelScope(shield=True):
+            await trio.sleep(2)
+
+    async with serving(job=begin) as (host, _):
+        await host.enqueue("s", Message.user("job"), create=True)
+        await trio.sleep(1)
+        await host.cancel("s")
+        assert codes(await host.read("s")) == ["outcome_unknown"]

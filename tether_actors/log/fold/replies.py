@@ -51,4 +51,5 @@ def final_reply(fold: Fold, events: Segments) -> Message | None:
     if reply is None or seq not in fold.nodes or "user" in roles or "tool" in roles:
         return None
     message = fold.nodes[seq]
-    return None if reply.interrupted or message.tool_calls or is_paused(message) else message
+    is_cut_off = reply.interrupted or message.extra.get("stop") == "failed"
+    return None if is_cut_off or message.tool_calls or is_paused(message) else message

@@ -205,6 +205,9 @@ class Tool(Scope):
         expires_at = expiry(self._actor, expires)
 
         def plan(snapshot: Snapshot) -> Drafts:
+            call = self._still_pending(snapshot)
+            if call is not None and state_of(snapshot).work.is_stopping:  # Its job may go on outside.
+                return giving_up(snapshot, [call], "stopped")
             call = self._running_call(snapshot, vocabulary.TOOL_PARK)
             return (
                 [] if approval and call.is_approved else plan_parking(snapshot, call, waits_for, expires_at)

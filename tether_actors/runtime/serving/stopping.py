@@ -54,7 +54,8 @@ class Stopper:
                 tree, unsettled = [], [root]
             async with trio.open_nursery() as nursery:
                 for info in tree:
-                    if info.is_stopping or info.is_served or self._workers.has_job(info.token):
+                    is_served = info.is_served or self._workers.has_job(info.token)
+                    if info.is_stopping or is_served or info.status == "due":
                         nursery.start_soon(settle, info)
             if not unsettled:
                 return
@@ -62,18 +63,21 @@ class Stopper:
 
     async def _is_settled(self, info: SessionInfo) -> bool:
         """One that is served must also have been let go, unless later input has revived it."""
-        if not info.is_stopping:
+        if not info.is_stopping and info.status != "due":
             return info.status != "stopped" or await self._is_free(info)
         try:
+            work = await self._supervisor.inspect(info, info.next_offset, lambda log: log.fold.work)
+            # If it only seems due, it has a post, such as one that a stopped run sent as it unwound.
+            if not info.is_stopping and work.rest != "stopped":
+                return True
             await self._sender.deliver_if_free(info)
-            is_by_hand = await self._supervisor.inspect(
-                info, info.next_offset, lambda log: log.fold.work.is_stopping and not log.fold.work.in_attempt
-            )
         except (SessionNotFoundError, CorruptSessionError, EventError):  # This host can do no more for it.
             return info.owner is None or await self._is_free(info)
         except StoreError:
             return False
-        return is_by_hand  # A turn that `serve` did not start is not interrupted.
+        return (
+            work.is_stopping and not work.in_attempt
+        )  # A turn that `serve` did not start is not interrupted.
 
     async def _is_free(self, info: SessionInfo) -> bool:
         """Whether no live worker has it. One that has died leaves it marked as served."""
