@@ -13,25 +13,26 @@ METHODS = [name for name, method in vars(Connection).items() if inspect.iscorout
 
 
 class Faults:
-    def __init__(self, rng, network, store):
+    def __init__(self, rng, network, store, rate, delays=(0, 0, 0.01, 0.3)):
         self.rng = rng
         self.network = network
         self.store = store
-        self.rate = rng.choice([0, 0.02, 0.1, 0.25])
+        self.rate = rate
+        self._delays = delays
         self._era = 0
 
     def rigged(self):
-        hooks = dict.fromkeys(METHODS, self._unreliable)
+        hooks = dict.fromkeys(METHODS, self.unreliable)
         hooks["search"] = self._unreliable_search
         return Rigged(self.store, **hooks)
 
     async def _unreliable_search(self, real):
         """The host gives a search no timeout, so a store gives up by itself."""
         with trio.move_on_after(60):
-            return await self._unreliable(real)
+            return await self.unreliable(real)
         raise ta.StoreError("the store did not answer")
 
-    async def _unreliable(self, real):
+    async def unreliable(self, real):
         rng, era = self.rng, self._era
 
         async def call():
@@ -39,7 +40,7 @@ class Faults:
                 raise OSError("the server has gone")
             return await real()
 
-        await trio.sleep(rng.choice([0, 0, 0.01, 0.3]))
+        await self._delay()
         faults = ["refuse", "fail", "lose", "hang", "hang after", "late", "late and silent"]
         fault = rng.choice(faults) if rng.random() < self.rate else ""
         if fault.startswith("late"):
@@ -49,10 +50,19 @@ class Faults:
         if fault in ("hang", "late and silent"):
             await trio.sleep_forever()
         result = await call()
-        await trio.sleep(float("inf") if fault == "hang after" else rng.choice([0, 0.01]))
+        if fault == "hang after":
+            await trio.sleep_forever()
+        if rng.choice(self._delays):
+            await trio.sleep(0.01)
         if fault == "lose" or era != self._era:
             raise OSError("the answer was lost")
         return result
+
+    async def _delay(self):
+        """With None, the call does not even let another task run."""
+        seconds = self.rng.choice(self._delays)
+        if seconds is not None:
+            await trio.sleep(seconds)
 
     async def _arrive_late(self, call, delay):
         await trio.sleep(delay)

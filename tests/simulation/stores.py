@@ -3,9 +3,24 @@
 import contextlib
 import copy
 import itertools
+import tempfile
+from typing import NamedTuple
 
 import tether_actors as ta
 from tether_actors.stores import MemoryStore, Packed, Rows, Selection, SqliteStore
+from tether_actors.stores.memory.connection import MemoryConnection
+from tether_actors.stores.values import NEVER
+
+
+class Head(NamedTuple):
+    """What a store's index has of a session."""
+
+    length: int
+    status: str
+    inbox_size: int
+    wake_at: int | None
+    has_work: bool
+    has_stop_waiting: bool
 
 
 class _Paged:
@@ -44,6 +59,7 @@ class InMemory:
         self._store = MemoryStore()
         self._is_paged = is_paged
         self._standby = None
+        self.onlooker = MemoryConnection(self._store, 0)
 
     @contextlib.asynccontextmanager
     async def connect(self, host_id, notify):
@@ -51,9 +67,8 @@ class InMemory:
             yield _Paged(connection) if self._is_paged else connection
 
     def stop_replicating(self):
-        state = {
-            name: value for name, value in vars(self._store).items() if name not in ("_hosts", "_serial")
-        }
+        kept = ("_by_token", "_by_ref", "_children", "_active")
+        state = {name: getattr(self._store, name) for name in kept}
         headers = {id(session.header): session.header for session in self._store._by_token.values()}
         self._standby = copy.deepcopy(state, headers)
 
@@ -66,6 +81,22 @@ class InMemory:
 
     def owners(self):
         return {session.owner for session in self._store._by_token.values()}
+
+    def heads(self):
+        return {
+            token: Head(
+                session.next_offset,
+                session.mark.status,
+                session.mark.inbox_size,
+                session.mark.wake_at,
+                session.mark.has_work,
+                session.mail is not None and session.mail.has_stop,
+            )
+            for token, session in self._store._by_token.items()
+        }
+
+    def header(self, token):
+        return self._store._by_token[token].header
 
     def records(self):
         """Each session's whole log, by id, as the store has it now."""
@@ -107,7 +138,7 @@ class InlineWorker:
         pass
 
 
-def _at_once(coroutine):
+def at_once(coroutine):
     try:
         coroutine.send(None)
     except StopIteration as stop:
@@ -120,28 +151,39 @@ class OnSqlite:
 
     def __init__(self, store, onlooker):
         self.connect = store.connect
-        self._onlooker = onlooker
+        self.onlooker = onlooker
 
     def _infos(self):
-        return _at_once(self._onlooker.list_sessions(Selection()))
+        return at_once(self.onlooker.list_sessions(Selection()))
 
     def owners(self):
         return {info.owner for info in self._infos()}
 
+    def heads(self):
+        rows = self.onlooker._reads.db.query(
+            f"SELECT token, next_offset, status, inbox_size, nullif(wake_at, {NEVER}), work_at < {NEVER},"
+            " posted_stops > 0 FROM sessions_3"
+        )
+        return {token: Head(*rest) for token, *rest in rows}
+
+    def header(self, token):
+        return next(info.header for info in self._infos() if info.token == token)
+
     def records(self):
         return {
-            info.id: list(_at_once(self._onlooker.read(info.token, 0, info.next_offset)).records)
+            info.id: list(at_once(self.onlooker.read(info.token, 0, info.next_offset)).records)
             for info in self._infos()
         }
 
 
 @contextlib.asynccontextmanager
 async def in_memory(seed):
-    yield InMemory(is_paged=seed % 5 < 3)
+    yield InMemory(is_paged=seed % 8 < 2)
 
 
 @contextlib.asynccontextmanager
 async def on_sqlite(folder, seed):
-    store = SqliteStore(folder / f"{seed}.db")
-    async with store.connect(1, lambda token: None) as onlooker:
-        yield OnSqlite(store, onlooker)
+    with tempfile.TemporaryDirectory(dir=folder) as own_folder:
+        store = SqliteStore(f"{own_folder}/sessions.db")
+        async with store.connect(1, lambda token: None) as onlooker:
+            yield OnSqlite(store, onlooker)

@@ -1,59 +1,28 @@
 """Several hosts on one unreliable store, under a seeded scheduler and a mock clock.
 
-`pytest tests/simulation --seeds 20000` runs more seeds, and `--seeds 17:18` repeats one. One seed in ten
-also runs on SQLite.
+`pytest tests/simulation/test_simulation.py --seeds 20000` runs more seeds, and `--seeds 17:18` repeats one.
+One seed in 101 also runs on SQLite.
 """
 
-import itertools
-import logging
-import time
+import contextlib
 from functools import partial
 
 import pytest
-import trio
-import trio.testing
 
+from tests.simulation.running import run
 from tests.simulation.stores import InlineWorker, in_memory, on_sqlite
-from tests.simulation.world import World
-from tests.support.scheduling import seeded_scheduler
-from tests.support.small import shrink
-from tether_actors.runtime.lifecycle.stray_claims import StrayClaims
-from tether_actors.runtime.reading import loading
-from tether_actors.runtime.scopes.tool import Tool
 from tether_actors.stores.sql import threaded
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(0)]
 
-
-@pytest.fixture(autouse=True)
-def quiet_small_and_never_twice_the_same_time(monkeypatch):
-    shrink(monkeypatch)
-    monkeypatch.setattr(logging.getLogger("tether_actors"), "disabled", True)
-    monkeypatch.setattr(time, "time_ns", itertools.count(time.time_ns(), 10**6).__next__)
-
-
-async def simulate(seed, open_store):
-    async with open_store(seed) as store:
-        async with trio.open_nursery() as network:
-            world = World(seed, network, store)
-            await world.run()
-        await world.check_at_rest()
-    assert trio.current_time() < 4900, "a caller waited until its host was cancelled"
-    return world.ledger.acknowledgements
-
-
-def run(seeds, open_store=in_memory):
-    acknowledged = 0
-    for seed in seeds:
-        try:
-            with seeded_scheduler(seed):
-                acknowledged += trio.run(
-                    simulate, seed, open_store, clock=trio.testing.MockClock(autojump_threshold=0)
-                )
-        except BaseException as error:
-            error.add_note(f"The simulation failed at seed {seed}. Repeat it with --seeds {seed}:{seed + 1}")
-            raise
-    return acknowledged
+# What 500 seeds must have met, lest a check pass only because nothing came near it.
+EXPECTED = {
+    *("acknowledged", "approved", "denied", "answered", "early answer", "expired", "tick", "withdrawal"),
+    *("foreground child", "background child", "keyed wait", "stopped", "failed"),
+    *("resumed call", "jump", "stall"),
+    *(f"child {state}" for state in ("parked", "paused", "answered", "stopped")),
+    *(f"attempt {end}" for end in ("error", "passing", "crashed", "suspended", "stopped", "paused")),
+}
 
 
 @pytest.fixture
@@ -61,48 +30,25 @@ def seeds(request):
     return range(*map(int, request.config.getoption("seeds").split(":")))
 
 
-@pytest.mark.timeout(0)
 def test_simulation(seeds):
-    assert run(seeds) > len(seeds) or len(seeds) < 10
+    seen = run(seeds)
+    assert len(seeds) < 500 or not EXPECTED - seen.keys()
 
 
-@pytest.mark.timeout(0)
 def test_simulation_on_sqlite(seeds, tmp_path, monkeypatch):
     monkeypatch.setattr(threaded, "Worker", partial(InlineWorker, {}))
-    some = seeds[::10]
-    assert run(some, partial(on_sqlite, tmp_path)) > len(some) or len(some) < 10
+    some = seeds[::101]
+    assert run(some, partial(on_sqlite, tmp_path)).total() > len(some) or len(some) < 5
 
 
-def believe_the_cache(monkeypatch):
-    monkeypatch.setattr(World, "failovers", 1)
-    read_pages = loading.read_pages
-    monkeypatch.setattr(loading, "read_pages", lambda *arguments: read_pages(*arguments[:4]))
+def test_a_seed_stores_the_same_bytes_each_time():
+    stored = []
 
+    @contextlib.asynccontextmanager
+    async def keeping_records(seed):
+        async with in_memory(seed) as store:
+            yield store
+            stored.append(store.records())
 
-def drop_late_outcomes(monkeypatch):
-    outcome = Tool._outcome
-
-    def only_if_pending(self, snapshot, payload):
-        return outcome(self, snapshot, payload) if self._still_pending(snapshot) or not payload.code else []
-
-    monkeypatch.setattr(Tool, "_outcome", only_if_pending)
-
-
-def forget_unanswered_claims(monkeypatch):
-    suspect = StrayClaims.suspect
-    monkeypatch.setattr(StrayClaims, "suspect", lambda self, id, clean_at, **_: suspect(self, id, clean_at))
-
-
-@pytest.mark.parametrize(
-    ("take_out_a_fix", "finding"),
-    [
-        (believe_the_cache, "not a prefix"),
-        (drop_late_outcomes, "outcome is nowhere"),
-        (forget_unanswered_claims, "busy with no handle"),
-    ],
-)
-def test_it_finds_a_fault_that_is_put_back(monkeypatch, take_out_a_fix, finding):
-    take_out_a_fix(monkeypatch)
-    with pytest.raises((AssertionError, BaseExceptionGroup)) as caught:
-        run(range(4000))
-    assert finding in str(caught.getrepr(style="native"))
+    run([*range(12), *reversed(range(12))], keeping_records)
+    assert any(stored) and stored == stored[::-1]

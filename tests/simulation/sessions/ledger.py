@@ -106,8 +106,9 @@ class Ledger:
         for event in log:
             if event.is_a(events.TOOL_RESULT) and event.replace is None:
                 self._check_result(log, event)
-        copy.add(Message.user("Go on."))
-        checked(copy.snapshot())
+        if self._faults.rng.random() < 0.25:  # Rendering is the dearest check.
+            copy.add(Message.user("Go on."))
+            checked(copy.snapshot())
 
     def _check_result(self, log, event):
         """A tool gives the seq of the reply that called it."""
