@@ -6,6 +6,8 @@ import pytest
 
 from tests.simulation.running import run
 from tests.simulation.runs.world import RunsWorld
+from tests.simulation.sessions.on_host import OnHost
+from tests.simulation.sessions.on_session import OnSession
 from tests.simulation.sessions.world import SessionsWorld
 from tether_actors.log.fold import work_rules
 from tether_actors.log.plans import attempts, children, decisions
@@ -32,16 +34,22 @@ def narrow(monkeypatch, tool, operation):
     monkeypatch.setattr(RunsWorld, "operations", lambda world: [attrgetter(operation)(world)])
 
 
-def believe_the_cache(monkeypatch):
-    monkeypatch.setattr(SessionsWorld, "crowds", 1)
+def narrow_to_sessions(monkeypatch, *operations):
     monkeypatch.setattr(SessionsWorld, "fault_rates", [0])
+    monkeypatch.setattr(OnHost, "errands", (10, 10))
+    monkeypatch.setattr(OnHost, "operations", lambda self: [self.use])
+    monkeypatch.setattr(OnSession, "operations", lambda self: [getattr(self, name) for name in operations])
+
+
+def believe_the_cache(monkeypatch):
+    narrow_to_sessions(monkeypatch, "append")
     monkeypatch.setattr(SessionsWorld, "failovers", 1)
     read_pages = loading.read_pages
     monkeypatch.setattr(loading, "read_pages", lambda *arguments: read_pages(*arguments[:4]))
 
 
 def drop_late_outcomes(monkeypatch):
-    monkeypatch.setattr(SessionsWorld, "fault_rates", [0])
+    narrow_to_sessions(monkeypatch, "take_turn", "edit")
     outcome = Tool._outcome
 
     def only_if_pending(self, snapshot, payload):
@@ -64,6 +72,8 @@ def skip_parking(monkeypatch):
 
 
 def start_again_after_a_crash(monkeypatch):
+    narrow(monkeypatch, "once", "crash")
+
     def start_unmarked(fold, event, mark):
         pass
 

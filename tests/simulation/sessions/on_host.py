@@ -14,6 +14,9 @@ LENGTH = ta.Reducer("seen", 1, [], lambda times, event: [*times, event.time])
 
 
 class OnHost:
+    # The least and the most operations of one client.
+    errands = 1, 3
+
     def __init__(self, world):
         self.world = world
         self.rng, self.ledger, self.faults = world.rng, world.ledger, world.faults
@@ -30,17 +33,7 @@ class OnHost:
         if not opening.cancelled_caught:
             async with session, trio.open_nursery() as nursery:
                 self.ledger.saw(session.id, (await session.snapshot()).events, began)
-                operations = [
-                    self.on_session.append,
-                    self.on_session.take_turn,
-                    self.on_session.take_turn,
-                    self.on_session.approve,
-                    self.on_session.edit,
-                    self.on_session.queue,
-                    self.on_session.check_out,
-                    self.on_session.branch,
-                ]
-                for operation in rng.choices(operations, k=rng.randint(1, 3)):
+                for operation in rng.choices(self.on_session.operations(), k=rng.randint(1, 3)):
                     nursery.start_soon(run, operation)
                     await trio.sleep(rng.choice([0, 0.1]))
 
@@ -123,7 +116,7 @@ class OnHost:
         )
         self.ledger.acknowledge(session.id, told)
 
-    async def client(self, host):
+    def operations(self):
         operations = [*[self.use] * 8, self.read, self.read, self.follow, self.post]
         operations += [self.delete if self.world.deletes else self.extend] * 2
         operations += [
@@ -133,6 +126,9 @@ class OnHost:
             self.find,
             self.delete_but_for_forks if self.world.deletes else self.find,
         ]
-        for operation in self.rng.choices(operations, k=self.rng.randint(1, 3)):
+        return operations
+
+    async def client(self, host):
+        for operation in self.rng.choices(self.operations(), k=self.rng.randint(*self.errands)):
             with self.world.step(1000):
                 await operation(host, self.rng.choice(self.world.names))

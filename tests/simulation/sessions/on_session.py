@@ -14,6 +14,10 @@ class OnSession:
         self.world = world
         self.rng, self.ledger, self.faults = world.rng, world.ledger, world.faults
 
+    def operations(self):
+        edits = [self.edit, self.check_out, self.branch]
+        return [self.append, self.take_turn, self.take_turn, self.approve, self.queue, *edits]
+
     async def append(self, session):
         number, rng = next(self.world.serial), self.rng
         self.ledger.sizes[number] = rng.randint(1, 3)

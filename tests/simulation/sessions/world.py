@@ -18,13 +18,12 @@ STORE_TIMEOUT = 10
 
 class SessionsWorld:
     failovers = 0.3
-    crowds = 1 / 40
     fault_rates = 0, 0.02, 0.1, 0.25
 
     def __init__(self, seed, network, store):
         self.rng = random.Random(seed)
         # Small worlds are quick, and meet most races. One in forty is crowded, and its hosts start again.
-        is_large = self.rng.random() < self.crowds
+        is_large = self.rng.random() < 1 / 40
         self.hosts, self.lives, self.clients, self.names = (3, 2, 2, "abc") if is_large else (2, 1, 1, "a")
         self.faults = Faults(self.rng, network, store, self.rng.choice(self.fault_rates))
         self.ledger = Ledger(self.faults)
