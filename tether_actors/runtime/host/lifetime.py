@@ -108,9 +108,17 @@ async def _supervise(
     workers = Workers(context, supervisor, lambda actor: Session(supervisor, actor, None))
     forgetter = Forgetter(context, supervisor, cache, locks)
     settings, connected = context.settings, False
+    scope = trio.move_on_at(trio.current_time() + settings.store_timeout)
+
+    def notify(token: int | None) -> None:
+        if connected:
+            supervisor.notify(token)
+        else:  # The store is being upgraded, which takes as long as it is large.
+            scope.deadline = math.inf
+
     try:
-        with trio.move_on_after(settings.store_timeout) as scope:
-            async with store.connect(context.host_id, supervisor.notify) as connection:
+        with scope:
+            async with store.connect(context.host_id, notify) as connection:
                 context.store = connection
                 await trio.lowlevel.checkpoint()
                 async with trio.open_nursery() as context.nursery:

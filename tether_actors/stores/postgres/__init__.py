@@ -79,9 +79,9 @@ class PostgresStore:
         target = Target(repr(self), self._parameters, self._schema, self._read_only, self._upgrade)
         writer = PostgresDatabase(target, host_id, holds_lock=not self._read_only)
         reader = PostgresDatabase(target, host_id, holds_lock=False)
-        writer.on_reconnect = from_any_thread(notify)
+        relay = writer.on_reconnect = from_any_thread(notify)
         async with connected(
-            writer, reader, PostgresDatabase.set_up, writer.heartbeat, HEARTBEAT_SECONDS
+            writer, reader, lambda db: db.set_up(lambda: relay(None)), writer.heartbeat, HEARTBEAT_SECONDS
         ) as connection:
             listener = Listener(PostgresDatabase(target, host_id, holds_lock=False), notify)
             try:

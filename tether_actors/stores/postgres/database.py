@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -229,7 +229,7 @@ class PostgresDatabase(Database):
         finally:
             self._in_transaction = self._has_begun = False
 
-    def set_up(self) -> None:
+    def set_up(self, before_upgrade: Callable[[], None]) -> None:
         ((encoding,),) = self.query("SELECT current_setting('server_encoding')")
         if encoding != "UTF8":
             raise StoreError(
@@ -238,6 +238,7 @@ class PostgresDatabase(Database):
             )
         if self._format() == migrations.LATEST:
             return
+        before_upgrade()
         with self.transaction():  # A host that is migrating the schema holds this lock, so we wait for it.
             self.query("SELECT pg_advisory_xact_lock(hashtext('tether_actors'), hashtext(?))", self.schema)
             version = self._format()

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sqlite3
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 
 from tether_actors.errors import StoreError
@@ -52,9 +53,8 @@ class SqliteStore:
                 writer.wipe(0)
                 sweeper.sweep(writer, writer.bytes_written)
 
-        return connected(
-            writer, reader, lambda db: set_up(db, self._upgrade), between_transactions, _POLL_SECONDS
-        )
+        opening = partial(set_up, upgrade=self._upgrade, before_upgrade=lambda: relay(None))
+        return connected(writer, reader, opening, between_transactions, _POLL_SECONDS)
 
     def __repr__(self) -> str:
         return f"SqliteStore({str(self._path)!r})"

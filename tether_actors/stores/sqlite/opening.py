@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 
 from tether_actors.errors import SessionBusyError, StoreError
 from tether_actors.stores.protocol import NotStoredError
@@ -14,14 +15,15 @@ from tether_actors.stores.sqlite.locks import Presence, upgrade_lock, wait_for_u
 _APPLICATION_ID = int.from_bytes(b"Teth")
 
 
-def set_up(db: SqliteDatabase, upgrade: bool) -> None:
+def set_up(db: SqliteDatabase, upgrade: bool, before_upgrade: Callable[[], None]) -> None:
     _check_file(db)
-    version = _format_when_free(db)
+    version = _format_when_free(db, before_upgrade)
     if db._read_only and not version:
         raise StoreError(f"{db._path}: the file is empty, not a tether_actors database")
     if 0 < version < migrations.LATEST:
         if db._read_only or not upgrade:
             raise migrations.needs_upgrade(str(db._path), version)
+        before_upgrade()
         _upgrade(db)
     if not db._read_only:
         _use_wal(db)  # Also for a backup, which may have been made without it.
@@ -33,13 +35,14 @@ def set_up(db: SqliteDatabase, upgrade: bool) -> None:
     db.changed_by_others()
 
 
-def _format_when_free(db: SqliteDatabase) -> int:
+def _format_when_free(db: SqliteDatabase, before_waiting: Callable[[], None]) -> int:
     """A host that is upgrading the file locks it, for as long as that takes."""
+    wait_for_upgrade(db._path, before_waiting)
     try:
         return _format(db)
     except NotStoredError:
         db.close()
-        wait_for_upgrade(db._path)
+        wait_for_upgrade(db._path, before_waiting)
         return _format(db)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tether_actors.errors import StoreError
@@ -27,10 +27,11 @@ def upgrade_lock(database: Path) -> Iterator[None]:
         system.remove_file(_path(database))
 
 
-def wait_for_upgrade(database: Path) -> None:
+def wait_for_upgrade(database: Path, before_waiting: Callable[[], None]) -> None:
     with contextlib.suppress(OSError):
         descriptor = system.open_file(_path(database))
         try:
+            before_waiting()
             system.lock_within(descriptor, math.inf)
         finally:
             system.close_file(descriptor)
