@@ -18,6 +18,7 @@ from tether_actors.log.values.identity import LabelChanges, Labels, SessionId
 from tether_actors.log.values.pages import Packed, Rows
 from tether_actors.log.values.words import Hit
 from tether_actors.stores.values import (
+    Backlog,
     Candidate,
     Claim,
     Due,
@@ -159,6 +160,9 @@ class Connection(Protocol):
         waiting come first, and there are at most `limit` for each value of the label `share_by`.
         """
 
+    async def count_due(self, labels: Labels) -> Backlog:
+        """Count the sessions that `list_due` would give with no limit."""
+
     async def claim_due(self, candidates: Sequence[Candidate], limit: int) -> list[tuple[SessionInfo, Claim]]:
         """Claim as served the first `limit` of these that are still due, and can still be claimed."""
 
@@ -207,6 +211,9 @@ class Store(Protocol):
 
         Soon after another host writes to, posts to, takes over, releases or deletes a session, call `notify`
         on the trio thread with its token, or with None for "any session". Extra calls are harmless.
+
+        Connecting has `store_timeout`. A call of `notify` meanwhile lifts that: make one before an upgrade,
+        or the wait for another host's.
         """
 
 

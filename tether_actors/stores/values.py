@@ -173,6 +173,14 @@ class Due(NamedTuple):
     seconds: float
 
 
+class Backlog(NamedTuple):
+    """How many sessions wait for a worker, and since when the oldest has. `seconds` is as in `Due`."""
+
+    sessions: int = 0
+    since: int | None = None
+    seconds: float = 0
+
+
 @attrs.frozen(kw_only=True)
 class Selection:
     """Which sessions to list: those that meet every condition, greatest `(time, id)` first."""

@@ -127,6 +127,8 @@ class WorkTests:
                 await connection.create(NewSession(ta.Header(name=name), mark=Mark(wake_at=wake_at)), False)
             assert await due_names(connection) == ["past"]
             assert 0 < (await connection.list_due({}, None, 9)).seconds <= 86_400
+            assert (await connection.count_due({}))[:2] == (1, now - 1)
+            assert (await connection.count_due({"user": "a"}))[:2] == (0, None)
 
     async def test_workers_claim_different_sessions_and_take_those_of_one_that_stalls(
         self, store: Store

@@ -69,7 +69,6 @@ def plan_end(snapshot: Snapshot, ending: Ending, policy: Policy, now: int, runni
 
 
 def plan_crash(snapshot: Snapshot, now: int, running: Running) -> Drafts:
-    """The pauses are random, so that a session which kills its worker soon does so without its neighbours."""
     work = state_of(snapshot).work
     if not work.in_attempt:
         return []
@@ -80,9 +79,19 @@ def plan_crash(snapshot: Snapshot, now: int, running: Running) -> Drafts:
         return _failing(snapshot, AttemptEnd("crashed", _CRASHES))
     retry_at = None
     if crashes > _CRASHES_WITHOUT_PAUSE:
-        longest = pause_after(crashes - _CRASHES_WITHOUT_PAUSE, first=2, longest=_LONGEST_PAUSE)
-        retry_at = time_after(now, random.uniform(0, longest))
+        retry_at = time_after(now, _pause_after_crashes(snapshot, crashes))
     return [Draft(ATTEMPT_END, AttemptEnd("crashed", retry_at=retry_at))]
+
+
+def _pause_after_crashes(snapshot: Snapshot, crashes: int) -> float:
+    """It is random, so that a session which kills its worker soon does so without its neighbours.
+
+    Every second one mirrors the one before, so that no neighbour starts ahead of that session every time.
+    """
+    pair, is_mirrored = divmod(crashes, 2)
+    share = random.Random(f"{snapshot.header.id} {pair}").random()
+    longest = pause_after(crashes - _CRASHES_WITHOUT_PAUSE, first=2, longest=_LONGEST_PAUSE)
+    return longest * (1 - share if is_mirrored else share)
 
 
 def _stopped(snapshot: Snapshot, running: Running) -> Drafts:

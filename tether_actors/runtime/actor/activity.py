@@ -45,7 +45,7 @@ class Service:
 
     async def drain(self) -> None:
         """Wait for the calls that could not be resumed."""
-        while self._once_only_calls:
+        while self._once_only_calls and self.state != "ended":
             await self._changed.park()
 
 

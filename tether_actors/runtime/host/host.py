@@ -74,6 +74,10 @@ class HostStatistics:
     errors_dropped: int
     # The agents that are being called here.
     running: int
+    # The sessions that are due for a `serve` block here and that no worker has, and for how many seconds the
+    # oldest has been. They are counted about once a second.
+    queued: int
+    oldest_due_age: float
 
 
 def _header_for(ref: SessionRef, metadata: JsonObject | None = None, cwd: Path | None = None) -> Header:
@@ -544,4 +548,6 @@ class Host:
             cached_bytes=cache.cached_bytes,
             errors_dropped=self._context.reporter.dropped,
             running=self._workers.running,
+            queued=self._workers.queued,
+            oldest_due_age=self._workers.oldest_due_age,
         )

@@ -16,15 +16,18 @@ from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.lifecycle.supervisor import Supervisor
+from tether_actors.runtime.serving.heartbeat import Heartbeat
 from tether_actors.runtime.serving.job import AgentFunction, Job
 from tether_actors.runtime.serving.places import Places
 from tether_actors.runtime.serving.posts import Postman
-from tether_actors.stores.values import Candidate, SessionInfo
+from tether_actors.stores.protocol import ABANDONED
+from tether_actors.stores.values import Backlog, Candidate, SessionInfo
 
 # More candidates than there is room for are listed, since other workers will get some.
 _SPARE_CANDIDATES = 32
 _SHORTEST_REST = 0.001
 _LONGEST_REST = 0.5
+_SECONDS_BETWEEN_COUNTS = 1
 
 
 class Offer(NamedTuple):
@@ -47,8 +50,7 @@ class Crew(NamedTuple):
     postman: Postman
     jobs: dict[int, Job]
     lend: Callable[[Actor], object]
-    # Keeps the host's heartbeat going, and returns once one is stored.
-    beat: Callable[[], Awaitable[None]]
+    heartbeat: Heartbeat
 
 
 class _PutOff(NamedTuple):
@@ -60,6 +62,9 @@ class Dispatcher:
     def __init__(self, crew: Crew, offer: Offer) -> None:
         self.offer = offer
         self.news = Signal()
+        # What waits to be served, as it was last counted.
+        self.backlog = Backlog()
+        self._next_count = -math.inf
         self._crew = crew
         self._context = crew.context
         self._variables = detached_context()
@@ -77,23 +82,26 @@ class Dispatcher:
         # Among the host's shielded tasks, so that a turn is cancelled only once it is known to be suspended.
         self._variables.copy().run(self._context.nursery.start_soon, function, *arguments)
 
+    @trio.lowlevel.enable_ki_protection
     async def stop(self) -> None:
         """It is seen through, but a Ctrl-C ends the wait for calls that cannot be resumed."""
         self._scope.cancel()
-        with trio.CancelScope(shield=True):
-            try:
-                for job in self._jobs:
-                    job.service.suspend()
-                with trio.move_on_after(self.offer.drain):
-                    async with trio.open_nursery() as nursery:
-                        for job in self._jobs:
-                            nursery.start_soon(_cancel_when_drained, job)
-            finally:
-                for job in self._jobs:
-                    job.cancel()
-                await self._ended.wait()
-                for job in list(self._jobs):
-                    await job.done.wait()
+        for job in self._jobs:
+            job.service.suspend()
+            self._start_soon(job.cancel_when_drained)
+        try:
+            with trio.move_on_after(self.offer.drain, shield=True):
+                await self._wait_for_jobs()
+        finally:
+            for job in self._jobs:
+                job.cancel()
+            with trio.CancelScope(shield=True):
+                await self._wait_for_jobs()
+
+    async def _wait_for_jobs(self) -> None:
+        await self._ended.wait()
+        for job in list(self._jobs):
+            await job.done.wait()
 
     @trio.lowlevel.enable_ki_protection
     async def _run(self) -> None:
@@ -102,9 +110,10 @@ class Dispatcher:
             while True:
                 began = trio.current_time()
                 try:
-                    seconds, failures = await self._fill_places(), 0
+                    seconds, failures = await self._look(), 0
                 except TetherError as error:
                     self._context.reporter.report(None, None, "serve", error)
+                    self._crew.heartbeat.note_outage()
                     failures += 1
                     await trio.sleep(pause_after(failures, first=0.25, longest=2))
                     continue
@@ -117,11 +126,28 @@ class Dispatcher:
                     await self.news.wait()
         self._ended.set()
 
-    async def _fill_places(self) -> float:
+    async def _look(self) -> float:
         """Gives the seconds after which to look again, even with no news."""
-        context, offer = self._context, self.offer
-        if not self._places.room:
-            return math.inf
+        seconds = math.inf
+        if self._places.room:
+            seconds, is_any_left = await self._fill_places()
+            if not is_any_left:
+                self.backlog = Backlog()
+                return seconds
+        return min(seconds, await self._count_backlog())
+
+    async def _count_backlog(self) -> float:
+        """A count takes as long as the queue is, so it is not made at every look."""
+        context, now = self._context, trio.current_time()
+        if now < self._next_count:
+            return self._next_count - now
+        self.backlog = await context.ask(context.store.count_due, self.offer.labels)
+        self._next_count = trio.current_time() + _SECONDS_BETWEEN_COUNTS
+        return self.backlog.seconds
+
+    async def _fill_places(self) -> tuple[float, bool]:
+        """Gives the seconds until there may be more to start, and whether any due session is left."""
+        context, offer, heartbeat = self._context, self.offer, self._crew.heartbeat
         limit = self._places.room + _SPARE_CANDIDATES + len(self._put_off)
         due = await context.ask(context.store.list_due, offer.labels, offer.share_by, limit)
         listed, now = {each.token for each in due.candidates}, trio.current_time()
@@ -134,13 +160,18 @@ class Dispatcher:
         ready = [
             each for each in due.candidates if each.token not in self._crew.jobs and each.token not in resting
         ]
-        ready = self._places.in_turn(ready)
+        pauses = [due.seconds, *resting.values()]
         if ready:
-            await self._crew.beat()
+            await heartbeat.beat_if_due()
+            grace = heartbeat.grace_ends - trio.current_time()
+            if grace > 0:
+                ready = [each for each in ready if each.owner in (None, ABANDONED, context.host_id)]
+                pauses.append(grace)
+            ready = self._places.in_turn(ready)
             await self._start_some(ready)
-            if self._places.room:  # Some went to others, or were being opened here.
-                return min(due.seconds, _LONGEST_REST / 10)
-        return min([due.seconds, *resting.values()])
+        if self._places.room and any(each.token not in self._crew.jobs for each in ready):
+            pauses.append(_LONGEST_REST / 10)  # Some went to others, or were being opened here.
+        return min(pauses), not listed <= self._crew.jobs.keys()
 
     async def _start_some(self, ready: list[Candidate]) -> None:
         host_id = self._context.host_id
@@ -165,6 +196,7 @@ class Dispatcher:
         self._jobs.add(job)
         self._start_soon(self._serve, candidate, claimed, job, self._crew.jobs.get(candidate.token))
         self._crew.jobs[candidate.token] = job
+        self._crew.heartbeat.chore.call()
 
     @trio.lowlevel.enable_ki_protection
     async def _serve(
@@ -215,8 +247,3 @@ class Dispatcher:
         elif is_stuck and earlier is not None:
             pause = pause_after(earlier.misses + 1, first=0.25, longest=30)
             self._put_off[token] = _PutOff(earlier.misses + 1, trio.current_time() + pause)
-
-
-async def _cancel_when_drained(job: Job) -> None:
-    await job.service.drain()
-    job.cancel()

@@ -16,6 +16,7 @@ from tether_actors.errors import (
     RetryLater,
     SessionLostError,
     StoreError,
+    UnsupportedFormatError,
 )
 from tether_actors.log.plans.attempts import Ending
 from tether_actors.log.values.sanitize import sanitize
@@ -50,13 +51,11 @@ _KINDS_BY_WEIGHT = "fatal", "error", "store", "passing"
 
 
 def ending_for(error: BaseException) -> Ending:
-    ending, culprit = max(
-        ((_kind_of(leaf), leaf) for leaf in _leaves(error)), key=lambda each: _weight(each[0])
-    )
-    try:
+    ending, culprit, text = Ending("error"), error, ""
+    with contextlib.suppress(Exception):  # An error's own properties and `__str__` may raise.
+        kinds = [(_kind_of(leaf), leaf) for leaf in _leaves(error)]
+        ending, culprit = max(kinds, key=lambda each: _weight(each[0]))
         text = str(culprit)
-    except Exception:
-        text = ""
     lines = "".join(traceback.format_exception(error))
     failure = Failure(type(culprit).__name__, sanitize(text[:_MAX_TEXT]), sanitize(lines[-_MAX_TEXT:]))
     return ending._replace(failure=failure)
@@ -81,7 +80,7 @@ def _kind_of(error: BaseException, depth: int = 0) -> Ending:
     if isinstance(error, RetryLater):
         return Ending("passing", pause=error.seconds)
     if isinstance(error, StoreError | OutcomeUnknownError | SessionLostError):
-        return Ending("error" if isinstance(error, CorruptSessionError) else "store")
+        return Ending("error" if isinstance(error, CorruptSessionError | UnsupportedFormatError) else "store")
     status = _status_of(error)
     if status in _PASSING_STATUSES or status >= 500:
         return Ending("passing", pause=_retry_after(error) or _retry_after(error.__cause__))
@@ -95,11 +94,14 @@ def _kind_of(error: BaseException, depth: int = 0) -> Ending:
 
 
 def _status_of(error: BaseException) -> int:
+    """0 if it has none that is an error's. In a stream, the response's own is 200."""
     response = getattr(error, "response", None)
     found = [getattr(error, "status_code", None), getattr(response, "status_code", None)]
     if hasattr(error, "response"):  # Google's client.
         found.append(getattr(error, "code", None))
-    return next((each for each in found if isinstance(each, int) and 100 <= each < 600), 0)
+    if hasattr(error, "headers"):  # aiohttp and urllib.
+        found.append(getattr(error, "status", None))
+    return next((each for each in found if isinstance(each, int) and 400 <= each < 600), 0)
 
 
 def _is_lost_connection(error: BaseException) -> bool:
@@ -117,7 +119,7 @@ def _passes_in_a_stream(error: BaseException) -> bool:
 
 
 def _retry_after(error: BaseException | None) -> float | None:
-    headers = getattr(getattr(error, "response", None), "headers", None)
+    headers = getattr(getattr(error, "response", error), "headers", None)
     given = None if headers is None else headers.get("retry-after")
     if not isinstance(given, str):
         return None

@@ -57,6 +57,11 @@ class Job:
         for shield in self._shields:
             shield.shield = False
 
+    @trio.lowlevel.enable_ki_protection
+    async def cancel_when_drained(self) -> None:
+        await self.service.drain()
+        self.cancel()
+
     @property
     def is_cancelled(self) -> bool:
         return self._scope.cancel_called
@@ -127,6 +132,8 @@ class Job:
             await trio.sleep(pause_after(failures, first=0.1, longest=2))
 
     def _plan_end(self, journal: Journal, ending: Ending) -> list[Prepared]:
+        if ending.kind == "returned" and self.is_cancelled and journal.fold.work.is_unfinished:
+            ending = Ending("suspended")  # The agent has swallowed its cancellation.
         ran_out_at = self.service.ran_out_at
         if ran_out_at is not None and ending.kind in ("returned", "suspended"):
             has_changed = journal.fold.latest.get(vocabulary.BUDGET_CHANGE.name, -1) >= ran_out_at

@@ -35,7 +35,9 @@ class Places:
     def in_turn(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """The order in which to serve them, given that they come oldest first."""
         ahead, ranked = self._taken + self._returning, []
-        self._last_turn = {each.share: self._last_turn.get(each.share, -1) for each in candidates}
+        # A share that is new joins at the back. At the front, a few that come and go would starve the rest.
+        shares = dict.fromkeys(each.share for each in candidates)
+        self._last_turn = {share: self._last_turn.get(share, next(self._turns)) for share in shares}
         for age, candidate in enumerate(candidates):
             share = candidate.share
             # Where all have one share, those past the limit stand in for any that another worker gets.

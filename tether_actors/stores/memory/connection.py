@@ -27,6 +27,7 @@ from tether_actors.stores.protocol import (
 from tether_actors.stores.values import (
     NEVER,
     NO_EFFECTS,
+    Backlog,
     Candidate,
     Claim,
     Due,
@@ -395,6 +396,11 @@ class MemoryConnection:
                 candidates.append(Candidate(session.token, session.header.id, session.owner, share))
         next_time = min(later, default=NEVER)
         return Due(candidates, math.inf if next_time >= NEVER else (next_time - now) / 1000)
+
+    async def count_due(self, labels: Labels) -> Backlog:
+        due = await self.list_due(labels, None, NEVER)
+        times = [self._store._by_token[each.token].due_at[0] for each in due.candidates]
+        return Backlog(len(times), min(times, default=None), due.seconds)
 
     async def claim_due(self, candidates: Sequence[Candidate], limit: int) -> list[tuple[SessionInfo, Claim]]:
         claimed: list[tuple[SessionInfo, Claim]] = []

@@ -10,7 +10,7 @@ from tether_actors.log.values.identity import Labels, SessionId
 from tether_actors.stores.sql import claims
 from tether_actors.stores.sql.database import Database, numbers
 from tether_actors.stores.sql.index import info_of, select_infos
-from tether_actors.stores.values import NEVER, Candidate, Claim, Due, Mark, SessionInfo
+from tether_actors.stores.values import NEVER, Backlog, Candidate, Claim, Due, Mark, SessionInfo
 
 # Nothing announces that an owner has died or stalled.
 _LOOK_SECONDS = 0.5
@@ -60,15 +60,25 @@ def _can_be_had(db: Database, now: int) -> str:
     return " OR ".join(conditions)
 
 
+def _due_sessions(db: Database, labels: Labels, now: int) -> tuple[str, list[object]]:
+    """A query's FROM and WHERE, and their values."""
+    due = f"FROM sessions_3 WHERE {_HAS_TIME} AND due_at <= ? AND ({_can_be_had(db, now)})"
+    return due + _HAS_LABEL * len(labels), [now, *(part for pair in labels.items() for part in pair)]
+
+
+def count_due(db: Database, labels: Labels, now: int) -> Backlog:
+    due, values = _due_sessions(db, labels, now)
+    ((sessions, since),) = db.query(f"SELECT count(*), min(due_at) {due}", *values)
+    return Backlog(sessions, since, _LOOK_SECONDS)
+
+
 def list_due(db: Database, labels: Labels, share_by: str | None, limit: int, now: int) -> Due:
     earliest = f"SELECT min(due_at) FROM sessions_3 WHERE {_HAS_TIME}"
     ((first, next_time),) = db.query(f"SELECT ({earliest}), ({earliest} AND due_at > ?)", now)
     seconds = _LOOK_SECONDS if next_time is None else min(_LOOK_SECONDS, (next_time - now) / 1000)
     if first is None or first > now:
         return Due([], seconds)
-    due = f"FROM sessions_3 WHERE {_HAS_TIME} AND due_at <= ? AND ({_can_be_had(db, now)})"
-    due += _HAS_LABEL * len(labels)
-    values = [now, *(part for pair in labels.items() for part in pair)]
+    due, values = _due_sessions(db, labels, now)
     if share_by is None:
         rows = db.query(f"SELECT token, id, owner, NULL {due} ORDER BY due_at, token LIMIT ?", *values, limit)
     else:

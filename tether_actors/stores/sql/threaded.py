@@ -33,6 +33,7 @@ from tether_actors.stores.sql.claims import Release
 from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.sql.worker import Worker
 from tether_actors.stores.values import (
+    Backlog,
     Candidate,
     Claim,
     Due,
@@ -183,6 +184,9 @@ class SqlConnection:
 
     async def list_due(self, labels: Labels, share_by: str | None, limit: int) -> Due:
         return await self._reads.call(scheduling.list_due, labels, share_by, limit, self.now())
+
+    async def count_due(self, labels: Labels) -> Backlog:
+        return await self._reads.call(scheduling.count_due, labels, self.now())
 
     async def claim_due(self, candidates: Sequence[Candidate], limit: int) -> list[tuple[SessionInfo, Claim]]:
         return await self._writes.call(scheduling.claim_due, candidates, limit)
