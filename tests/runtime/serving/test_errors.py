@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.support import Rigged, results, texts
+from tests.support import Rigged, calling, results, texts
 from tests.support.serving import Raising, looping, outcomes, refuse, served, start
 from tether_actors import Message
 
@@ -200,3 +200,21 @@ async def test_a_store_that_refuses_writes_for_a_while_fails_no_run(autojump_clo
     assert set(outcomes(snapshot)) <= {"suspended", "finished"}
     if seconds == 8:
         assert results(snapshot) == [("c0", None)]
+
+
+async def test_an_agent_that_pauses_over_an_approved_call_is_not_called_without_end(autojump_clock, host):
+    async def agent(session):
+        await trio.sleep(1)
+        async with session.turn() as turn:
+            if turn.number > 1:
+                turn.reason = "paused"
+                return
+            async with turn.step() as step:
+                await step.reply(calling("c"))
+                await step.park("c")
+
+    (call,) = (await served(host, agent)).pending_calls
+    await host.approve(call.key)
+    with trio.fail_after(20):
+        async with host.serve(agent):
+            assert (await host.wait("s")).failure.type == "NoProgress"

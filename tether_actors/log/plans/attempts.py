@@ -58,10 +58,12 @@ def plan_end(snapshot: Snapshot, ending: Ending, policy: Policy, now: int, runni
         return _stopped(snapshot, running)
     if ending.kind == "suspended":
         return [Draft(ATTEMPT_END, AttemptEnd("suspended"))]
-    if ending.kind == "out_of_budget" or (ending.kind == "returned" and _turn_ended_as(snapshot, "paused")):
+    if ending.kind == "out_of_budget":
         return [Draft(ATTEMPT_END, AttemptEnd("paused"))]
     if ending.kind == "returned":
         problem = _why_no_progress(snapshot)
+        if problem is None and _turn_ended_as(snapshot, "paused"):
+            return [Draft(ATTEMPT_END, AttemptEnd("paused"))]
         if problem is None:
             return _returned(snapshot, running)
         ending = Ending("error", problem)
