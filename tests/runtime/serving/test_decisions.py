@@ -8,7 +8,7 @@ import trio
 
 import tether_actors as ta
 from tests.runtime.serving.errands import Errands, answer_of, ask, codes, parked_key, serving
-from tests.support import at_once, reports, texts
+from tests.support import at_once, calling, crash_after, reports, texts
 from tether_actors import Message, ToolCall, events
 from tether_actors.formats import openai_chat
 
@@ -164,3 +164,24 @@ async def test_a_loop_that_steps_over_an_approved_call_fails_at_once_and_keeps_t
     await host.enqueue("s")
     async with host.serve(Errands()):
         assert await answer_of(host) == "saw(pay done)"
+
+
+async def test_an_answer_is_applied_before_the_repair_of_a_crash(store):
+    started = ta.Draft(events.TOOL_CALL, events.CallMark("c"))
+    await crash_after(store, "s", ta.Draft(events.TURN_START, events.TurnStart(1)), calling("c"), started)
+    async with ta.open_host(store) as host:
+        (call,) = (await host.read("s")).pending_calls
+        assert await host.answer(call.key, "built")
+        repaired = await host.read("s")
+    assert (codes(repaired), repaired.messages()[-1].text, repaired.open_turn) == ([None], "built", None)
+
+
+async def test_the_listed_status_is_the_logs(autojump_clock):
+    errands = {"idle": "hi", "parked": "pay", "failed": "fail", "waiting": "child:hang"}
+    async with serving() as (host, _):
+        for status, errand in errands.items():
+            await host.enqueue(status, Message.user(errand), create=True)
+        await trio.sleep(1)
+        for status in errands:
+            assert [info.name for info in await host.list_sessions(status=status)] == [status]
+            assert (await host.read(status)).status == status

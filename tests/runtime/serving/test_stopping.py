@@ -213,3 +213,24 @@ async def test_a_job_that_is_begun_as_it_comes_has_an_unknown_outcome(autojump_c
         await trio.sleep(1)
         await host.cancel("s")
         assert codes(await host.read("s")) == ["outcome_unknown"]
+
+
+@pytest.mark.slow
+async def test_whenever_it_races_with_approvals_nothing_moves_after_it(store):
+    async def approve_all(name):
+        while (await web.wait(name)).status == "parked":
+            for call in await web.parked_calls(name):
+                await web.approve(call.key)
+
+    async with serving(store) as (_, agent), ta.open_host(store) as web:
+        for steps in range(1, 7):
+            name, before = f"after {steps}", len(agent.requests)
+            await web.enqueue(name, Message.user("pay child:pay+child:pay background:pay"), create=True)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(approve_all, name)
+                await until(lambda wanted=before + steps: len(agent.requests) >= wanted)
+                await web.cancel(name)
+                done = len(agent.ran), len(agent.requests)
+            logs = [await web.read(info.id) for info in await web.tree(name)]
+            assert {(log.status, log.pending_calls) for log in logs} == {("stopped", ())}
+            assert (len(agent.ran), len(agent.requests)) == done
