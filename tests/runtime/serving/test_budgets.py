@@ -79,7 +79,7 @@ async def test_a_fork_has_no_part_in_the_budget_and_a_rewind_refunds_nothing(aut
     assert (await host.info("s")).spent.steps == 1
 
 
-@pytest.mark.parametrize("keep_partial", [False])
+@pytest.mark.parametrize("keep_partial", [None, False])
 async def test_a_step_that_streamed_and_failed_is_charged(autojump_clock, host, keep_partial):
     async def agent(session):
         async with session.turn() as turn, turn.step(keep_partial=keep_partial) as step:

@@ -195,3 +195,12 @@ async def test_a_reply_whose_stream_had_no_ending_is_no_answer(session):
     )
     with pytest.raises(ta.RunFailedError):
         (await session.snapshot()).answer()
+
+
+async def test_a_failure_does_not_vanish_with_input_that_is_withdrawn(host, autojump_clock):
+    async with host.serve(Errands()):
+        await ask(host, "fail")
+    await host.enqueue("s", Message.user("no"), key="k")
+    await host.withdraw("s", "k")
+    async with host.serve(Errands()):
+        assert (await host.wait("s")).status == "failed"

@@ -218,3 +218,26 @@ async def test_an_agent_that_pauses_over_an_approved_call_is_not_called_without_
     with trio.fail_after(20):
         async with host.serve(agent):
             assert (await host.wait("s")).failure.type == "NoProgress"
+
+
+async def test_trouble_with_the_store_is_not_a_resumable_calls_result(autojump_clock):
+    store = Rigged()
+
+    async def agent(session):
+        async def delegate(scope, call):
+            async with scope.tool(call, resumable=True) as tool:
+                await (await session.spawn(call=tool.call)).aclose()
+                await tool.result("spawned")
+
+        async with session.turn() as turn:
+            if turn.calls:
+                await delegate(session, *turn.calls)
+                return
+            async with turn.step() as step:
+                await step.reply(calling("c"))
+                store.once("create", refuse)
+                await delegate(step, "c")
+
+    async with ta.open_host(store) as host:
+        snapshot = await served(host, agent, attempts=1)
+        assert (results(snapshot), len(await host.tree("s"))) == ([("c", None)], 2)

@@ -18,6 +18,8 @@ from tether_actors.log.values.event import Event
 def _woken(work: Work, *, from_outside: bool) -> Work:
     """What comes from outside is progress, and ends the pause before a retry."""
     work = _unpaused(work)
+    if work.rest == "failed" and work.failure is not None:  # Even if what wakes it is withdrawn.
+        work = evolve(work, is_unfinished=True)
     if from_outside or work.rest is not None:
         return evolve(work, rest=None, setbacks=NO_SETBACKS, retry_at=None)
     return work

@@ -19,7 +19,7 @@ def spent_since(snapshot: Snapshot, offset: int) -> Spent | None:
             reply = event.read(vocabulary.ASSISTANT_MESSAGE)
             if reply.usage is not None and reply.usage.total_tokens:
                 tokens += reply.usage.total_tokens
-            elif reply.step is not None:
+            elif reply.step is not None and not reply.interrupted:
                 tokens += snapshot.context_tokens
         elif event.is_a(vocabulary.STEP_END):
             tokens += _streamed_in_vain(snapshot, event.seq)
@@ -27,9 +27,9 @@ def spent_since(snapshot: Snapshot, offset: int) -> Spent | None:
 
 
 def _streamed_in_vain(snapshot: Snapshot, end: int) -> int:
-    latest = state_of(snapshot).latest
-    start = latest[vocabulary.STEP_START.name]
-    if latest.get(vocabulary.ASSISTANT_MESSAGE.name, -1) > start:
+    start = state_of(snapshot).latest[vocabulary.STEP_START.name]
+    reply = snapshot.latest(vocabulary.ASSISTANT_MESSAGE)
+    if reply is not None and reply.seq > start and not reply.read(vocabulary.ASSISTANT_MESSAGE).interrupted:
         return 0
     chunks = [
         event for event in snapshot.events_between(start, end) if event.is_a(vocabulary.ASSISTANT_CHUNK)

@@ -7,7 +7,16 @@ from typing import Any, Literal
 import attrs
 import trio
 
-from tether_actors.errors import GiveUp, RetryLater, SessionExistsError, TetherError, ToolCallError
+from tether_actors.errors import (
+    CorruptSessionError,
+    GiveUp,
+    RetryLater,
+    SessionExistsError,
+    StoreError,
+    TetherError,
+    ToolCallError,
+    UnsupportedFormatError,
+)
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
@@ -41,6 +50,11 @@ def _consists_of(error: BaseException | None, kind: type[BaseException]) -> bool
 
 def _contains(error: BaseException | None, kind: type[BaseException]) -> bool:
     return error is not None and BaseExceptionGroup("", [error]).subgroup(kind) is not None
+
+
+def _is_an_outage(error: BaseException | None) -> bool:
+    is_damage = _contains(error, CorruptSessionError) or _contains(error, UnsupportedFormatError)
+    return _contains(error, StoreError) and not is_damage
 
 
 class Tool(Scope):
@@ -278,7 +292,9 @@ class Tool(Scope):
 
     def _is_the_tools(self, error: BaseException | None) -> bool:
         """Whether the error is the call's result."""
-        is_to_be_resumed = self._resumable and _consists_of(error, RetryLater)
+        is_served = self._actor.activity.service is not None
+        passes = _consists_of(error, RetryLater) or (is_served and _is_an_outage(error))
+        is_to_be_resumed = self._resumable and passes
         return isinstance(error, Exception) and not self._holds_refusal(error) and not is_to_be_resumed
 
     def _absorbs(self, error: BaseException) -> bool:
