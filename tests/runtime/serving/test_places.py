@@ -113,7 +113,7 @@ async def test_an_agent_that_comes_back_during_a_heartbeat_counts_towards_its_sh
 
     async def model(session):
         if session.header.name == "a-parent":
-            with trio.move_on_at(20.5):
+            with trio.move_on_at(15.7):
                 await host.wait("never served")
         await gauge(session)
 
@@ -121,7 +121,7 @@ async def test_an_agent_that_comes_back_during_a_heartbeat_counts_towards_its_sh
         await start(host, "never served")
         await start(host, "a-parent", labels={"tenant": "a"})
         async with host.serve(looping(model), labels={"tenant": "a"}, share_by="tenant", limit_each=1):
-            await trio.sleep_until(20)
+            await trio.sleep_until(15.2)  # A heartbeat is due, and takes a second.
             await finish(host, ["a-parent", *await queue(host, "a", 1)])
     assert gauge.most["a"] == 1
 
