@@ -50,7 +50,9 @@ async def test_a_parked_call_interrupts_the_run_and_an_error_keeps_its_text(host
     async with session.turn(Message.user("Pay")) as turn, turn.step() as step:
         await step.reply(Message.assistant(ToolCall("c", "pay", "{}")))
         await step.park("c")
-    assert joined(await encoded(host, session.id))[-1]["outcome"]["interrupts"][0]["id"] == "c"
+    (interrupt,) = joined(await encoded(host, session.id))[-1]["outcome"]["interrupts"]
+    (parked,) = await host.parked_calls(session.id)
+    assert (interrupt["id"], interrupt["metadata"]["callId"]) == (parked.key, "c")
     await session.add(Message.tool("c", "paid"))
     with contextlib.suppress(ValueError):
         async with session.turn():

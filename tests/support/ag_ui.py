@@ -21,6 +21,17 @@ def held_by_client(*visits):
 
     A visit is a list of frames, and of texts that the user types between runs.
     """
+    return [played["messages"] for played in _play(visits)]
+
+
+def resumed_by_client(frames):
+    """The `resume` that the real client posts when its user approves all that these frames ask."""
+    ids = {"threadId": frames[0]["threadId"], "runId": "next"}
+    (played,) = _play([[*frames, {"type": "RUN_STARTED", **ids}, {"type": "RUN_FINISHED", **ids}]])
+    return played["request"]["resume"]
+
+
+def _play(visits):
     if not (shutil.which("node") and (_CLIENT / "node_modules").is_dir()):
         missing("AG-UI's client is not installed: run `npm install --prefix tests/support/ag_ui_client`")
     given = json.dumps([list(_actions(visit)) for visit in visits])

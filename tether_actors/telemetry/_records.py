@@ -10,8 +10,17 @@ from tether_actors import Event, EventType, Header, events
 Redactor: TypeAlias = Callable[[Header, Event], object]
 
 # Hosts may write any text in these two fields, so only our own words pass.
-_REASONS = ("completed", "parked", "cancelled", "error", "interrupted", "forked")
-_CODES = ("exception", "outcome_unknown", "not_started")
+_REASONS = ("completed", "parked", "paused", "cancelled", "error", "interrupted", "forked")
+_CODES = (
+    "exception",
+    "outcome_unknown",
+    "not_started",
+    "denied",
+    "expired",
+    "child_failed",
+    "child_stopped",
+    "child_deleted",
+)
 
 _TYPES_WITH_FACTS: dict[str, EventType[Any]] = {
     type.name: type

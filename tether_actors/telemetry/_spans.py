@@ -13,10 +13,11 @@ from tether_actors import events
 from tether_actors.log.fold.activity import Activities, Activity, looking_back, outline
 from tether_actors.telemetry._content import Content
 from tether_actors.telemetry._records import Redactor, reason_of
+from tether_actors.telemetry._waits import ENDS_OF_WAITS, Wait, Waits
 
 # The events that can end a span.
 ENDINGS = frozenset(
-    type.name for type in (events.ASSISTANT_MESSAGE, events.TOOL_RESULT, events.STEP_START, events.TURN_END)
+    type.name for type in (events.ASSISTANT_MESSAGE, events.STEP_START, events.TURN_END, *ENDS_OF_WAITS)
 )
 # The turn after one that ended like this goes on with its run.
 _PAUSES = "interrupted", "suspended", "parked"
@@ -51,6 +52,30 @@ def _has_turns(snapshot: ta.Snapshot, stop: int) -> bool:
     return last.seq < stop or any(event.is_a(events.TURN_START) for event in looking_back(snapshot, stop))
 
 
+def _last_mark_of_attempt(snapshot: ta.Snapshot, stop: int) -> str | None:
+    """The type of the event that last began or ended an attempt, if nothing else has driven it since."""
+    if snapshot.latest(events.ATTEMPT_START) is None:
+        return None
+    for event in looking_back(snapshot, stop, snapshot.header.inherited_event_count):
+        if event.is_a(events.ATTEMPT_START) or event.is_a(events.ATTEMPT_END):
+            return event.type_name
+        if event.is_a(events.ATTEMPT) or (event.is_a(events.TURN_START) and not event.data.get("served")):
+            break
+    return None
+
+
+def _ends_run(snapshot: ta.Snapshot, event: ta.Event) -> bool:
+    """A served run outlasts its turns: it ends when its agent has finished, has failed or is stopped."""
+    match event.type_name:
+        case events.TURN_END.name if event.data["reason"] not in _PAUSES:
+            return _last_mark_of_attempt(snapshot, event.seq) != events.ATTEMPT_START.name
+        case events.ATTEMPT_END.name:
+            return event.data["outcome"] in ("finished", "stopped")
+        case events.REST.name:
+            return _last_mark_of_attempt(snapshot, event.seq) == events.ATTEMPT_END.name
+    return False
+
+
 def _run_start(snapshot: ta.Snapshot, seq: int) -> int:
     """Where the run with the event at `seq` begins: at its first turn, or with none at its question."""
     start, own = None, snapshot.header.inherited_event_count
@@ -58,7 +83,7 @@ def _run_start(snapshot: ta.Snapshot, seq: int) -> int:
     for event in looking_back(snapshot, seq + 1, own):
         if event.is_a(events.TURN_START):
             start = event.seq
-        elif event.is_a(events.TURN_END) and event.seq < seq and event.data["reason"] not in _PAUSES:
+        elif event.seq < seq and _ends_run(snapshot, event):
             return event.seq + 1 if start is None else start
         elif not has_turns and event.is_a(events.USER_MESSAGE):
             return event.seq
@@ -78,7 +103,9 @@ class _Cursor:
     def __init__(self, snapshot: ta.Snapshot, seq: int, ancestry: _Ancestry) -> None:
         self.ancestry, self.activities = ancestry, Activities()
         self.offset = self.run = _run_start(snapshot, seq)
-        self._is_paused = False
+        self.waits = Waits()
+        # The first turn of the run that is open.
+        self._first_turn: int | None = None
         self.inputs: list[int] = []
         self.turn_inputs: list[int] = []
         self.reply: int | None = None
@@ -88,15 +115,16 @@ class _Cursor:
             self.context = next((event.read(events.REQUEST_CONTEXT) for event in found), None)
         self._has_turns = _has_turns(snapshot, self.offset)
 
-    def take(self, event: ta.Event) -> list[Activity]:
+    def take(self, snapshot: ta.Snapshot, event: ta.Event) -> list[Activity | Wait]:
+        ended = self.waits.take(snapshot, event, self._first_turn)
+        if _ends_run(snapshot, event):
+            self._first_turn, self.waits = None, Waits()
         match event.type_name if event.replace is None else None:
             case events.TURN_START.name:
-                if not self._is_paused:
-                    self.run = event.seq
+                if self._first_turn is None:
+                    self.run = self._first_turn = event.seq
                 self._has_turns = True
                 self.inputs, self.turn_inputs, self.reply = [], [], None
-            case events.TURN_END.name:
-                self._is_paused = event.data["reason"] in _PAUSES
             case events.USER_MESSAGE.name:
                 if not self._has_turns:
                     self.run = event.seq
@@ -108,7 +136,7 @@ class _Cursor:
                 self.reply = event.seq
             case events.REQUEST_CONTEXT.name:
                 self.context = event.read(events.REQUEST_CONTEXT)
-        return self.activities.take(event)
+        return [*ended, *self.activities.take(event)]
 
 
 class Tracer:
@@ -121,9 +149,9 @@ class Tracer:
         snapshot, cursor = await self._host.read(header.id), self._cursors.pop(header.id, None)
         if cursor is None or cursor.offset > event.seq:
             cursor = _Cursor(snapshot, event.seq, await self._ancestry(header))
-        ended: list[Activity] = []
+        ended: list[Activity | Wait] = []
         for count, each in enumerate(outline(snapshot, cursor.offset, event.seq + 1), 1):
-            ended, inputs = cursor.take(each), cursor.inputs
+            ended, inputs = cursor.take(snapshot, each), cursor.inputs
             if each.is_a(events.ASSISTANT_MESSAGE):
                 cursor.inputs = []
             if not count % 64:
@@ -133,7 +161,12 @@ class Tracer:
         if len(self._cursors) > _MOST_SESSIONS:
             least_recent = next(iter(self._cursors))
             del self._cursors[least_recent]
-        return [self._span(snapshot, cursor, each, inputs) for each in ended]
+        return [
+            _span_of_wait(header.id, cursor.ancestry, each, event)
+            if isinstance(each, Wait)
+            else self._span(snapshot, cursor, each, inputs)
+            for each in ended
+        ]
 
     async def _ancestry(self, header: ta.Header) -> _Ancestry:
         lineage = [header]
@@ -161,10 +194,7 @@ class Tracer:
             turn = None if activity.first == cursor.run else cursor.run
         facts: dict[str, Any] = {
             "gen_ai.operation.name": _OPERATIONS[kind],
-            "gen_ai.conversation.id": str(ancestry.conversation),
-            "gen_ai.agent.id": str(id),
-            "session.id": str(ancestry.conversation),
-            "event.seq": activity.first,
+            **_whose(id, ancestry, activity.first),
             "tether.outcome": _ending(activity),
             "error.type": "_OTHER" if activity.outcome == "error" else None,
         }
@@ -188,6 +218,32 @@ class Tracer:
             is_error=activity.outcome == "error",
             attributes={name: value for name, value in facts.items() if value is not None},
         )
+
+
+def _whose(id: ta.SessionId, ancestry: _Ancestry, seq: int) -> dict[str, Any]:
+    conversation = str(ancestry.conversation)
+    return {
+        "gen_ai.conversation.id": conversation,
+        "gen_ai.agent.id": str(id),
+        "session.id": conversation,
+        "event.seq": seq,
+    }
+
+
+def _span_of_wait(id: ta.SessionId, ancestry: _Ancestry, wait: Wait, last: ta.Event) -> Span:
+    first = wait.first.seq
+    return Span(
+        trace_id=ancestry.trace_id or _id(16, id, first if wait.run is None else wait.run),
+        id=_id(8, id, "wait", first),
+        parent_id=ancestry.call if wait.run is None else _id(8, id, wait.run),
+        name=f"wait {wait.what}",
+        is_request=False,
+        start=wait.first.time,
+        end=max(wait.first.time, last.time),
+        is_error=wait.outcome in ("expired", "failed"),
+        attributes=_whose(id, ancestry, first)
+        | {"tether.waits_for": wait.what, "tether.outcome": wait.outcome},
+    )
 
 
 def _ending(activity: Activity) -> str:

@@ -6,6 +6,7 @@ import attrs
 import orjson
 
 from tether_actors.errors import ArgumentError
+from tether_actors.formats.ag_ui._interrupts import interrupt_for, interrupts
 from tether_actors.formats.ag_ui._messages import (
     Frame,
     call_id,
@@ -17,32 +18,42 @@ from tether_actors.formats.ag_ui._messages import (
 )
 from tether_actors.formats.ag_ui._reply import Reply
 from tether_actors.log.fold.activity import looking_back
+from tether_actors.log.fold.calls import PendingCall, origin_of
 from tether_actors.log.fold.replica import Replica
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import Event, data_of
-from tether_actors.log.values.messages import Message, Usage
+from tether_actors.log.values.messages import CallPlace, Message, Usage
 
 _CORE = {type.name for type in vocabulary.ALL}
-# A served turn that ends like this is taken up again, and the front end need not know.
+# Format 2 has no attempts. A served turn of its that ends like this is taken up again.
 _PAUSES = "interrupted", "suspended"
+_HELD_UP = "parked", "paused"
+_GOING_ON = "due", "running", "waiting"
+# A Stop or a repair writes results with these codes, and what ends the run comes after them.
+_GIVEN_UP = "not_started", "outcome_unknown"
 
 
 @attrs.define
 class _Run:
     id: str
-    is_in_turn: bool = False
     is_served: bool = False
+    # Why its latest turn ended.
+    reason: str = "completed"
     usage: dict[str | None, Usage] = attrs.Factory(dict)
     replies: set[str] = attrs.Factory(set)
-    parked: dict[str, str] = attrs.Factory(dict)
 
 
-@attrs.frozen
+@attrs.define(eq=False)
 class _PendingCall:
     given_id: str
     message_id: str
     index: int
+    origin: str
+    # Whether it, or the child that it was handed to, waits for something from outside.
+    is_held_up: bool = False
+    is_cleared_to_start: bool = False
+    child: str | None = None
 
     @property
     def id(self) -> str:
@@ -63,6 +74,13 @@ class Encoder:
         self._step: str | None = None
         self._reply: Reply | None = None
         self._pending: list[_PendingCall] = []
+        self._is_in_turn = self._is_in_attempt = False
+        # Whether a worker has begun something that it has not finished.
+        self._is_being_served = False
+        self._parked: Sequence[PendingCall] = ()
+        # Children whose calls have been decided, though this log still has them as parked.
+        self._decided_children: set[str | None] = set()
+        self._origin = snapshot
         self._replica: Replica | None = None
         streamed: list[Frame] = []
         for event in snapshot.events_between(_after_last_run(snapshot)):
@@ -73,34 +91,67 @@ class Encoder:
                 streamed.clear()
         self._replica = Replica(snapshot)
         self._learn_pending(snapshot)
-        self._start_state = snapshot, self._run.id if self._run else None, self._step, streamed
+        self._start_state = self._run.id if self._run else None, self._step, streamed
 
     @property
     def is_running(self) -> bool:
         """Whether a run has started and not ended."""
         return self._run is not None
 
-    def opening(self) -> list[Frame]:
-        """For a front end that joins late: the snapshot's conversation, in the open run or its own."""
-        snapshot, run, step, streamed = self._start_state
-        ids = {
-            "threadId": self._thread_id,
-            "runId": run or f"{self._session_id}-until-{snapshot.next_offset}",
-        }
+    def opening(self, parked: Sequence[PendingCall] = ()) -> list[Frame]:
+        """For a front end that joins late: the snapshot's conversation, in the open run or its own.
+
+        `parked` is what `host.parked_calls` gives, and tells of sub-agents' calls.
+        """
+        snapshot = self._origin
+        run, step, streamed = self._start_state
+        ids = {"threadId": self._thread_id, "runId": run or self._own_run_id}
         frames = [{"type": "RUN_STARTED", **ids}, *snapshots_of(list(conversation(snapshot)))]
         if step:
             frames.append({"type": "STEP_STARTED", "stepName": step})
         frames += streamed
         if not run:
-            frames.append({"type": "RUN_FINISHED", **ids})
+            waiting = list(interrupts(snapshot, parked, is_paused=False))
+            outcome = {"outcome": {"type": "interrupt", "interrupts": waiting}} if waiting else {}
+            frames.append({"type": "RUN_FINISHED", **ids, **outcome})
         return frames
 
-    def encode(self, event: Event) -> list[Frame]:
-        """AG-UI's events, as JSON. Give it each event of the log, in order."""
+    def resuming(self, parked: Sequence[PendingCall]) -> list[Frame]:
+        """`opening` for a front end whose decisions are stored. If the session goes on, so does the run."""
+        status = self._origin.status
+        is_yet_to_hear = status == "parked" and not parked  # Of its child's approval.
+        if self._run is None and (status in _GOING_ON or is_yet_to_hear):
+            self._run = _Run(self._own_run_id)
+            self._start_state = self._run.id, None, []
+        if all(call.session_id == self._session_id for call in parked):
+            decided = {call.child for call in self._origin.pending_calls if call.child_state == "parked"}
+            self._decided_children = decided
+        frames = self.opening(parked)
+        if self._run is None and status in ("failed", "stopped"):
+            frames[-1] = self._ending(_Run(self._own_run_id), "error" if status == "failed" else "cancelled")
+        return frames
+
+    @property
+    def _own_run_id(self) -> str:
+        return f"{self._session_id}-until-{self._origin.next_offset}"
+
+    def needs_parked_calls(self, event: Event) -> bool:
+        """Whether `encode` may have to tell of a sub-agent's calls with this event."""
+        if event.is_a(vocabulary.CHILD):
+            return event.read(vocabulary.CHILD).state in _HELD_UP
+        has_held_up_child = any(call.child and call.is_held_up for call in self._pending)
+        return has_held_up_child and not event.is_a(vocabulary.ASSISTANT_CHUNK)
+
+    def encode(self, event: Event, parked: Sequence[PendingCall] = ()) -> list[Frame]:
+        """AG-UI's events, as JSON. Give it each event of the log, in order.
+
+        If it `needs_parked_calls` for the event, `parked` is what `host.parked_calls` gives.
+        """
         assert self._replica is not None
         if event.seq != self._replica.fold.length:
             raise ArgumentError(f"expected the event at seq {self._replica.fold.length}, got {event.seq}")
         self._replica.take(event)
+        self._parked = parked
         return list(self._frames(event))
 
     @staticmethod
@@ -122,7 +173,8 @@ class Encoder:
         match event.type_name:
             case vocabulary.TURN_START.name:
                 run = yield from self._start(event)
-                run.is_in_turn, run.is_served = True, event.read(vocabulary.TURN_START).served
+                run.is_served = event.read(vocabulary.TURN_START).served
+                self._is_in_turn = True
             case vocabulary.STEP_START.name:
                 yield from self._start(event)
                 self._step = step_id(event.data["turn"], event.data["step"])
@@ -138,20 +190,105 @@ class Encoder:
                 yield from self._user_message(message_id(event), event.read(vocabulary.USER_MESSAGE))
             case vocabulary.TOOL_RESULT.name:
                 yield from self._tool_result(event)
-            case vocabulary.TOOL_PARK.name if self._run:
-                given = event.read(vocabulary.TOOL_PARK).call_id
-                self._run.parked |= {call.id: given for call in self._pending if call.given_id == given}
+            case vocabulary.TOOL_PARK.name | vocabulary.TOOL_CALL.name:
+                self._mark(event)
+            case vocabulary.DECISION.name | vocabulary.DELEGATE.name:
+                self._hand_on(event)
+            case vocabulary.CHILD.name:
+                yield from self._child(event)
             case vocabulary.STEP_END.name:
                 yield from self._end_step()
-            case vocabulary.TURN_END.name if self._run:
-                reason = event.read(vocabulary.TURN_END).reason
-                self._run.is_in_turn = False
-                if not (self._run.is_served and reason in _PAUSES):
-                    yield from self._finish(reason)
-            case vocabulary.REST.name if self._run and not self._run.is_in_turn:
-                yield from self._finish("error" if event.data["reason"] == "failed" else "cancelled")
+            case vocabulary.TURN_END.name:
+                yield from self._turn_end(event.read(vocabulary.TURN_END).reason)
+            case vocabulary.ATTEMPT_START.name:
+                self._is_in_attempt = self._is_being_served = True
+                yield from self._start(event)
+            case vocabulary.ATTEMPT_END.name:
+                yield from self._attempt_end(event)
+            case vocabulary.REST.name:
+                yield from self._rest(event, event.read(vocabulary.REST).reason)
+            case vocabulary.SESSION_END_SEED.name if self._is_being_served:
+                yield from self._rest(event, "copied")
             case name if name not in _CORE:
                 yield from self._in_a_run(event, [{"type": "CUSTOM", "name": name, "value": data_of(event)}])
+
+    def _turn_end(self, reason: str) -> Iterator[Frame]:
+        self._is_in_turn = False
+        if self._run is None:
+            return
+        self._run.reason = reason
+        if not self._is_in_attempt and not (self._run.is_served and reason in _PAUSES):
+            yield from self._finish(reason)
+
+    def _attempt_end(self, event: Event) -> Iterator[Frame]:
+        """After any other outcome the agent is called again, or the session is put to rest."""
+        outcome = event.read(vocabulary.ATTEMPT_END).outcome
+        self._is_in_attempt = False
+        self._is_being_served = outcome not in ("finished", "stopped")
+        if outcome == "waiting":
+            yield from self._finish_if_held_up(event)
+        elif outcome in ("finished", "stopped", "paused"):
+            run = yield from self._start(event)
+            is_cancelled = outcome == "stopped" or (outcome == "finished" and run.reason == "cancelled")
+            yield from self._finish("cancelled" if is_cancelled else "completed")
+
+    def _rest(self, event: Event, reason: str) -> Iterator[Frame]:
+        if reason == "copied":
+            self._is_in_attempt = self._is_being_served = False
+        if reason == "failed" and self._is_being_served:
+            yield from self._start(event)
+        if self._run and not (self._is_in_turn or self._is_in_attempt):
+            yield from self._finish("error" if reason == "failed" else "cancelled")
+
+    def _finish_if_held_up(self, event: Event) -> Iterator[Frame]:
+        is_at_rest = self._is_being_served and not (self._is_in_turn or self._is_in_attempt)
+        will_go_on = any(call.is_cleared_to_start for call in self._pending)
+        is_held_up = any(
+            call.is_held_up and call.child not in self._decided_children for call in self._pending
+        )
+        if is_at_rest and is_held_up and not will_go_on:
+            yield from self._start(event)
+            yield from self._finish("completed")
+
+    def _meant(self, given_id: str, place: CallPlace | None) -> _PendingCall | None:
+        named = [call for call in reversed(self._pending) if call.given_id == given_id]
+        placed = [call for call in named if place and call.origin.startswith(f"{place[0]}:{place[1]}:")]
+        return next(iter(placed or named), None)
+
+    def _mark(self, event: Event) -> None:
+        is_parking = event.is_a(vocabulary.TOOL_PARK)
+        mark = event.read(vocabulary.TOOL_PARK if is_parking else vocabulary.TOOL_CALL)
+        call = self._meant(mark.call_id, mark.call_place)
+        if call is not None:
+            call.is_held_up, call.is_cleared_to_start = is_parking, False
+
+    def _hand_on(self, event: Event) -> None:
+        for call in self._pending:
+            if call.origin != event.data["origin"]:
+                continue
+            if event.is_a(vocabulary.DECISION):
+                call.is_held_up = False
+                call.is_cleared_to_start = event.read(vocabulary.DECISION).verdict == "approved"
+            elif not event.read(vocabulary.DELEGATE).background:
+                call.child = event.read(vocabulary.DELEGATE).child
+
+    def _child(self, event: Event) -> Iterator[Frame]:
+        news = event.read(vocabulary.CHILD)
+        self._decided_children.discard(news.child)
+        call = next((call for call in self._pending if call.child == news.child), None)
+        if call is not None:
+            call.is_held_up = news.state in _HELD_UP
+        if news.state not in _HELD_UP:
+            return
+        snapshot = self._origin if self._replica is None else self._replica.snapshot()
+        if call is not None:
+            yield from self._finish_if_held_up(event)
+        elif not _was_delegated(snapshot, news.child, event.seq):  # The agent itself is waiting for it.
+            yield from self._start(event)
+            yield from self._finish("completed")
+        elif news.state == "parked":  # It is in the background, and holds up no run.
+            waiting = [interrupt_for(snapshot, each) for each in self._parked]
+            yield from self._in_a_run(event, [{"type": "CUSTOM", "name": "tether/parked", "value": waiting}])
 
     def _start(self, event: Event) -> Generator[Frame, None, _Run]:
         """A log that an adapter writes has no turns, so any message starts a run."""
@@ -170,7 +307,18 @@ class Encoder:
 
     def _learn_pending(self, snapshot: Snapshot) -> None:
         calls = sorted(snapshot.pending_calls, key=lambda call: (call.seq, -call.index))
-        self._pending = [_PendingCall(c.id, message_id(snapshot.events[c.seq]), c.index) for c in calls]
+        self._pending = [
+            _PendingCall(
+                call.id,
+                message_id(snapshot.events[call.seq]),
+                call.index,
+                call.origin,
+                is_held_up=call.state == "parked" and call.child_state != "working",
+                is_cleared_to_start=call.is_cleared_to_start,
+                child=call.child,
+            )
+            for call in calls
+        ]
 
     def _conversation(self) -> list[Frame]:
         if self._replica is None:  # It is only finding its place.
@@ -202,7 +350,10 @@ class Encoder:
         self._reply = None
         if answer.usage is not None:
             run.usage[answer.model] = run.usage.get(answer.model, Usage()) + answer.usage
-        calls = [_PendingCall(call.id, reply.id, at) for at, call in enumerate(answer.message.tool_calls)]
+        calls = [
+            _PendingCall(call.id, reply.id, index, origin_of(event.seq, index, event.time))
+            for index, call in enumerate(answer.message.tool_calls)
+        ]
         self._pending += reversed(calls)
         is_as_streamed = reply.is_start_of(answer.message)
         if is_as_streamed:
@@ -210,24 +361,26 @@ class Encoder:
         yield from reply.end()
         if not is_as_streamed or reply.id != message_id(event):
             yield from self._conversation()
-        if not run.is_in_turn and not calls:
+        if not (self._is_in_turn or self._is_in_attempt or calls):
             yield from self._finish("completed")
 
     def _tool_result(self, event: Event) -> Iterator[Frame]:
         run = yield from self._start(event)
-        result = event.read(vocabulary.TOOL_RESULT).message.tool_result
+        answer = event.read(vocabulary.TOOL_RESULT)
+        result = answer.message.tool_result
         if result is None:
             return
-        call = next((call for call in reversed(self._pending) if call.given_id == result.call_id), None)
+        call = self._meant(result.call_id, result.call_place)
         if call is None:
             return
         self._pending.remove(call)
-        run.parked.pop(call.id, None)
         if call.message_id in run.replies:
             ids = {"messageId": message_id(event), "toolCallId": call.id}
             yield {"type": "TOOL_CALL_RESULT", **ids, "content": text_of(result.content), "role": "tool"}
         else:  # A front end may not know an earlier run's call.
             yield from self._conversation()
+        if answer.code not in _GIVEN_UP:
+            yield from self._finish_if_held_up(event)
 
     def _end_step(self) -> Iterator[Frame]:
         reply, step = self._reply, self._step
@@ -242,19 +395,20 @@ class Encoder:
         yield from self._end_step()
         run, self._run = self._run, None
         assert run is not None
+        yield self._ending(run, reason)
+
+    def _ending(self, run: _Run, reason: str) -> Frame:
         spent = {"usage": [_usage(model, usage) for model, usage in run.usage.items()]} if run.usage else {}
         if reason in ("error", "interrupted"):  # Its detail is an exception's text, and is not for users.
-            yield {"type": "RUN_ERROR", "message": "The agent failed.", "code": reason, **spent}
-            return
+            return {"type": "RUN_ERROR", "message": "The agent failed.", "code": reason, **spent}
         outcome: Frame = {
             "type": "cancelled" if reason in ("cancelled", "suspended", "forked") else "success"
         }
-        if run.parked and outcome["type"] == "success":
-            waiting = [
-                {"id": given, "reason": "tool_call", "toolCallId": id} for id, given in run.parked.items()
-            ]
-            outcome = {"type": "interrupt", "interrupts": waiting}
-        yield {
+        if outcome["type"] == "success" and self._replica is not None:
+            waiting = list(interrupts(self._replica.snapshot(), self._parked, is_paused=reason == "paused"))
+            if waiting:
+                outcome = {"type": "interrupt", "interrupts": waiting}
+        return {
             "type": "RUN_FINISHED",
             "threadId": self._thread_id,
             "runId": run.id,
@@ -274,8 +428,20 @@ def _usage(model: str | None, usage: Usage) -> Frame:
     }
 
 
+def _was_delegated(snapshot: Snapshot, child: str, before: int) -> bool:
+    if snapshot.latest(vocabulary.DELEGATE) is None:
+        return False
+    earlier = looking_back(snapshot, before)
+    return any(event.is_a(vocabulary.DELEGATE) and event.data["child"] == child for event in earlier)
+
+
 def _after_last_run(snapshot: Snapshot) -> int:
     """An offset at which no run is open."""
+    if snapshot.latest(vocabulary.ATTEMPT_START) is not None:
+        for event in looking_back(snapshot, snapshot.next_offset):
+            if event.is_a(vocabulary.ATTEMPT_END) and event.data["outcome"] in ("finished", "stopped"):
+                return event.seq + 1
+        return 0
     has_turns = snapshot.latest(vocabulary.TURN_START) is not None
     for event in looking_back(snapshot, snapshot.next_offset):
         if event.is_a(vocabulary.TURN_END) and event.data["reason"] not in _PAUSES:

@@ -155,7 +155,7 @@ class Activities:
         calls.remove(call)
         if not calls:
             del self._calls[result.call_id]
-        if answer.code == "not_started":
+        if answer.code == "not_started" or (answer.code in ("denied", "expired") and not call.is_marked):
             return []
         failure: Outcome = "interrupted" if answer.code == "outcome_unknown" else "error"
         return self._ended(call.close(event, failure if result.is_error else "ok"))
