@@ -10,6 +10,7 @@ from tests.support.otlp import SpanReceiver, attributes
 from tests.support.waiting import agent, start
 from tether_actors import Message
 from tether_actors.telemetry import open_telemetry
+from tether_actors.telemetry._spans import ENDINGS, Tracer
 
 
 @pytest.fixture
@@ -74,6 +75,21 @@ async def test_a_retry_and_a_pause_stay_in_one_trace_and_the_next_run_has_its_ow
     assert waits(first) == [("wait retry", "ok"), ("wait budget", "ok")]
     assert is_one_tree(first)
     assert len({span.trace_id for span in spans}) == 2
+
+
+async def test_a_tracer_that_begins_at_any_event_gives_the_same_spans(autojump_clock, host):
+    async with host.serve(agent):
+        for words in ("flaky", "Again"):
+            await start(host, words)
+        await start(host, "pay ask_look", "other")
+        await start(host, "Well?", "other")
+        await trio.sleep(7200)
+    for name in ("chat", "other"):
+        snapshot, following = await host.read(name), Tracer(host, None)
+        for event in snapshot.events:
+            if event.type_name in ENDINGS:
+                fresh = await Tracer(host, None).ended_by(snapshot.header, event)
+                assert fresh == await following.ended_by(snapshot.header, event)
 
 
 async def test_a_stop_ends_a_wait_and_each_tick_of_a_schedule_has_a_span(autojump_clock, host, traced):

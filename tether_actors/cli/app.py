@@ -20,6 +20,12 @@ _MODULES = {
     "label": "finding",
     "show": "showing",
     "tail": "showing",
+    "approve": "steering",
+    "deny": "steering",
+    "answer": "steering",
+    "stop": "steering",
+    "retry": "steering",
+    "budget": "steering",
     "view": "view",
     "web": "web",
     "trace": "tracing",
@@ -93,7 +99,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tether-actors")
 def app() -> None:
-    """See and move the sessions of a store.
+    """See, steer and move the sessions of a store.
 
     STORE is a SQLite file or a postgresql:// URL. SESSION is a name, an id, or a unique part of one.
     """

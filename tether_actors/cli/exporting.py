@@ -1,5 +1,6 @@
 """`export`. It holds one session at a time, and its ancestors."""
 
+import json
 import shutil
 import sys
 import tempfile
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import click
-import orjson
 
 import tether_actors as ta
 from tether_actors.cli import sessions, terminal
@@ -22,7 +22,8 @@ _Advance: TypeAlias = Callable[[int], object]
 
 
 def _line(value: object) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
+    """Not with orjson, which refuses the integers over 64 bits that a call's arguments may hold."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
 
 
 async def _tether(host: ta.Host, nodes: list[Node], write: _Write, advance: _Advance) -> None:
@@ -101,7 +102,7 @@ async def export_command(place: Place, session: str | None, tree: bool, format: 
             else:
                 infos = [await sessions.find(host, session)]
                 if tree or format == "atif":
-                    infos = await sessions.with_descendants(host, infos[0], forks=tree)
+                    infos = await host.tree(infos[0].id, forks=tree)
             with terminal.progress("Reading events", sum(info.next_offset for info in infos)) as advance:
                 await _WRITERS[format](host, sessions.outline(infos), write, advance)
         sys.stdout.flush()

@@ -33,7 +33,7 @@ async def rm_command(place: Place, session: str, cascade: bool, keep_forks: bool
     async with place.open() as host:
         # A script that deletes "job-4" twice must not take "job-42" the second time.
         root = await sessions.find(host, session, whole=yes)
-        doomed = await sessions.with_descendants(host, root, forks=not keep_forks)
+        doomed = await host.tree(root.id, forks=not keep_forks)
     terminal.print_lines(tree_lines(sessions.outline(doomed)), err=True)
     if len(doomed) > 1 and not cascade:
         terminal.error(f"it has {counted(len(doomed) - 1, 'descendant')}; --cascade deletes them too")
@@ -42,7 +42,7 @@ async def rm_command(place: Place, session: str, cascade: bool, keep_forks: bool
     if not yes and not _confirm(f"Delete {what}?"):
         return Exit.FAILURE
     async with place.open(write=True) as host:
-        now = await sessions.with_descendants(host, root, forks=not keep_forks)
+        now = await host.tree(root.id, forks=not keep_forks)
         if {info.token for info in now} - {info.token for info in doomed}:
             terminal.error("nothing was deleted: it has gained a descendant since it was listed")
             return Exit.FAILURE
@@ -51,14 +51,16 @@ async def rm_command(place: Place, session: str, cascade: bool, keep_forks: bool
     return None
 
 
+def _has_work_to_come(info: ta.SessionInfo) -> bool:
+    return info.status in ("due", "waiting") or info.inbox_size > 0 or info.wake_at is not None
+
+
 async def _old_trees(host: ta.Host, cutoff: int, labels: dict[str, str]) -> list[list[sessions.Node]]:
-    """The whole trees in which every session is old, closed and has the labels, and no input waits."""
+    """The whole trees in which every session is old, closed and has the labels, and nothing is to come."""
     old = await host.list_sessions(updated_before=cutoff, labels=labels, limit=None)
     crashed = {info.id for info in await host.list_sessions(unattended=True, limit=None)}
     may_go = {
-        info.id
-        for info in old
-        if (info.owner is None or info.id in crashed) and info.status != "due" and not info.inbox_size
+        info.id for info in old if (info.owner is None or info.id in crashed) and not _has_work_to_come(info)
     }
     trees: list[list[sessions.Node]] = []
     for node in sessions.outline(await host.list_sessions(limit=None)):
@@ -76,7 +78,7 @@ async def prune_command(place: Place, cutoff: int, labels: dict[str, str], yes: 
     """Delete old sessions.
 
     A session goes together with its ancestors and descendants, and only when all of them are that old and
-    none is open or has input waiting.
+    none is open, has input waiting, or waits for a time.
     """
     async with place.open() as host:
         trees = await _old_trees(host, cutoff, labels)

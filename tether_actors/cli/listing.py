@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -10,6 +10,7 @@ import tether_actors as ta
 from tether_actors.cli import sessions, terminal
 from tether_actors.cli.command import COUNT, Place, age_option, command, json_option, labels_option
 from tether_actors.cli.terminal import duration
+from tether_actors.log.fold.work import Status
 
 
 @command("ls")
@@ -19,6 +20,7 @@ from tether_actors.cli.terminal import duration
 @click.option("--cwd", metavar="PATH", help="Only those with this working directory.")
 @click.option("--roots", is_flag=True, help="No forks or sub-agents.")
 @click.option("--due", is_flag=True, help="Only those with work waiting.")
+@click.option("--status", type=click.Choice(get_args(Status)), help="Only those with this status.")
 @age_option(help="Only those with no append for this long, such as 30d.")
 @click.option("--order", type=click.Choice(["created", "updated"]), default="created", help="Newest by what.")
 @json_option
@@ -26,6 +28,8 @@ async def ls_command(
     place: Place, cwd: str | None, cutoff: int | None, as_json: bool, **filters: Any
 ) -> None:
     """List the sessions, newest first."""
+    if filters["due"] and filters["status"] is not None:
+        raise ta.ArgumentError("give --due or --status, not both")
     if cwd is not None and cwd.replace(os.sep, "/").split("/")[0] in (".", ".."):
         cwd = os.path.abspath(cwd)  # noqa: ASYNC240
     async with place.open() as host:
@@ -74,7 +78,7 @@ async def tree_command(place: Place, session: str | None, as_json: bool) -> None
             infos = await host.list_sessions(limit=None)
         else:
             info = await sessions.find(host, session)
-            infos = await sessions.ancestors(host, info) + await sessions.with_descendants(host, info)
+            infos = await sessions.ancestors(host, info) + await host.tree(info.id)
     nodes = sessions.outline(infos)
     if as_json:
         terminal.print_json([sessions.info_json(node.info) | {"depth": node.depth} for node in nodes])

@@ -38,7 +38,14 @@ def info_json(info: ta.SessionInfo) -> dict[str, Any]:
         "preview": info.preview,
         "labels": info.labels,
     }
-    return absent | info.header.to_json() | state | about
+    return absent | info.header.to_json() | state | {"wake_at": info.wake_at} | about | budget_json(info)
+
+
+def budget_json(info: ta.SessionInfo) -> dict[str, Any]:
+    return {
+        "budget": info.budget and attrs.asdict(info.budget),
+        "spent": info.spent and attrs.asdict(info.spent),
+    }
 
 
 def labels_text(info: ta.SessionInfo) -> str:
@@ -78,18 +85,6 @@ async def find(host: ta.Host, ref: str, *, whole: bool = False) -> ta.SessionInf
         more = ", ..." if len(found) > _CANDIDATES_NAMED else ""
         raise ta.SessionNotFoundError(f"{ref!r} could mean {len(found):,} sessions: {named}{more}")
     return found[0]
-
-
-async def with_descendants(
-    host: ta.Host, root: ta.SessionInfo, *, forks: bool = True
-) -> list[ta.SessionInfo]:
-    tree = [root]
-    for info in tree:
-        children = await host.list_sessions(parent=info.id, limit=None)
-        tree += [
-            child for child in children if child.id != root.id and (forks or child.header.origin != "fork")
-        ]
-    return tree
 
 
 async def ancestors(host: ta.Host, info: ta.SessionInfo) -> list[ta.SessionInfo]:

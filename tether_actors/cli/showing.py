@@ -7,9 +7,9 @@ import click
 
 import tether_actors as ta
 from tether_actors import events
-from tether_actors.cli import sessions, terminal
+from tether_actors.cli import sessions, standing, terminal
 from tether_actors.cli.blocks import entry_json
-from tether_actors.cli.command import COUNT, Place, command, json_option
+from tether_actors.cli.command import COUNT, Place, command, explain, json_option
 from tether_actors.cli.terminal import indented, inert
 
 _COLOURS = {"user": "blue", "assistant": "green", "tool": "yellow"}
@@ -58,10 +58,15 @@ def _message_lines(snapshot: ta.Snapshot, entries: list[ta.Entry]) -> Iterator[s
         yield from _block_lines(message.content)
 
 
-def _work_lines(snapshot: ta.Snapshot) -> Iterator[str]:
+def _work_lines(snapshot: ta.Snapshot, parked: list[ta.PendingCall], budget: str | None) -> Iterator[str]:
     for seq, message in snapshot.inbox:
         yield click.style(f"#{seq} {message.role} [in the inbox]", fg="cyan", bold=True)
         yield from _block_lines(message.content)
+    yield from standing.call_lines(snapshot, parked)
+    yield from standing.timer_lines(snapshot)
+    yield from standing.failure_lines(snapshot)
+    if budget is not None:
+        yield budget
     if snapshot.status != "idle":
         verb = "has" if snapshot.status == "failed" else "is"
         yield click.style(f"The session {verb} {snapshot.status}.", dim=True)
@@ -81,12 +86,20 @@ def _print_event(event: ta.Event, as_json: bool) -> None:
     parts = [
         click.style(f"{event.seq:>4}  {terminal.moment(event.time)}.{event.time % 1000:03}", dim=True),
         click.style(
-            f"{inert(event.type_name):<17}", fg=_COLOURS.get(event.type_name.partition("/")[0], "cyan")
+            f"{inert(event.type_name):<20}", fg=_COLOURS.get(event.type_name.partition("/")[0], "cyan")
         ),
-        inert(terminal.json_bytes(event.data).decode()),
+        inert(terminal.json_bytes(standing.readable_payload(event)).decode()),
         *(inert(f"{name}={terminal.json_bytes(value).decode()}") for name, value in _envelope(event).items()),
     ]
     terminal.print_lines(["  ".join(parts)])
+
+
+async def _parked_calls(host: ta.Host, info: ta.SessionInfo) -> list[ta.PendingCall]:
+    try:
+        return await host.parked_calls(info.id)
+    except (ta.EventError, ta.CorruptSessionError) as error:
+        terminal.warning(f"its sub-agents' calls are left out: {explain(error)}")
+        return []
 
 
 @command("show")
@@ -111,12 +124,15 @@ async def show_command(
                     _print_event(await anext(feed), as_json)
             return
         snapshot = await host.read(info.id, at)
+        # The store knows only how sub-agents and budgets stand now.
+        parked = await _parked_calls(host, info) if at is None and not as_json else []
+        budget = standing.budget_line(info) if at is None else None
     entries = snapshot.transcript() if transcript else snapshot.entries()
     if as_json:
         terminal.print_json([entry_json(entry, with_extra=True) for entry in entries])
     else:
         terminal.print_lines(_message_lines(snapshot, entries))
-        terminal.print_lines(_work_lines(snapshot))
+        terminal.print_lines(_work_lines(snapshot, parked, budget))
 
 
 @command("tail")

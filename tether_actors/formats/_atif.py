@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeAlias
 
-import orjson
-
 from tether_actors.formats._providers import writing
 from tether_actors.log.fold.calls import pair_calls
 from tether_actors.log.fold.segments import Segments
@@ -34,11 +32,9 @@ def _text(blocks: Sequence[Block]) -> str:
 
 
 def _call(call: ToolCall) -> Json:
-    try:
-        arguments = orjson.loads(call.arguments)
-    except orjson.JSONDecodeError:
-        arguments = None
-    arguments = arguments if type(arguments) is dict else {"input": call.arguments}
+    arguments = writing.arguments_object(call.arguments)
+    if arguments is None:
+        arguments = {"input": call.arguments}
     return {"tool_call_id": call.id, "function_name": call.name, "arguments": arguments}
 
 

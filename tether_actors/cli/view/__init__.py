@@ -25,7 +25,7 @@ async def view_command(place: Place, session: str, output: Path) -> None:
     ancestors: list[ta.Snapshot | None] = [None]
     async with place.open() as host:
         root = await sessions.find(host, session)
-        nodes = sessions.outline(await sessions.with_descendants(host, root))
+        nodes = sessions.outline(await host.tree(root.id))
         with terminal.progress("Reading sessions", len(nodes)) as advance:
             for info, depth, _ in nodes:
                 ancestors[depth + 1 :] = [None]

@@ -103,7 +103,9 @@ class Reader:
             "items": items,
             "spans": self._spans(spans),
             "unsettled": self._spans(self._activities.unsettled()),
-            "pending": {f"{call.seq} {call.index}": call.state for call in snapshot.pending_calls},
+            "pending": {
+                f"{call.seq} {call.index}": call.waits_for or call.state for call in snapshot.pending_calls
+            },
             "inbox": [entry.message.text for entry in snapshot.inbox],
             "on_the_way": max(0, (info.inbox_size or 0) - len({entry.seq for entry in snapshot.inbox})),
             "stream": self._streamed(snapshot, snapshot.next_offset),
@@ -190,10 +192,10 @@ def _seq_to_show(activity: Activity) -> int:
 
 
 def _status(info: ta.SessionInfo, snapshot: ta.Snapshot) -> str | None:
-    if snapshot.open_turn is not None:
+    if snapshot.open_turn is not None or snapshot.status == "running":
         return "unfinished" if info.owner is None else "running"
     status = info.status or snapshot.status
-    if status in ("due", "parked", "stopped", "failed"):
+    if status in ("due", "waiting", "parked", "paused", "stopped", "failed"):
         return status
     end = snapshot.latest(events.TURN_END)
     return end.read(events.TURN_END).reason if end and snapshot.is_own_seq(end.seq) else None

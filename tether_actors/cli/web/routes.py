@@ -2,11 +2,11 @@
 
 import base64
 import contextlib
+import json
 from collections.abc import Callable
 from typing import Any
 
 import attrs
-import orjson
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -29,8 +29,9 @@ _RENDERERS: dict[str, Callable[[ta.Snapshot], Any]] = {
 
 
 def _json(value: object, status: int = 200) -> Response:
-    text = orjson.dumps(
-        value, default=lambda data: base64.b64encode(data).decode(), option=orjson.OPT_INDENT_2
+    """Not with orjson, which refuses the integers over 64 bits that a call's arguments may hold."""
+    text = json.dumps(
+        value, default=lambda data: base64.b64encode(data).decode(), ensure_ascii=False, indent=2
     )
     return Response(text, status, media_type="application/json")
 

@@ -91,15 +91,17 @@ class RunStream(Response):
                     watched.changed.set()
 
     async def _add(self, first: ta.SessionInfo) -> None:
-        queue = [first]
-        for info in queue:
+        try:
+            tree = await self._host.tree(first.id)
+        except ta.SessionNotFoundError:  # Watching it tells the page so.
+            tree = [first]
+        for info in tree:
             if len(self._tree) == _MOST_SESSIONS and not self._is_full:
                 self._is_full = True
                 await self._emit({"notice": f"Only {_MOST_SESSIONS} sessions of this run are shown."})
             if info.id not in self._tree and not self._is_full:
                 self._tree[info.id] = watched = _Watched(info)
                 await self._nursery.start(self._watch, watched)
-                queue += reversed(await self._host.list_sessions(parent=info.id, limit=_MOST_SESSIONS))
 
     async def _watch(self, watched: _Watched, task_status: trio.TaskStatus[None]) -> None:
         is_first = True

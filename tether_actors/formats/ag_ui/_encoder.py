@@ -91,7 +91,8 @@ class Encoder:
                 streamed.clear()
         self._replica = Replica(snapshot)
         self._learn_pending(snapshot)
-        self._start_state = self._run.id if self._run else None, self._step, streamed
+        self._first_run: _Run | None = self._run
+        self._first_step, self._streamed = self._step, streamed
 
     @property
     def is_running(self) -> bool:
@@ -104,12 +105,12 @@ class Encoder:
         `parked` is what `host.parked_calls` gives, and tells of sub-agents' calls.
         """
         snapshot = self._origin
-        run, step, streamed = self._start_state
-        ids = {"threadId": self._thread_id, "runId": run or self._own_run_id}
+        run, step = self._first_run, self._first_step
+        ids = {"threadId": self._thread_id, "runId": run.id if run else self._own_run_id}
         frames = [{"type": "RUN_STARTED", **ids}, *snapshots_of(list(conversation(snapshot)))]
         if step:
             frames.append({"type": "STEP_STARTED", "stepName": step})
-        frames += streamed
+        frames += self._streamed
         if not run:
             waiting = list(interrupts(snapshot, parked, is_paused=False))
             outcome = {"outcome": {"type": "interrupt", "interrupts": waiting}} if waiting else {}
@@ -121,8 +122,7 @@ class Encoder:
         status = self._origin.status
         is_yet_to_hear = status == "parked" and not parked  # Of its child's approval.
         if self._run is None and (status in _GOING_ON or is_yet_to_hear):
-            self._run = _Run(self._own_run_id)
-            self._start_state = self._run.id, None, []
+            self._run = self._first_run = _Run(self._own_run_id)
         if all(call.session_id == self._session_id for call in parked):
             decided = {call.child for call in self._origin.pending_calls if call.child_state == "parked"}
             self._decided_children = decided

@@ -69,12 +69,12 @@ const STATUS_TONES = new Map([
   ["running", "live"],
   ["due", "plain"],
   ["error", "error"],
-  ["failed", "error"],
+  ["waiting", "plain"],
   ["unreadable", "error"],
 ]);
 const STATUS_WORDS = new Map([
   ["due", "waiting to run"],
-  ["parked", "awaiting approval"],
+  ["parked", "awaiting approval or an answer"],
 ]);
 
 function statusBadge({ status }) {

@@ -1,6 +1,12 @@
 // One message or note as a row, with each call beside its result.
 
-const UNANSWERED = { parked: "awaiting approval", started: "started, no result", waiting: "not started" };
+const UNANSWERED = {
+  approval: "awaiting approval",
+  answer: "awaiting an answer",
+  child: "awaiting a sub-agent",
+  started: "started, no result",
+  waiting: "not started",
+};
 
 const isSummary = (item) => item.role && item.hides?.length > 1;
 const mediaOf = (message) =>

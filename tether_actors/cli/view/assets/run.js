@@ -57,7 +57,8 @@ class Session {
     for (const item of items) for (const seq of item.hides ?? []) hiders.set(seq, item);
     const said = items.filter((item) => item.role && !item.hides);
     const [bySeq, results] = [new Map(items.map((item) => [item.seq, item])), pairCalls(said)];
-    const isAwaited = (seq, index) => this.pending[`${seq} ${index}`] === "parked" || this.isRunning;
+    const isAwaited = (seq, index) =>
+      ["approval", "answer", "child"].includes(this.pending[`${seq} ${index}`]) || this.isRunning;
     const isProblem = (item) =>
       item.role
         ? !item.hides &&
