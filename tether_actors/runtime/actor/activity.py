@@ -6,6 +6,7 @@ from typing import Literal
 import trio
 
 from tether_actors.errors import ReentrantAppendError
+from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.messages import CallPlace
 from tether_actors.runtime.common.nesting import Frame, Nesting
 
@@ -50,7 +51,7 @@ class Service:
 
 
 class Activity:
-    __slots__ = ("_free", "_turns", "given", "running", "service")
+    __slots__ = ("_free", "_turns", "children", "given", "running", "service")
 
     def __init__(self) -> None:
         self._free: trio.Semaphore | None = None
@@ -60,6 +61,8 @@ class Activity:
         # The origins of the calls that the open turn's `calls` has given.
         self.given: frozenset[str] = frozenset()
         self.service: Service | None = None
+        # The sub-agents by the place of their call, once `spawn` has had to list them.
+        self.children: dict[CallPlace | None, SessionId] | None = None
 
     @property
     def is_busy(self) -> bool:

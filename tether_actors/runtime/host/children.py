@@ -7,8 +7,10 @@ from tether_actors.errors import SessionExistsError, TetherError
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.values.header import Header
-from tether_actors.log.values.identity import LabelChanges
+from tether_actors.log.values.identity import LabelChanges, SessionId
+from tether_actors.log.values.messages import CallPlace
 from tether_actors.log.values.vocabulary import TOOL_CALL
+from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.handle import Handle
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.host.forgetting import Forgetter
@@ -56,6 +58,17 @@ async def spawn(supervisor: Supervisor, parent: Handle, header: Header, labels: 
     return await create_child(supervisor, parent.actor.token, await spawned_log(parent, header), labels)
 
 
+async def _children_by_call(parent: Actor) -> dict[CallPlace | None, SessionId]:
+    """Only a session's owner spawns for its calls, so one listing lasts while it is open."""
+    context, activity = parent.context, parent.activity
+    if activity.children is None:
+        spawned = Selection(parent=parent.life.id, origin="spawn")
+        infos = await context.ask(context.store.list_sessions, spawned)
+        if activity.children is None:
+            activity.children = {info.header.parent_call: info.id for info in infos}
+    return activity.children
+
+
 async def spawn_for(
     supervisor: Supervisor,
     parent: Handle,
@@ -76,16 +89,18 @@ async def spawn_for(
     child_id = child_id_for(pending)
     header = attrs.evolve(header, id=header.id if has_id else child_id, parent_call=pending.place)
 
+    known = await _children_by_call(parent.actor)
+
     async def existing() -> SessionInfo | None:
-        spawned = Selection(parent=header.parent_id, origin="spawn")
-        children = await context.ask(context.store.list_sessions, spawned)
-        return next(
-            (each for each in children if each.id == child_id or each.header.parent_call == pending.place),
-            None,
-        )
+        for id in {child_id, known.get(pending.place, child_id)}:
+            found: SessionInfo | None = await context.ask(context.store.find, id, None)
+            if found is not None and (id == child_id or found.header.parent_call == pending.place):
+                return found if found.header.parent_id == header.parent_id else None
+        return None
 
     child = await existing()
     if child is None:
+        known[pending.place] = header.id
         try:
             return await spawn(supervisor, parent, header, labels)
         except SessionExistsError:
