@@ -3,12 +3,13 @@
 import asyncio
 import re
 import socket
+import subprocess
 
 import httpx
 import uvicorn
 
 from tests.support.asyncio_tests import on_asyncio
-from tests.support.outside import ROOT
+from tests.support.outside import ROOT, missing
 from tether_actors import aio
 
 
@@ -36,10 +37,17 @@ async def test_no_handle_is_left_open_by_a_cancelled_wait_for_or_gather():
 
 
 @on_asyncio
-async def test_the_manuals_way_of_streaming_ends_its_turn_when_the_client_hangs_up(tmp_path, monkeypatch):
+async def test_the_released_manuals_way_of_streaming_ends_its_turn_when_the_client_hangs_up(
+    tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     manual = {"__name__": "manual"}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/asyncio.md").read_text(), re.DOTALL):
+    page = subprocess.run(
+        ["git", "show", "ee1f8fb:docs/asyncio.md"], cwd=ROOT, capture_output=True, text=True
+    )
+    if page.returncode:
+        missing("this copy lacks the history with commit ee1f8fb")
+    for block in re.findall(r"```python\n(.*?)```", page.stdout, re.DOTALL):
         if "asyncio.run" not in block:
             exec(block.partition("with TestClient")[0], manual)
     app = manual["app"]

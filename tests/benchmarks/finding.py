@@ -34,7 +34,7 @@ async def fill(place, users, each):
         await store.create(NewSession(ta.Header(), records, labels={"user": str(user)}), False)
 
     pool = _rng.choices(_WORDS, cum_weights=_WEIGHTS, k=100 * len(users) * each)
-    async with store_at(place).connect(1, lambda token: None) as store:
+    async with store_at(place).connect(1, lambda *news: None) as store:
         for _ in range(each):
             async with trio.open_nursery() as nursery:
                 for user in users:

@@ -74,7 +74,7 @@ async def served_turns(job):
 
 async def idle_serve(job):
     path = job.new_file()
-    async with SqliteStore(path).connect(1, lambda token: None) as store:
+    async with SqliteStore(path).connect(1, lambda *news: None) as store:
         for _ in range(job.size(100)):
             async with trio.open_nursery() as nursery:
                 for _ in range(job.size(1000)):

@@ -46,7 +46,7 @@ async def fill(place, count):
     """Sessions that each have a timer for tomorrow, as `enqueue(at=)` leaves them."""
     at = int(1000 * time.time()) + 86_400_000
     timer = record_of(ta.Log.create().append(events.ENQUEUE, events.Enqueue((Message.user("Go."),), at=at)))
-    async with store_at(place).connect(1, lambda token: None) as store:
+    async with store_at(place).connect(1, lambda *news: None) as store:
         for start in range(0, count, 1000):
             async with trio.open_nursery() as nursery:
                 for _ in range(min(1000, count - start)):

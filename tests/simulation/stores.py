@@ -185,5 +185,5 @@ async def in_memory(seed):
 async def on_sqlite(folder, seed):
     with tempfile.TemporaryDirectory(dir=folder) as own_folder:
         store = SqliteStore(f"{own_folder}/sessions.db")
-        async with store.connect(1, lambda token: None) as onlooker:
+        async with store.connect(1, lambda *news: None) as onlooker:
             yield OnSqlite(store, onlooker)

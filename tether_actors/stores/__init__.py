@@ -11,6 +11,7 @@ from tether_actors.stores.protocol import (
 )
 from tether_actors.stores.sqlite import SqliteStore
 from tether_actors.stores.values import (
+    Backlog,
     Candidate,
     Claim,
     Due,
@@ -28,6 +29,7 @@ from tether_actors.stores.values import (
 )
 
 __all__ = [
+    "Backlog",
     "BudgetSpentError",
     "Candidate",
     "Claim",

@@ -1,8 +1,8 @@
 """What a store must do. It indexes headers and keeps records, and folds nothing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from tether_actors.errors import (
     SeedError,
@@ -33,7 +33,11 @@ from tether_actors.stores.values import (
     SessionInfo,
 )
 
-Notify: TypeAlias = Callable[[int | None], None]
+
+class Notify(Protocol):
+    def __call__(self, token: int | None, only_records: bool = False, /) -> None:
+        """`only_records` promises that no post or work has come, which spares a worker a look."""
+
 
 # Stands as the owner of a session that was not let go cleanly. No host has this id.
 ABANDONED = 0
@@ -114,8 +118,11 @@ class Connection(Protocol):
         Asking again with the same claim gives the same epoch. None means that the claim is lost.
         """
 
-    async def release(self, id: SessionId, epoch: int | None, clean: bool) -> None:
-        """Let go, if this host owns the session at this epoch (at any, for None). Otherwise do nothing."""
+    async def release(self, id: SessionId, epoch: int | None, clean: bool, length: int = 0) -> None:
+        """Let go, if this host owns the session at this epoch (at any, for None). Otherwise do nothing.
+
+        It is not clean if the log is shorter than `length`, as after a failover that took the end of a turn.
+        """
 
     # Reading logs, and keeping them quick to read. None of this needs a claim.
 

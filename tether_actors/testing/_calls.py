@@ -25,7 +25,7 @@ _WRITE_SECONDS = 30
 
 
 def connect(store: Store) -> AbstractAsyncContextManager[Connection]:
-    return store.connect(next(_host_ids), lambda token: None)
+    return store.connect(next(_host_ids), lambda *news: None)
 
 
 async def create(

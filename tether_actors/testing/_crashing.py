@@ -13,6 +13,7 @@ import trio
 import tether_actors as ta
 from tether_actors import aio
 from tether_actors.stores import Connection, MemoryStore
+from tether_actors.stores.protocol import Notify
 
 Served: TypeAlias = Callable[[ta.Session], Awaitable[object]]
 Decide: TypeAlias = Callable[[ta.Host, ta.PendingCall], Awaitable[object]]
@@ -74,7 +75,7 @@ class _DoomedStore:
         self.has_crashed = False
 
     @asynccontextmanager
-    async def connect(self, host_id: int, notify: Callable[[int | None], None]) -> AsyncIterator[Connection]:
+    async def connect(self, host_id: int, notify: Notify) -> AsyncIterator[Connection]:
         async with self._store.connect(host_id, notify) as connection:
             yield cast(Connection, _Intercepted(connection, self._admit))
 

@@ -29,7 +29,7 @@ trio.run(main)
         ("psycopg", "postgres", "tether_actors.open_host('postgresql://')"),
         ("psycopg", "postgres", "import tether_actors.stores.postgres"),
         ("agents", "openai-agents", "import tether_actors.aio.openai_agents"),
-        ("pytest", "testing", "import tether_actors.testing"),
+        ("pytest", "testing", "from tether_actors.testing import StoreContract"),
         ("httpx", "otlp", TELEMETRY),
     ],
 )

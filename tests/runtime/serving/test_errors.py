@@ -184,7 +184,7 @@ async def test_a_failure_before_any_turn_is_in_the_log_and_a_wake_up_tries_again
 
 
 @pytest.mark.parametrize("seconds", [8, 100])
-@pytest.mark.parametrize("good_writes", range(10))
+@pytest.mark.parametrize("good_writes", range(9))
 async def test_a_store_that_refuses_writes_for_a_while_fails_no_run(autojump_clock, good_writes, seconds):
     writes, down_until, tool = itertools.count(), 0, Raising([])
 
@@ -241,3 +241,11 @@ async def test_trouble_with_the_store_is_not_a_resumable_calls_result(autojump_c
     async with ta.open_host(store) as host:
         snapshot = await served(host, agent, attempts=1)
         assert (results(snapshot), len(await host.tree("s"))) == ([("c", None)], 2)
+
+
+async def test_a_served_turn_with_one_tool_takes_nine_writes():
+    """The ends of its two steps and of its turn ride with the writes after them."""
+    async with ta.open_host(store := Rigged()) as host:
+        snapshot = await served(host, looping(tool=Raising([]), calls=1))
+    assert snapshot.answer().text == "finished"
+    assert [name for name, *_ in store.calls].count("write") == 9

@@ -92,6 +92,8 @@ class Journal:
 
     def staged_snapshot(self) -> Snapshot:
         """With the staged tail. Nobody may be given it before that is committed."""
+        if self._head is self.fold:
+            return self.snapshot()
         return Snapshot(self.header, self.events, self._head, self.states)
 
     @property

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import attrs
 
 from tether_actors.errors import ArgumentError, KeyConflictError
+from tether_actors.log.fold.calls import split_key
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans.results import Drafts
@@ -73,9 +74,11 @@ def _tick_after(schedule: Enqueue, first: int, time: int) -> int:
     return next(tick for tick in map(_as_milliseconds, ticks) if tick > time)
 
 
-def is_same_input(first: Enqueue, again: Enqueue) -> bool:
+def is_same_input(first: Enqueue, again: Enqueue, key: str) -> bool:
     """Who sent it does not count, and a schedule may be named by any of its ticks."""
-    if first.every is not None and first.at is not None and again.at is not None:
+    if split_key(key) is not None and first.is_timer and again.is_timer:
+        again = attrs.evolve(again, at=first.at)  # A tool that is resumed works out "in an hour" anew.
+    elif first.every is not None and first.at is not None and again.at is not None:
         is_a_tick = _tick_after(first, first.at, again.at - 1) == again.at
         again = attrs.evolve(again, at=first.at) if is_a_tick else again
     return first == attrs.evolve(again, sender=first.sender, from_above=first.from_above, quiet=first.quiet)
@@ -88,7 +91,9 @@ def key_conflict(key: str, first: Event, seq: int | None) -> KeyConflictError:
 def queued_under(journal: Journal, key: str, again: Enqueue) -> Event | None:
     """The event that has queued this input before. Raises if the key was used for something else."""
     for first in journal.keyed(key):
-        if first.is_a(ENQUEUE) and (is_same_input(first.read(ENQUEUE), again) or journal.was_erased(first)):
+        if first.is_a(ENQUEUE) and (
+            is_same_input(first.read(ENQUEUE), again, key) or journal.was_erased(first)
+        ):
             return first
         raise key_conflict(key, first, first.seq)
     return None

@@ -8,6 +8,7 @@ import trio
 from tether_actors.errors import ReentrantAppendError
 from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.messages import CallPlace
+from tether_actors.runtime.actor.requests import Run
 from tether_actors.runtime.common.nesting import Frame, Nesting
 
 
@@ -15,7 +16,8 @@ class Service:
     """One call of a served agent, as its scopes see it."""
 
     def __init__(self, interrupt: Callable[[], None]) -> None:
-        self.interrupt = interrupt
+        self._interrupt: Callable[[], None] | None = interrupt
+        self.riders = Run()
         self.state: Literal["calling", "suspending", "ended"] = "calling"
         # The log's length when a budget was found to be used up.
         self.ran_out_at: int | None = None
@@ -23,6 +25,10 @@ class Service:
         self.watched: set[str] = set()
         self._once_only_calls = 0
         self._changed = trio.lowlevel.ParkingLot()
+
+    def interrupt(self) -> None:
+        if self._interrupt is not None:
+            self._interrupt()
 
     def suspend(self) -> None:
         if self.state == "calling":
@@ -32,7 +38,7 @@ class Service:
         self.ran_out_at = offset
 
     def end(self) -> None:
-        self.state = "ended"
+        self.state, self._interrupt = "ended", None
         self._changed.unpark_all()
 
     async def hold_back(self) -> None:

@@ -50,6 +50,9 @@ from tether_actors.stores.values import NO_EFFECTS, Claim, Effects, Mark
 T = TypeVar("T")
 
 
+_AFTER_ALL_POSTS = Effects(seen_post=0, heeds_stop=True)
+
+
 class Owner(Protocol):
     """What an actor needs of its host."""
 
@@ -195,10 +198,32 @@ class Actor:
         return Plan(run, lambda log: [*prepare_all(plan(log.snapshot()), None, limit), *then])
 
     @property
+    def _is_receiving(self) -> bool:
+        return bool(self.mailbox.requests.statistics().tasks_waiting_receive)
+
+    @property
     def is_idle(self) -> bool:
-        return self.mailbox.lingering is None and bool(
-            self.mailbox.requests.statistics().tasks_waiting_receive
-        )
+        return self.mailbox.lingering is None and self._is_receiving
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the stored log has all that was asked for, but for the ends of scopes that are riding."""
+        lingering, service = self.mailbox.lingering, self.activity.service
+        if lingering is not None and (service is None or lingering.run is not service.riders):
+            return False
+        return self._is_receiving and self.life.loss is None and not self.journal.is_stale
+
+    def let_ride(self, boundary: Prepared) -> Request | None:
+        """Hold the end of a served step or turn for the next commit, and give the request that has it.
+
+        Nobody relies on it: if it is lost, so is the attempt, whose repair writes it. None if it cannot wait.
+        """
+        service = self.activity.service
+        if service is None or not self.is_settled or self.journal.fold.work.is_stopping:
+            return None
+        request = Write(service.riders, [boundary])
+        request.progress = BOUND
+        return self.mailbox.lingering if self.mailbox.linger(request) else None
 
     @trio.lowlevel.enable_ki_protection
     async def catch_up(self) -> None:
@@ -254,7 +279,8 @@ class Actor:
         progress, staged = request.progress, self._staged
         if progress is OVER:  # Withdrawn by its caller.
             return True
-        if staged and (type(request) is not Write or self.journal.is_stale):
+        joins_tail = type(request) is Write or (type(request) is Plan and request.joins_tail)
+        if staged and (not joins_tail or self.journal.is_stale):
             return False
         if request.run.failure is not None or self.life.loss is not None:
             self._answer(request, request.run.failure or SessionLostError(str(self.life.loss)))
@@ -338,6 +364,8 @@ class Actor:
         ):
             return NO_EFFECTS
         children = [child for request in self._staged if type(request) is Plan for child in request.children]
+        if against_any_post and not (children or self._unreadable_posts):
+            return _AFTER_ALL_POSTS
         if against_any_post:
             return Effects(
                 seen_post=max(self._unreadable_posts, default=0), heeds_stop=True, children=children
@@ -391,6 +419,8 @@ class Actor:
         if self.journal.staged_fold.length - self.offset > len(self._records):
             self._records = self.journal.staged_records()
         mark = self._mark_now()
+        if mark == self._mark and not letters:
+            return effects
         return effects._replace(mark=None if mark == self._mark else mark, letters=letters)
 
     async def _commit(self, effects: Effects) -> Exception | None:
@@ -423,8 +453,7 @@ class Actor:
             self._mark = mark
             self._is_served = self._is_served or (self.journal.fold.work.in_attempt and mark.is_served)
             self._set_alarm(mark.wake_at)
-            # A Stop that was staged just before the agent was called has ended the attempt too.
-            if service is not None and (mark.is_stopping or not self.journal.fold.work.in_attempt):
+            if service is not None and mark.is_stopping:
                 service.interrupt()
         if effects.letters or effects.children:
             self.context.announce(None)

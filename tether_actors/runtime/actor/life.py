@@ -39,7 +39,7 @@ class Reference:
 
 
 class Life:
-    __slots__ = ("_holds", "_last_to_leave", "_unfinished", "has_had_work", "id", "loss", "state")
+    __slots__ = ("_holds", "_last_to_leave", "_unfinished", "id", "loss", "state")
 
     def __init__(self, id: SessionId) -> None:
         self.id = id
@@ -50,7 +50,6 @@ class Life:
         self._last_to_leave: Reference | None = None
         # What has begun in the log and has not been ended there: scopes, and a crash.
         self._unfinished: list[object] = []
-        self.has_had_work = False
 
     def _move(self, to: State) -> None:
         if to not in _NEXT[self.state]:
@@ -119,7 +118,6 @@ class Life:
 
     def begin(self, work: object) -> None:
         self._unfinished.append(work)
-        self.has_had_work = True
 
     def finish(self, *work: object) -> None:
         self._unfinished = [each for each in self._unfinished if each not in work]

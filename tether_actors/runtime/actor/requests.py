@@ -82,11 +82,13 @@ class Write(Request):
 class Plan(Request):
     """A write of what `decide` makes of the stored log. That runs with its caller's context variables."""
 
-    __slots__ = ("children", "decide", "key", "on_staged", "variables")
+    __slots__ = ("children", "decide", "joins_tail", "key", "on_staged", "variables")
 
     def __init__(self, run: Run, decide: Callable[[Journal], list[Prepared]], key: str | None = None) -> None:
         Request.__init__(self, run)
         self.decide = decide
+        # It reads the staged log, and so can share a commit with what is queued before it.
+        self.joins_tail = False
         # To be created with its events, if it has any.
         self.children: tuple[NewSession, ...] = ()
         self.key = key

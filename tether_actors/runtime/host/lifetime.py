@@ -110,9 +110,9 @@ async def _supervise(
     settings, connected = context.settings, False
     scope = trio.move_on_at(trio.current_time() + settings.store_timeout)
 
-    def notify(token: int | None) -> None:
+    def notify(token: int | None, only_records: bool = False) -> None:
         if connected:
-            supervisor.notify(token)
+            supervisor.notify(token, only_records)
         else:  # The store is being upgraded, which takes as long as it is large.
             scope.deadline = math.inf
 

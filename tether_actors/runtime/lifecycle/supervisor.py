@@ -80,12 +80,13 @@ class Supervisor:
     def has_actors(self) -> bool:
         return bool(self._owners)
 
-    def notify(self, token: int | None) -> None:
+    def notify(self, token: int | None, only_records: bool) -> None:
         """The store says that another host has changed a session."""
         if self._context.phase is Phase.CLOSED or not self._context.is_connected:
             return
         self._length_watcher.notify(token)
-        self._context.announce(token)
+        if not only_records or token in self._owners:
+            self._context.announce(token)
         if token in self._owners and self._context.is_open:
             self._context.start_soon(self._check_history, self._owners[token])
 
@@ -329,7 +330,9 @@ class Supervisor:
 
     async def _release(self, life: Life, claim: Claim, clean_at: int | None) -> None:
         try:
-            await self._context.ask(self._context.store.release, life.id, claim.epoch, clean_at is not None)
+            await self._context.ask(
+                self._context.store.release, life.id, claim.epoch, clean_at is not None, clean_at or 0
+            )
         except StoreError as error:
             self._context.reporter.report(life.id, None, "store", error)
             self._strays.suspect(life.id, clean_at)
@@ -412,8 +415,6 @@ class Supervisor:
                 self._upkeep.note(actor.token, actor.journal, closing=True)
                 try:
                     await self._release(life, actor.writer.claim, None if life.unfinished else actor.offset)
-                    if life.has_had_work and not life.unfinished:
-                        await self._check_release(actor)
                 finally:
                     self._fairness.note_release(actor.token)
                     if life.unfinished or actor.journal.fold.wake_at is not None:
@@ -421,15 +422,6 @@ class Supervisor:
         finally:
             life.end()
             del self._running[actor]
-
-    async def _check_release(self, actor: Actor) -> None:
-        """A failover just before it may have taken the end of a turn. Then the release was not clean."""
-        context, id = self._context, actor.life.id
-        with contextlib.suppress(TetherError):
-            info = await context.ask(context.store.find, id, None)
-            if info and (info.token, info.owner) == (actor.token, None) and info.next_offset < actor.offset:
-                claim = await self._claim(life := Life(id), None, context.store.claim, actor.token, False)
-                await self._release(life, claim, None)
 
     async def shut_down(self, stop_delivering: Callable[[], None]) -> None:
         context = self._context

@@ -10,11 +10,11 @@ import trio
 from tether_actors.backoff import pause_after
 from tether_actors.errors import StoreError, TetherError, TurnError
 from tether_actors.log.fold.snapshot import Snapshot
-from tether_actors.log.values.event import Draft, Event
+from tether_actors.log.values.event import Draft, Event, Prepared
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.sanitize import sanitize
 from tether_actors.runtime.actor.handle import Handle
-from tether_actors.runtime.actor.requests import Run
+from tether_actors.runtime.actor.requests import Request, Run
 
 _MAX_ERROR_TEXT = 10_000
 
@@ -33,19 +33,25 @@ def describe(error: BaseException | None) -> str:
 
 
 class Scope(abc.ABC):
-    """Entering is a checkpoint. Leaving is not: it waits for its commit even under cancellation."""
+    """Entering is a checkpoint. Leaving is not: it waits for any commit even under cancellation."""
 
     def __init__(self, handle: Handle, turn_number: int | None = None) -> None:
         self._turn_number = turn_number
         self._handle = handle
         self._actor = handle.actor
         self._entered = self._is_open = False
+        # The request in which its end rides with a later commit.
+        self._ride: Request | None = None
 
     @abc.abstractmethod
     async def _open(self) -> None: ...
 
     @abc.abstractmethod
     def _closers(self, snapshot: Snapshot, error: BaseException | None) -> list[Draft[Any]]: ...
+
+    def _bare_end(self) -> Prepared | None:
+        """The scope's end, if that is all that there is to write after a block that raised nothing."""
+        return None
 
     def _after(self) -> None:  # noqa: B027
         """Called last, whether or not the scope could be opened or closed."""
@@ -71,9 +77,11 @@ class Scope(abc.ABC):
     async def _leave(self, error: BaseException | None) -> bool:
         self._is_open, actor = False, self._actor
         try:
-            await actor.mailbox.call_uninterrupted(
-                actor.planned(Run(), lambda snapshot: self._closers(snapshot, error))
-            )
+            end = self._bare_end() if error is None and actor.activity.service is not None else None
+            self._ride = None if end is None else actor.let_ride(end)
+            if self._ride is None:
+                closing = actor.planned(Run(), lambda snapshot: self._closers(snapshot, error))
+                await actor.mailbox.call_uninterrupted(closing)
             actor.life.finish(*filter(self._has_closed, actor.life.unfinished))
         except TetherError:
             if error is None or self._absorbs(error):

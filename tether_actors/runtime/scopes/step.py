@@ -70,12 +70,13 @@ class Step(Scope):
         self,
         handle: Handle,
         turn: int,
-        prepare: Callable[["Step"], Awaitable[list[str]]],
+        prepare: Callable[["Step"], Awaitable[tuple[list[str], "Step | None"]]],
         keep_partial: bool | None,
     ) -> None:
         super().__init__(handle, turn)
         self._turn = turn
         self._prepare = prepare
+        self._last: Step | None = None
         self._keep_partial = keep_partial
         # Its own, so that a lost chunk stops the stream and cannot cost the reply.
         self._stream = Handle(handle.actor)
@@ -90,9 +91,9 @@ class Step(Scope):
 
     async def _open(self) -> None:
         await self._hold_back()
-        self._approved = await self._prepare(self)
+        self._approved, self._last = await self._prepare(self)
         request, offset = Plan(self._handle.writable(), self._start), self._actor.offset
-        request.on_staged = self._look
+        request.on_staged, request.joins_tail = self._look, True
         try:
             self._seq = (await self._actor.mailbox.call(request))[-1].seq
         except BudgetSpentError:
@@ -105,21 +106,40 @@ class Step(Scope):
             raise RunFailedError("paused", "its budget is used up") from None
 
     def _start(self, journal: Journal) -> list[Prepared]:
-        self.snapshot = snapshot = journal.snapshot()
-        if journal.fold.work.is_stopping:
+        self.snapshot = snapshot = journal.staged_snapshot()
+        fold = journal.staged_fold
+        if fold.work.is_stopping:
             raise TurnError(vocabulary.STEP_START.name, snapshot.next_offset, "the turn has been stopped")
         for call in snapshot.pending_calls if self._approved else ():
             if call.is_cleared_to_start and call.origin in self._approved:
                 raise GiveUp(
                     f"the call {call.id!r} is approved, and has not been run: deal with turn.calls first"
                 )
-        self.number = max(journal.fold.position.last_step, 0) + 1
+        self.number = max(fold.position.last_step, 0) + 1
         drafts = [
+            *self._lost_end(fold.position.step),
             *abandoning(snapshot, "it was not taken up again", self._actor.activity.running),
             *inbox.plan_delivery(snapshot, "step"),
             Draft(vocabulary.STEP_START, StepBoundary(self._turn, self.number)),
         ]
         return prepare_all(drafts, None, MAX_SAFE_INTEGER)
+
+    def _lost_end(self, open_step: int | None) -> Drafts:
+        """The last step's end was to ride with a commit, and that has failed."""
+        ride = None if self._last is None else self._last._ride
+        if open_step is None or ride is None or ride.error is None:
+            return []
+        return [Draft(vocabulary.STEP_END, StepBoundary(self._turn, open_step))]
+
+    def _bare_end(self) -> Prepared | None:
+        fold = self._actor.journal.fold
+        if (
+            fold.pending
+            or self._streamed
+            or (fold.position.turn, fold.position.step) != (self._turn, self.number)
+        ):
+            return None
+        return Prepared(vocabulary.STEP_END, StepBoundary(self._turn, self.number))
 
     def _look(self, journal: Journal) -> None:
         if (staged := journal.staged_snapshot()).next_offset > self.snapshot.next_offset + 1:
@@ -203,6 +223,9 @@ class Step(Scope):
         """
         self._check_open(vocabulary.TOOL_PARK)
         return await park(self._handle, call, expires)
+
+    def _after(self) -> None:
+        self._last = None
 
     def _is_current(self, snapshot: Snapshot) -> bool:
         return (snapshot.open_turn, snapshot.open_step) == (self._turn, self.number)

@@ -31,6 +31,11 @@ from tether_actors.runtime.scopes.scope import Scope, describe, is_failure
 from tether_actors.runtime.scopes.step import Step, is_suspended_by, unanswered
 
 
+def _owes_reply(journal: Journal) -> bool:
+    fold = state_of(journal.snapshot())
+    return not fold.work.is_stopping and owes_reply(fold, journal.events)
+
+
 class Turn(Scope):
     """One run of the agent. Set `reason` to record an ending other than "completed"."""
 
@@ -57,9 +62,9 @@ class Turn(Scope):
     async def needs_step(self) -> bool:
         """Whether the model owes a reply. It does not while calls wait, or once a budget is used up."""
         actor, context = self._actor, self._actor.context
-        owes = await self._handle.read(
-            lambda log: not log.fold.work.is_stopping and owes_reply(log.snapshot()._fold, log.events)
-        )
+        await trio.lowlevel.checkpoint()
+        self._handle.usable()
+        owes = _owes_reply(actor.journal) if actor.is_settled else await self._handle.read(_owes_reply)
         offset = actor.offset
         if owes and actor.is_budgeted and await context.ask(context.store.is_spent, actor.token):
             self.reason = "paused"
@@ -77,15 +82,15 @@ class Turn(Scope):
         self._check_open(vocabulary.STEP_START)
         return Step(self._handle, self.number, self._prepare_step, keep_partial)
 
-    async def _prepare_step(self, step: Step) -> list[str]:
-        """Gives the origins of the approved calls that should have been run by now."""
+    async def _prepare_step(self, step: Step) -> tuple[list[str], Step | None]:
+        """Gives the origins of the approved calls that should have been run by now, and the step before."""
         self._check_open(vocabulary.STEP_START)
         last = self._last_step
         if last is not None and not last._is_open and last in self._actor.life.unfinished:
             await last._leave(None)  # Its end was not stored.
         if last is None or not last._is_open:
             self._last_step = step
-        return [call.origin for call in self._calls if call.is_cleared_to_start]
+        return [call.origin for call in self._calls if call.is_cleared_to_start], last
 
     @trio.lowlevel.enable_ki_protection
     async def __aexit__(
@@ -113,10 +118,9 @@ class Turn(Scope):
         await self._hold_back()
         self._frame = await actor.activity.begin_turn()
         fold = actor.journal.fold
+        if fold.position.turn is not None:  # The last turn's end may be on its way.
+            fold = await self._handle.read(lambda journal: journal.fold)
         if fold.position.turn is not None or (fold.work.in_attempt and self._has_no_agent()):
-            await self._handle.read(
-                lambda journal: None
-            )  # Which raises any earlier failure of this handle's.
             await actor.mailbox.call(Deliver(repair=True))
         events = await actor.mailbox.call(Plan(self._handle.writable(), self._start))
         self.seq = events[0].seq
@@ -176,11 +180,25 @@ class Turn(Scope):
             drafts.append(Draft(vocabulary.STEP_END, StepBoundary(self.number, snapshot.open_step)))
         return [*drafts, Draft(vocabulary.TURN_END, end)]
 
+    def _bare_end(self) -> Prepared | None:
+        fold, last = self._actor.journal.fold, self._last_step
+        is_step_riding = (
+            last is not None and last._ride is not None and last._ride is self._actor.mailbox.lingering
+        )
+        if (
+            fold.pending
+            or fold.position.turn != self.number
+            or not (fold.position.step is None or is_step_riding)
+        ):
+            return None
+        return Prepared(vocabulary.TURN_END, self._ending(self._actor.journal.snapshot(), None))
+
     def _has_closed(self, scope: object) -> bool:
         return scope is self or (
             isinstance(scope, Scope) and scope._turn_number == self.number and not scope._is_open
         )
 
     def _after(self) -> None:
+        self._last_step = None
         if self._frame is not None:
             self._actor.activity.end_turn(self._frame)

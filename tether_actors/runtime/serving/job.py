@@ -74,29 +74,27 @@ class Job:
         )
         actor.life.begin(self)
         try:
-            has_begun = await actor.mailbox.call(start)
-            if has_begun and actor.journal.fold.work.in_attempt:  # A Stop may have ended it already.
+            if await actor.mailbox.call(start):
                 await self._attempt(agent, session)
         finally:
+            if actor.activity.service is self.service:
+                actor.activity.end_service()
+            self.service.end()
             if not actor.journal.fold.work.in_attempt:
                 actor.life.finish(self)
 
     def _plan_start(self, snapshot: Snapshot) -> Drafts:
         if self.service.state != "calling":
             return []
-        return attempts.plan_start(snapshot, self._context.store.now())
+        drafts = attempts.plan_start(snapshot, self._context.store.now())
+        if drafts:  # Already now, or a Stop could take the attempt for a dead worker's.
+            self.actor.activity.begin_service(self.service)
+        return drafts
 
     async def _attempt(self, agent: AgentFunction, session: object) -> None:
-        actor = self.actor
-        actor.activity.begin_service(self.service)
-        if actor.journal.fold.work.is_stopping or actor.life.loss is not None:
-            self.cancel()
-        try:
-            ending = await self._call_agent(agent, session)
-            self.leave_place()
-            await self._end(ending)
-        finally:
-            actor.activity.end_service()
+        ending = await self._call_agent(agent, session)
+        self.leave_place()
+        await self._end(ending)
 
     async def _call_agent(self, agent: AgentFunction, session: object) -> Ending:
         context, actor = self._context, self.actor
@@ -122,24 +120,33 @@ class Job:
         actor = self.actor
         for failures in itertools.count(1):
             try:
-                if actor.journal.fold.position.turn is not None:  # The store failed as the turn was ending.
+                while not await self._store_end(ending) and actor.journal.fold.position.turn is not None:
+                    # The store failed as the turn was ending, which is not the agent's fault.
+                    ending = Ending("suspended") if ending.kind == "returned" else ending
                     await actor.mailbox.call(Deliver(repair=True))
-                await actor.mailbox.call(Plan(Run(), lambda journal: self._plan_end(journal, ending)))
                 return
             except StoreError:
                 if self.service.state != "calling":
                     raise
             await trio.sleep(pause_after(failures, first=0.1, longest=2))
 
+    async def _store_end(self, ending: Ending) -> bool:
+        request = Plan(Run(), lambda journal: self._plan_end(journal, ending))
+        request.joins_tail = True
+        return bool(await self.actor.mailbox.call(request))
+
     def _plan_end(self, journal: Journal, ending: Ending) -> list[Prepared]:
-        if ending.kind == "returned" and self.is_cancelled and journal.fold.work.is_unfinished:
+        fold = journal.staged_fold
+        if fold.position.turn is not None:
+            return []
+        if ending.kind == "returned" and self.is_cancelled and fold.work.is_unfinished:
             ending = Ending("suspended")  # The agent has swallowed its cancellation.
         ran_out_at = self.service.ran_out_at
         if ran_out_at is not None and ending.kind in ("returned", "suspended"):
-            has_changed = journal.fold.latest.get(vocabulary.BUDGET_CHANGE.name, -1) >= ran_out_at
+            has_changed = fold.latest.get(vocabulary.BUDGET_CHANGE.name, -1) >= ran_out_at
             ending = Ending("suspended" if has_changed else "out_of_budget")
         now, running = self._context.store.now(), self.actor.activity.running
-        drafts = attempts.plan_end(journal.snapshot(), ending, self._policy, now, running)
+        drafts = attempts.plan_end(journal.staged_snapshot(), ending, self._policy, now, running)
         return prepare_all(drafts, None, MAX_SAFE_INTEGER)
 
     def leave_place(self) -> None:

@@ -110,7 +110,7 @@ class Sender:
         ):
             return
         first = unseal(receipt.post.record, 0, info.id)[0]
-        if not inbox.is_same_input(first.read(ENQUEUE), queued):
+        if not inbox.is_same_input(first.read(ENQUEUE), queued, key):
             raise inbox.key_conflict(key, first, None)
 
     async def _is_in_log(self, info: SessionInfo, start: int, queued: Enqueue, key: str) -> bool:
@@ -127,7 +127,9 @@ class Sender:
             found = await self._supervisor.inspect(info, info.next_offset, look)
         except EventError:  # A host that only sends input need not know the log's types.
             found = await self._read_for_key(info, start, key)
-        if found and not (found[0].is_a(ENQUEUE) and inbox.is_same_input(found[0].read(ENQUEUE), queued)):
+        if found and not (
+            found[0].is_a(ENQUEUE) and inbox.is_same_input(found[0].read(ENQUEUE), queued, key)
+        ):
             raise inbox.key_conflict(key, found[0], found[0].seq)
         return found != []
 

@@ -235,10 +235,10 @@ class MemoryConnection:
         session.epoch = claim.epoch + 1
         return Claim(claim.token, session.epoch, session.next_offset)
 
-    async def release(self, id: SessionId, epoch: int | None, clean: bool) -> None:
+    async def release(self, id: SessionId, epoch: int | None, clean: bool, length: int = 0) -> None:
         session = self._store._by_ref.get(id)
         if session is not None and session.owner == self._host_id and epoch in (None, session.epoch):
-            session.owner = None if clean else ABANDONED
+            session.owner = None if clean and session.next_offset >= length else ABANDONED
             session.mark = session.mark._replace(is_served=False)
             if session.token in self._store._active:
                 self._changed(session.token)

@@ -118,7 +118,7 @@ class PostgresDatabase(Database):
         self.is_read_only = target.read_only
         # The tokens of the sessions that this host may own.
         self._claimed: set[int] = set()
-        self.on_reconnect: Notify = lambda token: None
+        self.on_reconnect: Notify = lambda *news: None
 
     def _failure(self, error: psycopg.Error, kind: type[StoreError]) -> StoreError:
         # Data, constraint, deadlock and limit errors come from particular rows.
@@ -349,9 +349,9 @@ class PostgresDatabase(Database):
     def become_live(self) -> None:
         """The lock is taken with each new connection."""
 
-    def announce(self, tokens: list[int]) -> None:
+    def announce(self, tokens: list[int], *, only_records: bool = False) -> None:
         named = " ".join(map(str, tokens)) if len(tokens) <= _TOKENS_A_NOTIFICATION else ""
-        self.run("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {named}")
+        self.run("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {int(only_records)} {named}")
 
     def lock_in_order(self, tokens: Sequence[int]) -> None:
         if tokens:

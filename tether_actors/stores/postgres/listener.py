@@ -27,7 +27,7 @@ class Listener:
         # Closing one end wakes the thread, which so needs no short timeout.
         self._bell, self._ringer = socket.socketpair()
         self._stopped = trio.Event()
-        self._say_stopped = from_any_thread(lambda _: self._stopped.set())
+        self._say_stopped = from_any_thread(lambda *_: self._stopped.set())
         threading.Thread(target=self._run, name="tether-listener", daemon=True).start()
 
     async def aclose(self) -> None:
@@ -69,7 +69,9 @@ class Listener:
                     self._relay(notification.extra.decode())
 
     def _relay(self, payload: str) -> None:
-        sender, _, tokens = payload.partition(" ")
+        """It has the sender's id, whether only records were added, and the tokens, unless there are many."""
+        sender, _, news = payload.partition(" ")
+        only_records, _, tokens = news.partition(" ")
         if sender != str(self._database.host_id):
             for token in tokens.split(" "):
-                self._notify(int(token) if token.isdecimal() else None)
+                self._notify(int(token) if token.isdecimal() else None, only_records == "1")

@@ -21,6 +21,7 @@ class Release(NamedTuple):
     id: str
     epoch: int | None
     clean: bool
+    length: int
 
 
 def take(db: Database, owners: dict[int, int | None], *, to_serve: bool) -> dict[int, Claim]:
@@ -73,23 +74,23 @@ def release(db: Database, releases: list[Release]) -> Sequence[Exception | None]
 
 
 def _release(db: Database, releases: list[Release]) -> list[None]:
-    wanted = {(release.id, release.epoch): release.clean for release in releases}
+    wanted = {(release.id, release.epoch): release for release in releases}
     ids = [id for id, _ in wanted]
     owned = db.query(
-        f"SELECT token, id, epoch, due_at < {NEVER} FROM sessions_3 WHERE id IN ({','.join('?' * len(ids))})"
-        f" AND owner + 0 = ? ORDER BY token{db.for_update}",
+        f"SELECT token, id, epoch, next_offset, due_at < {NEVER} FROM sessions_3"
+        f" WHERE id IN ({','.join('?' * len(ids))}) AND owner + 0 = ? ORDER BY token{db.for_update}",
         *(*ids, db.host_id),
     )
     by_cleanness: dict[bool, list[int]] = {}
-    for token, id, epoch, _ in owned:
-        clean = wanted.get((id, epoch), wanted.get((id, None)))
-        if clean is not None:
-            by_cleanness.setdefault(clean, []).append(token)
+    for token, id, epoch, length, _ in owned:
+        release = wanted.get((id, epoch)) or wanted.get((id, None))
+        if release is not None:
+            by_cleanness.setdefault(release.clean and length >= release.length, []).append(token)
     for clean, tokens in by_cleanness.items():
         letting_go = "UPDATE sessions_3 SET owner = ?, is_served = 0, rested_at = updated_at"
         db.run(f"{letting_go} WHERE token {db.is_among}", None if clean else ABANDONED, numbers(tokens))
         db.note_releases(tokens)
-    for_others = [token for token, _, _, has_time in owned if has_time]
+    for_others = [token for token, *_, has_time in owned if has_time]
     if for_others:
         db.announce(for_others)
     return [None] * len(releases)

@@ -124,6 +124,9 @@ def _fill(db: Database, made: dict[int, _Checked]) -> None:
     )
     posted = [(letter, [token]) for token, each in made.items() for letter in each.new.letters]
     mail.add_posts(db, [letter for letter, _ in posted], [tokens for _, tokens in posted])
+    unowned = [token for token, each in made.items() if each.row["owner"] is None and each.new.mark != Mark()]
+    if unowned:
+        db.announce(unowned)
     db.note_claims(token for token, each in made.items() if each.row["owner"] is not None)
 
 

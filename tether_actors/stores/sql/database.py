@@ -125,7 +125,7 @@ class Database(abc.ABC):
         """Called in a transaction that is about to claim a session."""
 
     @abc.abstractmethod
-    def announce(self, tokens: list[int]) -> None:
+    def announce(self, tokens: list[int], *, only_records: bool = False) -> None:
         """Called in a transaction that changes these sessions."""
 
     def lock_in_order(self, tokens: Sequence[int]) -> None:  # noqa: B027

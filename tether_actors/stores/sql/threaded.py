@@ -58,9 +58,9 @@ T = TypeVar("T")
 def from_any_thread(notify: Notify) -> Notify:
     trio_token = trio.lowlevel.current_trio_token()
 
-    def relay(token: int | None) -> None:
+    def relay(token: int | None, only_records: bool = False) -> None:
         with contextlib.suppress(trio.RunFinishedError):
-            trio_token.run_sync_soon(notify, token, idempotent=True)
+            trio_token.run_sync_soon(notify, token, only_records, idempotent=True)
 
     return relay
 
@@ -133,8 +133,8 @@ class SqlConnection:
     async def fence(self, claim: Claim) -> Claim | None:
         return await self._writes.call(claims.fence, claim)
 
-    async def release(self, id: SessionId, epoch: int | None, clean: bool) -> None:
-        await self._writes.call_in_group(claims.release, Release(str(id), epoch, clean))
+    async def release(self, id: SessionId, epoch: int | None, clean: bool, length: int = 0) -> None:
+        await self._writes.call_in_group(claims.release, Release(str(id), epoch, clean, length))
 
     async def read(self, token: int, start: int, limit: int) -> Page:
         return await self._reads.call(logs.read, token, start, limit)

@@ -27,7 +27,7 @@ def _write(db: Database, writes: list[Write]) -> list[None]:
         addressees = mail.lock_addressees(db, letters, tokens)
     if letters:
         mail.add_posts(db, letters, addressees)
-    db.announce(tokens)
+    db.announce(tokens, only_records=True)
     return [None] * len(writes)
 
 

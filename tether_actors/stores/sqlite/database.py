@@ -219,7 +219,7 @@ class SqliteDatabase(Database):
     def become_live(self) -> None:
         self._locks.hold(self.host_id)
 
-    def announce(self, tokens: list[int]) -> None:
+    def announce(self, tokens: list[int], *, only_records: bool = False) -> None:
         """Other hosts poll `data_version` instead."""
 
     def drop_rows(self, condition: str, *parameters: object) -> None:
