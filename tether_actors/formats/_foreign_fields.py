@@ -1,8 +1,9 @@
 """What erasing must know of the fields that frameworks, other programs and providers write.
 
-Only names stand here, so a text is erased alike whether or not its framework is installed.
+Nothing here imports a framework.
 """
 
+from tether_actors.formats._packed_values import erased_from_packed
 from tether_actors.log.plans.erasing_sources import ForeignFields
 
 _LANGGRAPH_LINKS = {"id", "parent", "ns", "task", "path", "slots", "class", "checkpoint", "new_versions"}
@@ -11,8 +12,12 @@ _CLAUDE_LINKS = {"uuid", "parentUuid", "logicalParentUuid", "leafUuid", "session
 
 FOREIGN_FIELDS = ForeignFields(
     links=frozenset(_LANGGRAPH_LINKS | _PYDANTIC_AI_LINKS | _CLAUDE_LINKS),
-    opaque=frozenset({"$messages", "$message", "$serde", "tether_types", "usage", "usage_metadata"}),
+    opaque=frozenset({"$messages", "$message", "$serde", "tether_types"}),
     tags=frozenset({"type", "kind", "part_kind", "role", "state", "status", "outcome", "finish_reason"}),
+    users=frozenset({"values", "writes", "metadata", "args", "input", "artifact"}),
+    message_tags=frozenset({"type", "kind", "role"}),
+    counts=frozenset({"usage", "usage_metadata"}),
+    in_packed=erased_from_packed,
     seals=frozenset({"signature", "encrypted_content", "thought_signature", "reasoning_details"}),
     reasoning_seals=frozenset({"data", "id"}),
 )

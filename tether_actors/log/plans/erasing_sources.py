@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -17,6 +17,7 @@ _TOKEN = re.compile(
 )
 _IDENTIFIER = re.compile(r"[$_a-z][A-Za-z_:-]*")
 _MACHINE_MADE = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}|\d{4}-\d\d-\d\dT[\d:.+Z-]+|PT[\d.HMS]+")
+_DECIMAL = re.compile(r"[\d.E+-]+")
 _LITERAL = re.compile(r"true|false|null|NaN|-?Infinity|-?\d\d?")
 
 
@@ -30,6 +31,13 @@ class ForeignFields:
     opaque: frozenset[str]
     # Anywhere in a record, these say what kind of thing it is. They are left if they hold one identifier.
     tags: frozenset[str]
+    # Anywhere in a record, these hold the user's own JSON, in which only `message_tags` are tags.
+    users: frozenset[str]
+    message_tags: frozenset[str]
+    # Anywhere in a record, these hold counts, under names that a framework reads. Only their words change.
+    counts: frozenset[str]
+    # Erases from the values that a record holds in another encoding than JSON.
+    in_packed: Callable[[str, "FieldEraser"], str]
     # What providers keep in a reply's `extra`. It is bound to all that came before, and may hold that,
     # encrypted, so it is dropped.
     seals: frozenset[str]
@@ -39,16 +47,46 @@ class ForeignFields:
 
 def erased_from_record(record: str, erase: Callable[[str], str], fields: ForeignFields) -> str:
     """`record` is JSON with holes. A chance match within an id, a time or a field's name is left."""
+    eraser = FieldEraser(erase, fields)
+    record = fields.in_packed(record, eraser)
     if erase(record) == record:
         return record
-    return _TOKEN.sub(_RecordEraser(erase, fields).in_token, record)
+    return _TOKEN.sub(_RecordEraser(eraser, fields).in_token, record)
+
+
+class FieldEraser:
+    """What becomes of a name, a string or a number in a record. A path is the names that lead to it."""
+
+    def __init__(self, erase: Callable[[str], str], fields: ForeignFields) -> None:
+        self.erase = erase
+        self._fields = fields
+
+    def may_change_name(self, name: str) -> bool:
+        if not _IDENTIFIER.fullmatch(name) or "-" in name:
+            return True
+        if self.erase(name) == ERASED:
+            raise ArgumentError("nothing was erased: the text is the name of a field in a framework's record")
+        return False
+
+    def may_change_string(self, text: str, path: Sequence[str]) -> bool:
+        fields = self._fields
+        if _MACHINE_MADE.fullmatch(text):
+            return self.erase(text) == ERASED
+        if not fields.counts.isdisjoint(path) and _DECIMAL.fullmatch(text):
+            return False
+        tags = fields.tags if fields.users.isdisjoint(path) else fields.message_tags
+        return not (path[-1] in tags and _IDENTIFIER.fullmatch(text))
+
+    def may_change_number(self, text: str, path: Sequence[str]) -> bool:
+        return not _LITERAL.fullmatch(text) and self._fields.counts.isdisjoint(path)
 
 
 class _RecordEraser:
     """Is given the tokens of one record, in order."""
 
-    def __init__(self, erase: Callable[[str], str], fields: ForeignFields) -> None:
-        self._erase = erase
+    def __init__(self, eraser: FieldEraser, fields: ForeignFields) -> None:
+        self._eraser = eraser
+        self._erase = eraser.erase
         self._fields = fields
         # For each open object or list, the name of the field that is being read. A list has "".
         self._path: list[str] = []
@@ -65,11 +103,14 @@ class _RecordEraser:
             name = found["string"][1:-1]
             self._path[-1:] = [name]
             return f'"{self._in_name(name)}"{found["colon"]}'
-        if token[0] == HOLE or self._is_bookkeeping(self._path) or _LITERAL.fullmatch(token):
+        if token[0] == HOLE or self._is_bookkeeping(self._path):
             return token
         if found["string"]:
-            return f'"{self._in_value(token[1:-1])}"'
-        erased = self._erase(token)
+            text = token[1:-1]
+            return (
+                f'"{self._around_holes(text)}"' if self._eraser.may_change_string(text, self._path) else token
+            )
+        erased = self._erase(token) if self._eraser.may_change_number(token, self._path) else token
         return token if erased == token else f'"{erased}"'
 
     def _is_bookkeeping(self, path: list[str]) -> bool:
@@ -81,18 +122,7 @@ class _RecordEraser:
         outer = self._path[:-1]
         if outer != [""] and self._is_bookkeeping(outer):
             return name
-        if not _IDENTIFIER.fullmatch(name) or "-" in name:
-            return self._around_holes(name)
-        if self._erase(name) == ERASED:
-            raise ArgumentError("nothing was erased: the text is the name of a field in a framework's record")
-        return name
-
-    def _in_value(self, text: str) -> str:
-        if _MACHINE_MADE.fullmatch(text):
-            return ERASED if self._erase(text) == ERASED else text
-        if self._path[-1] in self._fields.tags and _IDENTIFIER.fullmatch(text):
-            return text
-        return self._around_holes(text)
+        return self._around_holes(name) if self._eraser.may_change_name(name) else name
 
     def _around_holes(self, text: str) -> str:
         parts = _NUMBERED_HOLE.split(text)
