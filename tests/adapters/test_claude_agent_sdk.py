@@ -107,3 +107,34 @@ def test_an_imported_sub_agent_has_the_entries_that_the_sdks_own_import_makes(tm
     for store in ("ours.db", "theirs.db"):
         assert imported(store) == ["present", "extended"]
         assert entries(store) == [lines[0], metadata, lines[1]]
+
+
+def test_deleting_a_sub_agent_leaves_those_that_it_started(tmp_path):
+    project, place = tmp_path / "p", tmp_path / "agents.db"
+    write_lines(project / "s.jsonl", [claude_line("1", None, "user", "Delegate")])
+    lines = {name: [claude_line(id, None, "user", "Look")] for name, id in (("a", "2"), ("b", "3"))}
+    for name in "ab":
+        path = write_lines(project / "s" / "subagents" / f"agent-{name}.jsonl", lines[name])
+    path.with_suffix(".meta.json").write_text('{"parentAgentId": "a"}')
+    cli_json("import", place, project)
+    outer, inner = (KEY | {"subpath": f"subagents/agent-{name}"} for name in "ab")
+
+    async def main(store):
+        await store.delete(outer)
+        assert (await store.load(outer), await store.list_subkeys(KEY)) == (None, [inner["subpath"]])
+        assert (await store.load(inner))[:1] == lines["b"]
+        await store.append(outer, lines["a"])
+
+    with ta.BackgroundHost(place) as background:
+        asyncio.run(main(TetherSessionStore(background)))
+    with ta.BackgroundHost(place) as background:
+        assert asyncio.run(TetherSessionStore(background).load(outer)) == lines["a"]
+        asyncio.run(TetherSessionStore(background).delete(KEY))
+        assert background.call(ta.Host.list_sessions) == []
+
+
+async def test_an_entry_that_differs_only_in_a_type_is_no_retry_and_integers_are_exact():
+    entries = [{"type": "x", "uuid": "1", "n": value} for value in (1, True, 2**70, 2**70 + 1)]
+    with ta.BackgroundHost() as background:
+        await TetherSessionStore(background).append(KEY, entries)
+        assert repr(await TetherSessionStore(background).load(KEY)) == repr(entries)

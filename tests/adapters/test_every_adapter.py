@@ -12,8 +12,19 @@ from tests.support.cli import cli, cli_json
 from tests.support.frameworks import ANSWERED, ASKED, FRAMEWORKS, answer, forecast
 from tests.support.outside import ROOT
 from tests.support.provider_samples import checked
+from tether_actors.adapters.claude_agent_sdk import TetherSessionStore
+from tether_actors.adapters.langgraph import TetherSaver
+from tether_actors.adapters.openai_agents import TetherSession
+from tether_actors.adapters.pydantic_ai import TetherConversationStore
+from tether_actors.stores import MemoryStore
 
 pytestmark = pytest.mark.parametrize("framework", FRAMEWORKS)
+READERS = {
+    "langgraph": lambda place: TetherSaver(place).aget_tuple({"configurable": {"thread_id": "chat"}}),
+    "pydantic_ai": lambda place: TetherConversationStore(place).load("chat"),
+    "claude": lambda place: TetherSessionStore(place).load({"project_key": "p", "session_id": "chat"}),
+    "openai_agents": lambda place: TetherSession(place, "chat").get_items(),
+}
 
 
 def converse(framework, place, *questions):
@@ -82,3 +93,21 @@ def test_erasing_a_text_that_bookkeeping_has_by_chance_breaks_nothing(framework,
     for text in ("nice", "20", "0", "1f", "chat", "user", "sage", "ass", "-", ":"):
         cli("erase-text", place, name, input=text + "\n")
     assert converse(framework, place, "Kyiv") == ["a\nice day", "⟦erased⟧ ⟦erased⟧", "Kyiv"]
+
+
+def test_a_read_does_not_wait_for_a_write_that_waits_for_the_claim(framework):
+    turn, name = FRAMEWORKS[framework]
+    store = MemoryStore()
+
+    async def main(ours, other):
+        await turn(other, "chat", "first")
+        owner = await other.acall(lambda host: host.open(name, repair=False))
+        writing = asyncio.create_task(turn(ours, "chat", "second"))
+        while not (await other.acall(ta.Host.info, name)).knocks:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        assert await asyncio.wait_for(READERS[framework](ours), 30)
+        await other.acall(lambda host: owner.aclose())
+        assert await writing == ["first", "second"]
+
+    with ta.BackgroundHost(store) as ours, ta.BackgroundHost(store) as other:
+        asyncio.run(main(ours, other))

@@ -3,9 +3,13 @@
 import asyncio
 import dataclasses
 import datetime
+import ipaddress
+import json
 import operator
 import subprocess
 import sys
+import types
+import uuid
 from typing import Annotated, TypedDict
 
 import pytest
@@ -15,6 +19,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, _messages_delta_reducer
 from langgraph.types import Command, Send, interrupt
@@ -288,3 +293,95 @@ def test_writes_do_not_wait_for_a_checkpoint_that_an_earlier_host_stored(tmp_pat
     with ta.BackgroundHost(tmp_path / "agents.db") as place:
         TetherSaver(place).put_writes(saved, [("messages", "Hello")], "task")
         assert TetherSaver(place).get_tuple(saved).pending_writes == [("task", "messages", "Hello")]
+
+
+def idle(saver):
+    return StateGraph(MessagesState).add_node("n", lambda state: {}).add_edge(START, "n").compile(saver)
+
+
+def test_an_argument_comes_back_with_its_type_and_its_size(tmp_path):
+    for value in (1, True, 1.0, 2**70 + 1):
+        call = AIMessage("", id="m", tool_calls=[{"id": "c", "name": "f", "args": {"n": value}}])
+        with ta.BackgroundHost(tmp_path / "agents.db") as background:
+            graph = idle(TetherSaver(background))
+            graph.update_state(THREAD, {"messages": [call]}, as_node="n")
+            assert repr(graph.get_state(THREAD).values["messages"][0].tool_calls[0]["args"]["n"]) == repr(
+                value
+            )
+            (shown,) = background.call(ta.Host.read, "langgraph/t").messages()
+        assert repr(json.loads(shown.tool_calls[0].arguments)["n"]) == repr(value)
+
+
+def test_a_filter_reaches_nested_fields():
+    with ta.BackgroundHost() as background:
+        saver = TetherSaver(background)
+        for metadata in ({"user": {"id": 7}}, {"user": {"id": 8}}, {"user": 7}):
+            saver.put(THREAD, empty_checkpoint(), metadata, {})
+        assert [each.metadata for each in saver.list(THREAD, filter={"user.id": 7})] == [{"user": {"id": 7}}]
+
+
+def test_a_ring_of_restored_sessions_is_deleted():
+    one, other = ta.SessionId.create(), ta.SessionId.create()
+
+    async def restore(host):
+        for id, parent, name in ((one, other, "langgraph/t"), (other, one, "b")):
+            await (
+                await host.restore(ta.Header(id=id, name=name, parent_id=parent, origin="spawn"), [])
+            ).aclose()
+
+    with ta.BackgroundHost() as background:
+        background.call(restore)
+        TetherSaver(background).delete_thread("t")
+        assert background.call(ta.Host.list_sessions) == []
+
+
+@dataclasses.dataclass
+class Note:
+    text: object
+
+
+def interrupted_with(payload, place, **options):
+    builder = StateGraph(TypedDict("State", {"usage": object, "status": object}))
+    builder.add_node("ask", lambda state: interrupt(payload)).add_edge(START, "ask")
+    with ta.BackgroundHost(place) as background:
+        state = {"usage": payload, "status": payload}
+        builder.compile(TetherSaver(background, **options)).invoke(state, THREAD)
+    return builder
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda text: text,
+        lambda text: {"question": f"Send {text}?", "on": datetime.date(2020, 1, 2), 5: {text}},
+        lambda text: Note([Note(text.encode()), uuid.UUID(int=20), AIMessage(text)]),
+        lambda text: text.encode(),
+    ],
+    ids=["text", "dict", "objects", "bytes"],
+)
+def test_erased_text_is_gone_from_every_value(holding, tmp_path):
+    builder = interrupted_with(holding("leaked"), tmp_path / "agents.db")
+    with ta.BackgroundHost(tmp_path / "agents.db") as background:
+        for text in ("leaked", "20", "ote", "graph"):
+            background.call(ta.Host.erase_text, "langgraph/t", text)
+        graph = builder.compile(saver := TetherSaver(background))
+        assert "leaked" not in repr(list(saver.list(THREAD)))
+        state, erased = graph.get_state(THREAD), holding("⟦erased⟧")
+        assert (state.interrupts[0].value, state.values) == (erased, {"usage": erased, "status": erased})
+        assert "__interrupt__" not in graph.invoke(Command(resume={state.interrupts[0].id: {}}), THREAD)
+
+
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [
+        (types.SimpleNamespace(text="10.1.2.3"), "pickled"),
+        (b"\xff10.1.2.3", "binary"),
+        (ipaddress.IPv4Address("10.1.2.3"), "IPv4Address"),
+    ],
+)
+def test_an_erasure_that_cannot_change_a_value_says_so(payload, cause, tmp_path):
+    interrupted_with(payload, tmp_path / "agents.db", serde=JsonPlusSerializer(pickle_fallback=True))
+    with ta.BackgroundHost(tmp_path / "agents.db") as background:
+        assert background.call(ta.Host.erase_text, "langgraph/t", "absent") == 0
+        with pytest.raises(ta.ArgumentError, match=cause):
+            background.call(ta.Host.erase_text, "langgraph/t", "10.1.2.3")

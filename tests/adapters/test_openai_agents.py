@@ -5,6 +5,7 @@ import copy
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
+from unittest import mock
 
 import agents
 import pytest
@@ -214,7 +215,7 @@ async def test_workers_take_turns_and_a_burst_of_writes_claims_once():
         await session.add_items([said("b")])
         rig.calls.clear()
         await session.add_items([said("c")])
-        assert [name for name, *_ in rig.calls] == ["write"]
+        assert [name for name, *_ in rig.calls if name != "find"] == ["write"]
         assert await TetherSession(second, "s").get_items() == list(map(said, "abc"))
 
 
@@ -299,3 +300,71 @@ async def test_a_limit_under_the_compaction_wrapper_sends_no_output_without_its_
         agent = Agent("a", model=OpenAIResponsesModel("m", client), tools=[weather])
         await Runner.run(agent, "Oslo?", session=session)
         assert (await Runner.run(agent, "Sure?", session=session)).final_output == "Yes."
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("automatic", [False, True])
+@on_asyncio
+async def test_a_compaction_is_one_commit(automatic):
+    async with served(Reply("Hi."), Reply("summary")) as (_, client, host):
+        inner = TetherSession(host, "s")
+        session = OpenAIResponsesCompactionSession(
+            "s", inner, client=client, compaction_mode="input", should_trigger_compaction=lambda _: automatic
+        )
+        with mock.patch.object(inner, "clear_session", side_effect=Killed):
+            await Runner.run(Agent("a", model=OpenAIResponsesModel("m", client)), "Hello", session=session)
+            if not automatic:
+                await session.run_compaction({"force": True})
+        assert [item.get("type") for item in await inner.get_items()] == ["compaction"]
+
+
+@on_asyncio
+async def test_a_compaction_replaces_only_the_items_that_it_read():
+    call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c", "output": "done"}
+    async with aio.open_host(rig := Rigged()) as host:
+        session = TetherSession(host, "s", hold=1000)
+        await session.add_items([said("a"), call])
+        stale = await session._get_compaction_snapshot(5)
+        await session.add_items([said("late")])
+        assert not await stale.replace_suffix(0, [said("summary")])
+        fresh = await session._get_compaction_snapshot(2)
+        assert (stale.complete, fresh.complete, fresh.items) == (True, False, [call, said("late")])
+        rig.calls.clear()
+        assert await fresh.replace_suffix(0, [said("summary"), output])
+        assert [name for name, *_ in rig.calls].count("write") == 1
+        assert await session.get_items() == [said("a"), said("summary"), output]
+
+
+@on_asyncio
+async def test_a_limit_reads_only_the_end_of_the_log_and_sees_what_is_hidden():
+    async with aio.open_host(rig := Rigged()) as writer, aio.open_host(rig.store) as reader:
+        session = TetherSession(writer, "s")
+        await session.add_items([said(str(number)) for number in range(50)])
+        assert await TetherSession(reader, "s").get_items(2) == [said("48"), said("49")]
+        assert reader.statistics().cached_sessions == 0
+        await session.pop_item()
+        await session.add_items([said("new")])
+        assert await TetherSession(reader, "s").get_items(2) == [said("48"), said("new")]
+
+
+@on_asyncio
+async def test_an_item_that_is_replaced_by_an_equal_one_of_another_type_changes():
+    async with aio.open_host() as host:
+        session = TetherSession(host, "s")
+        for value in (1, 1, True, 1.0, 2**70):
+            await session.pop_item()
+            await session.add_items([said("a") | {"n": value}])
+            assert repr((await session.get_items())[0]["n"]) == repr(value)
+
+
+@on_asyncio
+async def test_a_long_hold_ends_when_another_host_waits():
+    store = MemoryStore()
+    async with aio.open_host(store) as host, aio.open_host(store) as other:
+        await TetherSession(host, "s", hold=3600).add_items([said("one")])
+        await TetherSession(other, "s").add_items([said("two")])
+        assert await TetherSession(host, "s").get_items() == [said("one"), said("two")]

@@ -221,3 +221,41 @@ def test_a_conversation_is_deleted_while_its_forks_are_busy(background):
         assert len(await background.acall(ta.Host.list_sessions)) == 3
 
     asyncio.run(main())
+
+
+def test_an_integer_of_over_64_bits_comes_back_the_same(tmp_path):
+    big = 2**70 + 1
+    messages = [
+        ModelResponse([ToolCallPart("f", {"n": big}, "c")]),
+        ModelRequest([ToolReturnPart("f", [big], "c")]),
+    ]
+    with ta.BackgroundHost(tmp_path / "agents.db") as background:
+        asyncio.run(
+            TetherConversationStore(background).save(Conversation(messages=messages, conversation_id="a"))
+        )
+    with ta.BackgroundHost(tmp_path / "agents.db") as background:
+        assert asyncio.run(TetherConversationStore(background).load("a")).messages == messages
+        shown = background.call(ta.Host.read, "pydantic-ai/a").messages()
+    assert shown[0].tool_calls[0].arguments == f'{{"n":{big}}}'
+
+
+@pytest.mark.parametrize("updates", [0, 1])
+def test_a_conversation_is_in_one_list_wherever_its_move_is_cut_short(updates, monkeypatch):
+    update, allowed = ta.Host.update, iter(range(updates))
+
+    async def failing(*arguments, **options):
+        if next(allowed, None) is None:
+            raise OSError("cut short")
+        return await update(*arguments, **options)
+
+    async def main(store):
+        await store.save(Conversation(messages=exchange("hi"), conversation_id="a"), scope="ada")
+        record = await store.read_record("a")
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="cut short"):
+            patch.setattr(ta.Host, "update", failing)
+            moved = dataclasses.replace(record, scope="bob", revision="next")
+            await store.write_record(moved, expected_revision=record.revision)
+        return [len(await store.read_records(scope=scope)) for scope in ("ada", "bob")]
+
+    with ta.BackgroundHost() as background:
+        assert asyncio.run(main(TetherConversationStore(background))) == [1 - updates, updates]

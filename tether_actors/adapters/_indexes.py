@@ -9,10 +9,13 @@ from typing import Any, Generic, TypeVar
 import trio
 
 import tether_actors as ta
-from tether_actors.adapters._claim import Create, LingeringClaim
-from tether_actors.events import ERASURE, Source
+from tether_actors.adapters._claim import Create, LingeringClaim, read_if_any
+from tether_actors.events import ERASURE
+from tether_actors.formats._holes import filled
 from tether_actors.formats._mirroring import Mirror
-from tether_actors.log.values.sources import sources_in
+from tether_actors.log.fold.snapshot import state_of
+from tether_actors.log.fold.sources import sources_from
+from tether_actors.log.values.sources import HOLE, message_in
 
 T = TypeVar("T")
 
@@ -29,7 +32,8 @@ class Index(abc.ABC):
     header: ta.Header | None = None
 
     @abc.abstractmethod
-    def learn(self, seq: int, source: Source) -> None: ...
+    def learn(self, seq: int, format: str, text: str, seqs: Sequence[int]) -> None:
+        """The record at `seq` is this JSON text, and the messages at `seqs` came from it."""
 
 
 IndexT = TypeVar("IndexT", bound=Index)
@@ -59,14 +63,24 @@ class IndexedSession(Generic[IndexT]):
         if self.offset and not self._is_continued_by(snapshot):
             self._forget()
         self.index.events, self.index.header = snapshot.events, snapshot.header
+        if self.offset == snapshot.next_offset:
+            return self.index
         try:
-            for seq, source in sources_in(snapshot.events_between(self.offset)):
-                self.index.learn(seq, source)
+            self._learn(snapshot)
         except BaseException:
             self._forget()
             raise
         self._reach(snapshot.header.id, snapshot.events)
         return self.index
+
+    def _learn(self, snapshot: ta.Snapshot) -> None:
+        # The visible messages are decoded already, and are as they were stored unless they were projected.
+        is_first = not self.offset and not state_of(snapshot).projections
+        decoded, events = dict(snapshot.entries() if is_first else ()), self.index.events
+        for seq, format, text, seqs in sources_from(snapshot, self.offset):
+            if HOLE in text:
+                text = filled(text, [decoded.get(each) or message_in(events[each]) for each in seqs])
+            self.index.learn(seq, format, text, seqs)
 
     def _reach(self, id: ta.SessionId, events: Sequence[ta.Event]) -> None:
         if events:
@@ -75,8 +89,8 @@ class IndexedSession(Generic[IndexT]):
 
     async def read(self, host: ta.Host, question: Callable[[IndexT], T]) -> T:
         """A session that does not exist has an empty index."""
-        async with self.claim.lock:
-            snapshot = await self.claim.read(host)
+        async with self.claim.committing:
+            snapshot = await read_if_any(host, self.claim.ref)
             if snapshot is None:
                 self._forget()
             else:
@@ -96,19 +110,19 @@ class IndexedSession(Generic[IndexT]):
             answers.append(change(index, mirror))
             return mirror.drafts
 
-        async with self.claim.lock:
-            try:
-                events = await self.claim.write(host, plan, create)
-            except BaseException:
-                if begun:
-                    self._forget()
-                raise
-            if events is None:
-                return None
-            self._reach(begun[0], events)
-            self._written.set()
-            self._written = trio.Event()
-            return answers[0], events
+        # Nothing waits between the commit and the end, so no read finds the index ahead of the log.
+        try:
+            events = await self.claim.write(host, plan, create)
+        except BaseException:
+            if begun:
+                self._forget()
+            raise
+        if events is None:
+            return None
+        self._reach(begun[0], events)
+        self._written.set()
+        self._written = trio.Event()
+        return answers[0], events
 
     async def until(self, host: ta.Host, condition: Callable[[IndexT], bool]) -> None:
         """Once it has read the log, it hears only of this host's writes."""
@@ -147,9 +161,7 @@ class IndexCache(Generic[IndexT]):
         deadline = trio.current_time() + _DELETE_SECONDS
         with contextlib.suppress(ta.SessionNotFoundError):
             while True:
-                tree = [await host.info(ref)]
-                for info in tree:
-                    tree += await host.list_sessions(parent=info.id, limit=None)
+                tree = await host.tree(ref)
                 async with contextlib.AsyncExitStack() as pauses:
                     with trio.move_on_at(deadline):
                         for name in sorted(info.name for info in tree if info.name):

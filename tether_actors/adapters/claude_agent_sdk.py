@@ -1,6 +1,7 @@
 """A session store for the Claude Agent SDK. Needs the `claude-agent-sdk` extra."""
 
 import contextlib
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,8 @@ import attrs
 import tether_actors as ta
 from tether_actors.adapters._indexes import Index, IndexCache, IndexedSession
 from tether_actors.crossing.background import Place, host_at
-from tether_actors.events import Source
 from tether_actors.extras import needs_extra
-from tether_actors.formats._holes import text_of
+from tether_actors.formats._holes import read_exactly
 from tether_actors.formats._mirroring import Mirror
 from tether_actors.formats._transcripts.rows import Row, text_at
 from tether_actors.formats.claude_code._files import labels_of, metadata_of, name_of, starting_call
@@ -33,19 +33,37 @@ with needs_extra("claude-agent-sdk"):
 __all__ = ["TetherSessionStore"]
 
 
+# A sub-agent's entries end here. Its session stays for as long as those of its own sub-agents need a parent.
+_DELETED = "claude-agent-sdk/deleted"
+
+
+def _is_same(one: str, other: str) -> bool:
+    """Whatever the order of their fields. Python's `==` would take 1 for true."""
+    return one == other or len({json.dumps(read_exactly(text), sort_keys=True) for text in (one, other)}) == 1
+
+
 class _Entries(Index):
     def __init__(self) -> None:
+        self._start_again()
+
+    def _start_again(self) -> None:
         self.texts: list[str] = []
         self._by_uuid: dict[str | None, list[str]] = {}
         # Only a write needs the tree, so entries wait here until one comes.
         self._unfollowed: list[tuple[str, int, Sequence[int]]] = []
         self._translator = TreeTranslator()
 
-    def learn(self, seq: int, source: Source) -> None:
-        if source.format == FORMAT:
-            text = text_of(source, self.events)
+    def learn(self, seq: int, format: str, text: str, seqs: Sequence[int]) -> None:
+        if format == FORMAT:
             self.texts.append(text)
-            self._unfollowed.append((text, seq, source.seqs))
+            self._unfollowed.append((text, seq, tuple(seqs)))
+        elif format == _DELETED:
+            self._start_again()
+
+    def delete(self, mirror: Mirror) -> None:
+        mirror.show([])
+        mirror.source(_DELETED, None)
+        self._start_again()
 
     def append(self, mirror: Mirror, texts: list[str]) -> None:
         for text, seq, seqs in self._unfollowed:
@@ -58,7 +76,7 @@ class _Entries(Index):
             uuid = text_at(entry, "uuid")
             earlier = self._by_uuid.setdefault(uuid, [])
             # The SDK sends a batch again if it may have failed. Other content under a uuid is no such retry.
-            if uuid is None or not any(each == text or from_text(each) == entry for each in earlier):
+            if uuid is None or not any(_is_same(each, text) for each in earlier):
                 earlier.append(text)
                 self.texts.append(text)
                 rows.append(Row(entry, JsonText(text)))
@@ -122,17 +140,34 @@ async def _list(host: ta.Host, project: str) -> list[SessionStoreListEntry]:
     ]
 
 
+async def _tree(host: ta.Host, name: str) -> list[ta.SessionInfo]:
+    try:
+        return await host.tree(name, forks=False)
+    except ta.SessionNotFoundError:
+        return []
+
+
+async def _has_entries(host: ta.Host, info: ta.SessionInfo) -> bool:
+    if info.name is None:
+        return False
+    return await _sessions.get(host, info.name).read(host, lambda entries: bool(entries.texts))
+
+
 async def _subkeys(host: ta.Host, key: SessionListSubkeysKey) -> list[str]:
-    tree: list[ta.SessionInfo] = []
-    with contextlib.suppress(ta.SessionNotFoundError):
-        tree.append(await host.info(name_of(key["project_key"], key["session_id"])))
-    for info in tree:
-        tree += reversed(await host.list_sessions(parent=info.id, origin="spawn", limit=None))
-    return [info.header.metadata["subpath"] for info in tree if "subpath" in info.header.metadata]
+    return [
+        info.header.metadata["subpath"]
+        for info in await _tree(host, name_of(key["project_key"], key["session_id"]))
+        if "subpath" in info.header.metadata and await _has_entries(host, info)
+    ]
 
 
 async def _delete(host: ta.Host, key: SessionKey) -> None:
-    await _sessions.delete(host, _name(key))
+    """A main key takes its sub-agents with it. A subpath goes alone, even if others are nested in it."""
+    nested = (await _tree(host, _name(key)))[1:] if key.get("subpath") else []
+    if any([await _has_entries(host, info) for info in nested]):
+        await _indexed(host, key).write(host, _Entries.delete, None)
+    else:
+        await _sessions.delete(host, _name(key))
 
 
 class TetherSessionStore(SessionStore):
@@ -146,7 +181,7 @@ class TetherSessionStore(SessionStore):
             await self._host.acall(_append, key, list(map(to_text, entries)))
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
-        return list(map(from_text, await self._host.acall(_load, key))) or None
+        return list(map(read_exactly, await self._host.acall(_load, key))) or None
 
     async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
         return await self._host.acall(_list, project_key)

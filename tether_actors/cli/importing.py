@@ -144,8 +144,9 @@ async def import_command(
     """Add sessions from files.
 
     PATH is a session file of Claude Code, Codex or dsh, an export, or a folder of any of these; a file of
-    the OpenAI Agents SDK's SQLiteSession; or, with --format, messages. The store is created if need be.
-    A session that cannot be read is reported and left out. One that has grown gains the new part.
+    the OpenAI Agents SDK's SQLiteSession or of LangGraph's SqliteSaver; or, with --format, messages. The
+    store is created if need be. A session that cannot be read is reported and left out. One that has grown
+    gains the new part.
     """
     if name is not None and format is None:
         raise ta.ArgumentError("--name goes with --format; other sessions keep the names that they have")

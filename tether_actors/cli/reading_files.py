@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -87,7 +88,7 @@ class SessionFinder:
         if path.stat().st_size == 0:
             raise ta.FormatError(f"{path}, line 1: the file is empty")
         if _agents_files.is_sqlite(path):
-            yield from itertools.starmap(WholeLog, _agents_files.read(path, self.fail))
+            yield from self._in_database(path)
         elif jsonl.is_export(path):
             notes: dict[ta.SessionId, Any] = {}
             for header, events in jsonl.read(path, check=self._check, on_error=self.fail, notes=notes):
@@ -97,6 +98,31 @@ class SessionFinder:
             yield WholeLog(snapshot.header, snapshot.events)
         else:
             yield from self._transcripts_or_advice(path)
+
+    def _in_database(self, path: Path) -> Iterator[WholeLog]:
+        with _agents_files.opened(path) as (db, tables):
+            has_sessions = {"agent_sessions", "agent_messages"}.issubset(tables)
+            has_threads = {"checkpoints", "writes"}.issubset(tables)
+            if not has_sessions and not has_threads:
+                found = ", ".join(tables[:8]) or "none"
+                raise ta.FormatError(
+                    f"{path}: a SQLite file without SQLiteSession's tables or SqliteSaver's; it has {found}"
+                )
+            if has_sessions:
+                yield from itertools.starmap(WholeLog, _agents_files.read(db, path, self.fail))
+            if has_threads:
+                yield from self._threads(db, path)
+
+    def _threads(self, db: sqlite3.Connection, path: Path) -> Iterator[WholeLog]:
+        try:
+            from tether_actors.adapters.langgraph._sqlite_files import session_of
+        except ModuleNotFoundError as error:
+            raise ta.FormatError(f"{path}: a file of LangGraph's. {error}") from None
+        for (thread_id,) in db.execute("SELECT DISTINCT thread_id FROM checkpoints").fetchall():
+            try:
+                yield WholeLog(*session_of(db, thread_id), {"labels": {"framework": "langgraph"}})
+            except (ta.FormatError, ta.EventError) as error:
+                self.fail(ta.FormatError(f"{path}, thread {thread_id!r:.80}: {error}"))
 
     def _transcripts_or_advice(self, path: Path) -> list[Transcript]:
         refusal = None

@@ -32,23 +32,27 @@ def is_sqlite(path: Path) -> bool:
     return False
 
 
-def read(path: Path, report: Callable[[TetherError], object]) -> Iterator[tuple[Header, Sequence[Event]]]:
-    """Each session is named as `TetherSession` will look for it."""
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[tuple[sqlite3.Connection, list[str]]]:
+    """Another program's SQLite file as it is at one moment, and the names of its tables."""
     try:
-        with contextlib.closing(
-            sqlite3.connect(f"file:{quote(bytes(path.absolute()))}?mode=ro", uri=True)
-        ) as db:
-            tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-            if not {"agent_sessions", "agent_messages"}.issubset(tables):
-                found = ", ".join(tables[:8]) or "none"
-                raise FormatError(f"{path}: a SQLite file without SQLiteSession's tables; it has {found}")
-            for id, created in [*db.execute(_LISTED), *db.execute(_UNLISTED)]:
-                try:
-                    yield _session(db, f"{path}, session {id!r:.80}", str(id), time_of(created) or 0)
-                except FormatError as error:
-                    report(error)
+        uri = f"file:{quote(bytes(path.absolute()))}?mode=ro"
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
+            db.execute("BEGIN")
+            yield db, [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
     except sqlite3.Error as error:
         raise FormatError(f"{path}: {error}") from error
+
+
+def read(
+    db: sqlite3.Connection, path: Path, report: Callable[[TetherError], object]
+) -> Iterator[tuple[Header, Sequence[Event]]]:
+    """Each session is named as `TetherSession` will look for it."""
+    for id, created in [*db.execute(_LISTED), *db.execute(_UNLISTED)]:
+        try:
+            yield _session(db, f"{path}, session {id!r:.80}", str(id), time_of(created) or 0)
+        except FormatError as error:
+            report(error)
 
 
 def _session(db: sqlite3.Connection, where: str, session_id: str, created: int) -> tuple[Header, list[Event]]:

@@ -2,14 +2,16 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
 
 from tether_actors.errors import ArgumentError, FormatError
 from tether_actors.formats.openai_responses import parse, parse_opaque, to_items
+from tether_actors.log.fold.calls import PendingCall, pair_calls
 from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.plans.editing import plan_rewind
 from tether_actors.log.values.event import Draft
 from tether_actors.log.values.identity import id_and_name
 from tether_actors.log.values.messages import Message
@@ -55,8 +57,33 @@ def items_of(message: Message) -> list[Any]:
 
 
 def plan_adding(snapshot: Snapshot, messages: list[Message]) -> list[Draft[Any]]:
+    return _drafts_after(snapshot.pending_calls, messages)
+
+
+def plan_replacing(snapshot: Snapshot, count: int, messages: list[Message]) -> list[Draft[Any]]:
+    """Put the messages in place of the latest `count` items. One message may hold several items."""
+    entries = snapshot.entries()
+    first_hidden = None
+    while count > 0 and entries:
+        first_hidden, message = entries.pop()
+        items = items_of(message)
+        if len(items) > count:
+            messages = messages_of(items[:-count]) + messages
+        count -= len(items)
+    hiding = [] if first_hidden is None else plan_rewind(snapshot, first_hidden)
+    return hiding + _drafts_after(pair_calls(entries)[1] if messages else (), messages)
+
+
+def newest_items(snapshot: Snapshot) -> Iterator[tuple[int, Any]]:
+    """Newest first, each with the seq of its message."""
+    for seq, message in reversed(snapshot.entries()):
+        for item in reversed(items_of(message)):
+            yield seq, item
+
+
+def _drafts_after(calls: Sequence[PendingCall], messages: list[Message]) -> list[Draft[Any]]:
     """The SDK may add an output that answers no call. A log takes that only as an opaque block."""
-    pending, drafts = [call.id for call in snapshot.pending_calls], []
+    pending, drafts = [call.id for call in calls], []
     for message in messages:
         if (result := message.tool_result) is None:
             pending += [call.id for call in message.tool_calls]

@@ -6,6 +6,7 @@ the stored format.
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ _FIRST_NUMBER = 0xF0000
 _MOST_BLOCKS = 30_000
 _SHORTEST_PIECE = 24
 _URL_SAFE = str.maketrans("+/", "-_")
+_LONG_NUMBER = re.compile(r"[0-9]{19}")
 
 
 def _blocks(messages: Iterable[Message]) -> Iterator[Block]:
@@ -78,6 +80,11 @@ def _can_cut(piece: str, text: str) -> bool:
     )
 
 
+def read_exactly(text: str) -> Any:
+    """For JSON that another program wrote. `from_text` would round an integer of over 64 bits in it."""
+    return from_text(" " + text if _LONG_NUMBER.search(text) else text)
+
+
 def source_of(format: str, value: object, seqs: Sequence[int], messages: Iterable[Message]) -> Source:
     text = to_text(value)
     for index, block in enumerate(itertools.islice(_blocks(messages), _MOST_BLOCKS)):
@@ -94,8 +101,12 @@ def text_of(source: Source, events: Sequence[Event]) -> str:
     """The record's JSON, with its holes filled."""
     if HOLE not in source.text:
         return source.text
-    blocks = list(_blocks([message_in(events[seq]) for seq in source.seqs]))
-    start, *after_holes = source.text.split(HOLE)
+    return filled(source.text, [message_in(events[seq]) for seq in source.seqs])
+
+
+def filled(text: str, messages: Iterable[Message]) -> str:
+    blocks = list(_blocks(messages))
+    start, *after_holes = text.split(HOLE)
     parts = [start]
     for part in after_holes:
         index, second = divmod(ord(part[0]) - _FIRST_NUMBER, 2)

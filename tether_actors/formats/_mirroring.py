@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,16 @@ class Said(NamedTuple):
     model: str | None = None
     usage: Usage | None = None
     is_summary: bool = False
+
+
+def as_text(value: object) -> str:
+    """A string, or else JSON text. That can hold an integer of any size, though a log's own JSON cannot."""
+    if not isinstance(value, str):
+        try:
+            value = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        except (TypeError, ValueError, RecursionError):
+            return as_text(sanitize(value))
+    return sanitize(value)
 
 
 class Mirror:

@@ -3,19 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import orjson
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemMessage, ToolMessage
 
 import tether_actors as ta
-from tether_actors.formats._mirroring import Said
+from tether_actors.formats._mirroring import Said, as_text
 from tether_actors.log.values.json_values import is_count
 
 _MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "file": "application/octet-stream"}
-
-
-def _text(value: object) -> str:
-    clean = ta.sanitize(value)
-    return clean if type(clean) is str else orjson.dumps(clean).decode()
 
 
 def _block(part: Mapping[str, Any], provider: object) -> ta.Block:
@@ -27,12 +21,12 @@ def _block(part: Mapping[str, Any], provider: object) -> ta.Block:
         ):
             return ta.Reasoning(text, extra={"anthropic": {"signature": seal}})
         case {"type": "reasoning"}:
-            return ta.Reasoning(_text(part.get("reasoning", "")))
+            return ta.Reasoning(as_text(part.get("reasoning", "")))
         case {"type": str(kind), "base64": str(data)} if kind in _MEDIA:
-            return ta.Media(_text(part.get("mime_type") or _MEDIA[kind]), data=data)
+            return ta.Media(as_text(part.get("mime_type") or _MEDIA[kind]), data=data)
         case {"type": str(kind), "url": str(url)} if kind in _MEDIA:
-            return ta.Media(_text(part.get("mime_type") or _MEDIA[kind]), url=url)
-    return ta.Opaque(_text(part.get("type")), part)
+            return ta.Media(as_text(part.get("mime_type") or _MEDIA[kind]), url=url)
+    return ta.Opaque(as_text(part.get("type")), part)
 
 
 def _blocks(message: BaseMessage) -> Iterator[ta.Block]:
@@ -42,7 +36,7 @@ def _blocks(message: BaseMessage) -> Iterator[ta.Block]:
     try:
         parts: Any = message.content_blocks
     except Exception:  # Its translators trust the content, and a checkpoint must be saved whatever it holds.
-        parts = [{"type": "text", "text": _text(message.content)}]
+        parts = [{"type": "text", "text": as_text(message.content)}]
     for part in ta.sanitize(parts):
         if part.get("type") not in ("tool_call", "tool_call_chunk", "invalid_tool_call"):
             yield _block(part, message.response_metadata.get("model_provider"))
@@ -64,13 +58,15 @@ def said_in(message: BaseMessage, *, is_counted: bool) -> Said:
     if isinstance(message, AIMessage):
         for call in (*message.tool_calls, *message.invalid_tool_calls):
             blocks.append(
-                ta.ToolCall(_text(call["id"] or ""), _text(call["name"] or ""), _text(call["args"]))
+                ta.ToolCall(as_text(call["id"] or ""), as_text(call["name"] or ""), as_text(call["args"]))
             )
         model = message.response_metadata.get("model_name") or message.response_metadata.get("model")
         usage = None if is_counted or not message.usage_metadata else _usage(message.usage_metadata)
-        return Said(ta.Message.assistant(*blocks), _text(model) if model else None, usage)
+        return Said(ta.Message.assistant(*blocks), as_text(model) if model else None, usage)
     if isinstance(message, ToolMessage):
-        return Said(ta.Message.tool(_text(message.tool_call_id), *blocks, is_error=message.status == "error"))
+        return Said(
+            ta.Message.tool(as_text(message.tool_call_id), *blocks, is_error=message.status == "error")
+        )
     role: Any = message.role if isinstance(message, ChatMessage) else "user"
     if isinstance(message, SystemMessage):
         role = "system"

@@ -1,6 +1,5 @@
 """LangGraph's interface. Each method is a trio function, called from a thread or from a loop."""
 
-import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -22,15 +21,15 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 import tether_actors as ta
 from tether_actors.adapters._indexes import IndexCache
-from tether_actors.adapters.langgraph._thread import Key, Thread, config_of
+from tether_actors.adapters.langgraph._copying import Copier, tasks_in
+from tether_actors.adapters.langgraph._thread import LABELS, Key, Thread, config_of, session_name
 from tether_actors.adapters.langgraph._values import Codec
-from tether_actors.adapters.langgraph._writing import Writing
+from tether_actors.adapters.langgraph._versions import version_after
+from tether_actors.adapters.langgraph._writing import Writing, encoded_checkpoint
 from tether_actors.crossing.background import Place, host_at
-from tether_actors.log.values.identity import name_of_parts
 
 T = TypeVar("T")
 
-_LABELS = {"framework": "langgraph"}
 _OVERTAKING_SECONDS = 0.25
 _threads = IndexCache(Thread)
 
@@ -43,28 +42,34 @@ def _ns(config: RunnableConfig) -> str:
     return str(config["configurable"].get("checkpoint_ns", ""))
 
 
-def _name(thread_id: str) -> str:
-    return name_of_parts("langgraph", thread_id)
-
-
 def _saved(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
     saved: RunnableConfig = config_of(config["configurable"]["thread_id"], (_ns(config), checkpoint["id"]))
     return saved
 
 
+def _field(metadata: Mapping[str, Any], name: str) -> object:
+    """As in `SqliteSaver`, dots lead into nested fields."""
+    if name in metadata:
+        return metadata[name]
+    value: object = metadata
+    for part in name.split("."):
+        value = value.get(part) if isinstance(value, Mapping) else None
+    return value
+
+
 def _has(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    return all(metadata.get(name) == value for name, value in wanted.items())
+    return all(_field(metadata, name) == value for name, value in wanted.items())
 
 
 async def _read(host: ta.Host, config: RunnableConfig, question: Callable[[Thread, Key | None], T]) -> T:
-    indexed = _threads.get(host, _name(_thread_id(config)))
+    indexed = _threads.get(host, session_name(_thread_id(config)))
     return await indexed.read(
         host, lambda thread: question(thread, thread.find(_ns(config), get_checkpoint_id(config)))
     )
 
 
 async def _delete(host: ta.Host, thread_id: str) -> None:
-    await _threads.delete(host, _name(str(thread_id)))
+    await _threads.delete(host, session_name(str(thread_id)))
 
 
 class TetherSaver(BaseCheckpointSaver[str]):
@@ -111,14 +116,14 @@ class TetherSaver(BaseCheckpointSaver[str]):
         if config:
             thread_ids = [_thread_id(config)]
         else:
-            infos = await host.list_sessions(labels=_LABELS, roots=True, limit=None)
+            infos = await host.list_sessions(labels=LABELS, roots=True, limit=None)
             thread_ids = [
                 info.header.metadata["thread_id"] for info in infos if "thread_id" in info.header.metadata
             ]
         found = [
             (key, each)
             for each in thread_ids
-            for key in await _threads.get(host, _name(each)).read(host, matching)
+            for key in await _threads.get(host, session_name(each)).read(host, matching)
         ]
         found.sort(key=lambda pair: pair[0][1], reverse=True)
         return [config_of(each, key) for key, each in found]
@@ -132,12 +137,12 @@ class TetherSaver(BaseCheckpointSaver[str]):
 
     async def _write(self, host: ta.Host, config: RunnableConfig, change: Callable[[Writing], T]) -> T | None:
         thread_id = _thread_id(config)
-        name = _name(thread_id)
+        name = session_name(thread_id)
         written = await _threads.get(host, name).write(
             host,
             lambda thread, mirror: change(Writing(thread, mirror, self.serde, self._channel)),
             lambda host: host.create(
-                name=name, labels=_LABELS, metadata={"thread_id": ta.sanitize(thread_id)}
+                name=name, labels=LABELS, metadata={"thread_id": ta.sanitize(thread_id)}
             ),
         )
         return written[0] if written else None
@@ -146,17 +151,10 @@ class TetherSaver(BaseCheckpointSaver[str]):
         self, config: RunnableConfig, checkpoint: Any, metadata: CheckpointMetadata, new: ChannelVersions
     ) -> Iterator[Callable[[Writing], bool]]:
         """To store what has changed; and failing that, all. The caller encodes, as the graph may move on."""
-        encode, values = Codec(self.serde).encode, checkpoint["channel_values"]
+        codec, parent = Codec(self.serde), get_checkpoint_id(config)
+        metadata = get_checkpoint_metadata(config, metadata)
         for is_whole, versions in ((False, new), (True, {**checkpoint["channel_versions"], **new})):
-            record = {
-                "ns": _ns(config),
-                "id": checkpoint["id"],
-                "parent": get_checkpoint_id(config),
-                "checkpoint": {name: encode(each) for name, each in checkpoint.items() if each is not values},
-                "metadata": encode(get_checkpoint_metadata(config, metadata)),
-                "new_versions": dict(versions),
-                "values": {channel: encode(values[channel]) for channel in versions if channel in values},
-            }
+            record = encoded_checkpoint(codec, _ns(config), parent, checkpoint, metadata, versions)
             yield partial(Writing.put, encoded=record, is_whole=is_whole)
 
     def _encoded(self, writes: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
@@ -166,16 +164,35 @@ class TetherSaver(BaseCheckpointSaver[str]):
         self, host: ta.Host, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
     ) -> None:
         key = _ns(config), config["configurable"]["checkpoint_id"]
-        if any(channel == self._channel for channel, _ in writes):
+        indexed = _threads.get(host, session_name(_thread_id(config)))
+        if key not in indexed.index.checkpoints and any(channel == self._channel for channel, _ in writes):
             # Writes can overtake their checkpoint. Its messages come first, and are then stored only once.
             with trio.move_on_after(_OVERTAKING_SECONDS):
-                indexed = _threads.get(host, _name(_thread_id(config)))
                 await indexed.until(host, lambda thread: key in thread.checkpoints)
         await self._write(host, config, lambda writing: writing.put_writes(key, writes, task, path))
 
     def get_next_version(self, current: str | None, channel: None) -> str:
-        # Two branches reach the same count with other values.
-        return f"{int(str(current or 0).split('.')[0]) + 1:010}.{secrets.token_hex(6)}"
+        return version_after(current)
+
+    def copy_from(self, source: BaseCheckpointSaver[Any], thread_id: str | None = None) -> int:
+        """Copy another saver's threads, or one of them, and give the number of checkpoints read.
+
+        What is here already stays, so a copy that was cut short can be run again.
+        """
+        selection: RunnableConfig | None = None
+        if thread_id is not None:
+            selection = {"configurable": {"thread_id": thread_id}}
+        threads: dict[str, list[RunnableConfig]] = {}
+        for found in source.list(selection):  # Newest first, and too large to keep.
+            threads.setdefault(_thread_id(found.config), []).append(found.config)
+        for configs in threads.values():
+            copier = Copier(Codec(self.serde))
+            for config in sorted(configs, key=lambda config: config["configurable"]["checkpoint_id"]):
+                saved = source.get_tuple(config)
+                if saved is not None:
+                    for change in copier.changes(saved, tasks_in(saved)):
+                        self._host.call(self._write, config, change)
+        return sum(map(len, threads.values()))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         decode = self._host.call(self._get, config)

@@ -8,8 +8,13 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from tether_actors.adapters._indexes import Index
 from tether_actors.adapters.langgraph._values import Codec, Stored
-from tether_actors.events import SOURCE, Source
+from tether_actors.adapters.langgraph._versions import widened, with_versions
+from tether_actors.events import SOURCE
 from tether_actors.formats._holes import value_of
+from tether_actors.log.values.identity import name_of_parts
+from tether_actors.log.values.sources import from_text
+
+LABELS = {"framework": "langgraph"}
 
 MESSAGE = "langgraph/message"
 # An earlier message, which no model could see then, has joined the conversation.
@@ -37,6 +42,10 @@ class Write(NamedTuple):
     task_path: str
 
 
+def session_name(thread_id: str) -> str:
+    return name_of_parts("langgraph", thread_id)
+
+
 def config_of(thread_id: str, key: Key) -> Any:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": key[0], "checkpoint_id": key[1]}}
 
@@ -60,15 +69,15 @@ class Thread(Index):
         self._values: dict[tuple[str, str, object], int] = {}
         self._recent: dict[int, Any] = {}
 
-    def learn(self, seq: int, source: Source) -> None:
-        if source.format == MESSAGE:
-            self.add_message(value_of(source, self.events), source.seqs)
-        elif source.format == SHOWN:
-            self.shown[value_of(source, self.events)] = source.seqs[0]
-        elif source.format == CHECKPOINT:
-            self.add_checkpoint(seq, value_of(source, self.events))
-        elif source.format == WRITES:
-            self.add_writes(seq, value_of(source, self.events))
+    def learn(self, seq: int, format: str, text: str, seqs: Sequence[int]) -> None:
+        if format == MESSAGE:
+            self.add_message(from_text(text), seqs)
+        elif format == SHOWN:
+            self.shown[from_text(text)] = seqs[0]
+        elif format == CHECKPOINT:
+            self.add_checkpoint(seq, from_text(text))
+        elif format == WRITES:
+            self.add_writes(seq, from_text(text))
 
     def add_message(self, record: dict[str, Any], seqs: Sequence[int] = ()) -> int:
         number = len(self.messages)
@@ -156,7 +165,7 @@ class Thread(Index):
         record, values, pending = self.record(seq), self.values(key), self.pending(key)
         return lambda: CheckpointTuple(
             config_of(thread_id, key),
-            {name: decode(value) for name, value in record["checkpoint"].items()}
+            with_versions({name: decode(value) for name, value in record["checkpoint"].items()}, widened)
             | {"channel_values": {name: decode(value) for name, value in values.items()}},  # type: ignore[arg-type]
             decode(record["metadata"]),
             config_of(thread_id, (key[0], parent)) if parent else None,

@@ -4,10 +4,10 @@ What JSON lacks is an object with one key, which begins with `$`.
 """
 
 import base64
+import marshal
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import orjson
 from langchain_core import messages as lc
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -18,7 +18,7 @@ from langgraph.types import Overwrite, Send
 from tether_actors.log.values.sources import to_text
 
 _SCALARS = {str, int, float, bool, type(None)}
-_CLASSES: dict[str, type[BaseMessage]] = {
+MESSAGE_CLASSES: dict[str, type[BaseMessage]] = {
     cls.__name__: cls
     for cls in (
         lc.HumanMessage,
@@ -29,7 +29,7 @@ _CLASSES: dict[str, type[BaseMessage]] = {
         lc.RemoveMessage,
     )
 }
-_FIELDS = {cls: frozenset(cls.model_fields) for cls in _CLASSES.values()}
+_FIELDS = {cls: frozenset(cls.model_fields) for cls in MESSAGE_CLASSES.values()}
 
 
 def _as_ranges(numbers: Iterable[int]) -> list[list[int]]:
@@ -71,7 +71,7 @@ def numbered(encoded: Any, number: Callable[[list[BaseMessage]], list[int]]) -> 
 
 
 class Codec:
-    """One that is `within_message` is for a message's own fields, and leaves messages to `serde`."""
+    """One that is `within_message`, as for a message's own fields, leaves messages to `serde`."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Codec:
         *,
         within_message: bool = False,
     ) -> None:
-        self._serde = serde
+        self.serde = serde
         self._message = message
         self._finds_messages = not within_message
 
@@ -89,7 +89,7 @@ class Codec:
         if kind in _SCALARS:
             return value
         # LangGraph's own serializer gives a tuple back as a list.
-        if kind is list or (kind is tuple and type(self._serde) is JsonPlusSerializer):
+        if kind is list or (kind is tuple and type(self.serde) is JsonPlusSerializer):
             if (
                 value
                 and self._finds_messages
@@ -108,7 +108,7 @@ class Codec:
             return {"$snapshot": self.encode(value.value)}
         if kind is Send and value == Send(value.node, value.arg):
             return {"$send": {"kind": value.node, "arg": self.encode(value.arg)}}
-        name, data = self._serde.dumps_typed(value)
+        name, data = self.serde.dumps_typed(value)
         return {"$serde": [name, base64.b64encode(data).decode()]}
 
     def decode(self, value: Any) -> Any:
@@ -128,7 +128,7 @@ class Codec:
             case {"$send": {"kind": node, "arg": argument}}:
                 return Send(node, self.decode(argument))
             case {"$serde": [name, data]}:
-                return self._serde.loads_typed((name, base64.b64decode(data)))
+                return self.serde.loads_typed((name, base64.b64decode(data)))
             case {"$dict": members}:
                 value = members
         return {key: self.decode(member) for key, member in value.items()}
@@ -141,6 +141,14 @@ def record_of(message: BaseMessage, serde: SerializerProtocol) -> dict[str, Any]
     return {"id": message.id, "class": type(message).__name__, "fields": fields}
 
 
+def _frozen(fields: dict[str, Any]) -> bytes | None:
+    """Bytes that are equal only for the same values of the same types, whereas 1 == 1.0 == True."""
+    try:
+        return marshal.dumps(fields, 2)  # Later versions also tell which objects are shared.
+    except ValueError:
+        return None
+
+
 class Stored:
     """One version of a message. A plain one has only JSON in its usual fields, and is quick to copy."""
 
@@ -149,23 +157,22 @@ class Stored:
     def __init__(self, record: dict[str, Any]) -> None:
         self.record = record
         self.id: str | None = record["id"]
-        self._cls = _CLASSES.get(record.get("class", ""))
-        self._plain: str | None = None
+        self._cls = MESSAGE_CLASSES.get(record.get("class", ""))
+        self._plain: bytes | None = None
         if self._cls is not None and record["fields"].keys() == _FIELDS[self._cls]:
-            text = to_text(record["fields"])
-            self._plain = None if text.startswith(" ") or '{"$' in text else text
+            frozen = _frozen(record["fields"])
+            # Most have no `$` at all, and need no closer look.
+            is_tagged = frozen is not None and b"$" in frozen and '{"$' in to_text(record["fields"])
+            self._plain = None if is_tagged else frozen
 
     @property
     def is_removal(self) -> bool:
         return self._cls is lc.RemoveMessage
 
     def is_version(self, message: BaseMessage, serde: SerializerProtocol) -> bool:
-        if self._plain is not None and type(message) is self._cls and not message.__pydantic_extra__:
-            try:
-                if self.record["fields"] == message.__dict__:
-                    return True
-            except ValueError:  # An array cannot be compared.
-                return False
+        is_usual = type(message) is self._cls and not message.__pydantic_extra__
+        if self._plain is not None and is_usual and _frozen(message.__dict__) == self._plain:
+            return True
         return to_text(self.record) == to_text(record_of(message, serde))
 
     def copy(self, serde: SerializerProtocol) -> BaseMessage:
@@ -176,7 +183,7 @@ class Stored:
         if self._plain is None:
             return cls(**Codec(serde).decode(self.record["fields"]))
         # As unpickling does. These fields were validated when the message was first made.
-        message, fields = cls.__new__(cls), orjson.loads(self._plain)
+        message, fields = cls.__new__(cls), marshal.loads(self._plain)
         state: Any = {
             "__pydantic_extra__": {},
             "__pydantic_fields_set__": set(fields),

@@ -1,7 +1,7 @@
 """One write to a thread: its record, its new messages, and the conversation as it then stands."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -14,6 +14,7 @@ from langgraph.types import Overwrite
 from tether_actors.adapters.langgraph._messages import said_in
 from tether_actors.adapters.langgraph._thread import CHECKPOINT, MESSAGE, SHOWN, WRITES, Key, Thread, identity
 from tether_actors.adapters.langgraph._values import Codec, numbered, numbers_in, record_of
+from tether_actors.adapters.langgraph._versions import each_version, shortened, with_versions
 from tether_actors.formats._mirroring import Mirror, Said
 
 _MOST_VIEWS = 8
@@ -31,6 +32,24 @@ class _Unread(JsonPlusSerializer):
         return None
 
 
+def encoded_checkpoint(
+    codec: Codec, ns: str, parent: str | None, checkpoint: Any, metadata: object, new: Mapping[str, Any]
+) -> dict[str, Any]:
+    """With the values of the channels that have a version in `new`."""
+    rest = with_versions(checkpoint, shortened)
+    values = rest.pop("channel_values")
+    bookkeeping = Codec(codec.serde, within_message=True)
+    return {
+        "ns": ns,
+        "id": checkpoint["id"],
+        "parent": parent,
+        "checkpoint": {name: bookkeeping.encode(each) for name, each in rest.items()},
+        "metadata": codec.encode(metadata),
+        "new_versions": each_version(new, shortened),
+        "values": {channel: codec.encode(values[channel]) for channel in new if channel in values},
+    }
+
+
 class Writing:
     def __init__(self, thread: Thread, mirror: Mirror, serde: SerializerProtocol, channel: str) -> None:
         self._thread = thread
@@ -46,11 +65,21 @@ class Writing:
         ns, parent = encoded["ns"], encoded["parent"]
         if not is_whole and parent is not None and (ns, parent) not in self._thread.checkpoints:
             return False
-        record = numbered(encoded, self._numbers)
+        record = encoded | {name: numbered(encoded[name], self._numbers) for name in ("metadata", "values")}
         self._thread.views.pop((ns, record["id"]), None)
         self._thread.add_checkpoint(self._keep(CHECKPOINT, record), record)
         self._follow(ns)
         return True
+
+    def put_if_new(self, encoded: dict[str, Any]) -> None:
+        if (encoded["ns"], encoded["id"]) not in self._thread.checkpoints:
+            self.put(encoded, is_whole=True)
+
+    def put_writes_if_new(self, key: Key, encoded: Sequence[tuple[str, Any]], task: str, path: str) -> None:
+        """`put_writes` lets an interrupt, an error or a resumption replace an earlier one. This does not."""
+        stored = self._thread.writes.get(key, {})
+        new = [write for write in encoded if (task, WRITES_IDX_MAP.get(write[0])) not in stored]
+        self.put_writes(key, new, task, path)
 
     def put_writes(self, key: Key, encoded: Sequence[tuple[str, Any]], task: str, path: str) -> None:
         stored = self._thread.writes.get(key, {})

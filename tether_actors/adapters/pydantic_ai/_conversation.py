@@ -1,17 +1,20 @@
 """One conversation's entries and record, as its log has them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tether_actors.adapters._indexes import Index
 from tether_actors.adapters.pydantic_ai._messages import said_in
-from tether_actors.events import Source
-from tether_actors.formats._holes import value_of
+from tether_actors.formats._holes import read_exactly
 from tether_actors.formats._mirroring import Mirror
+from tether_actors.log.values.event import ERASED
 from tether_actors.log.values.sources import from_text, to_text
 
 ENTRY = "pydantic-ai/entry"
 RECORD = "pydantic-ai/record"
+
+_PLAIN_IDS = re.compile(r'\["([\w-]+)",(?:null|"([\w-]+)"),')
 
 
 class Entry(NamedTuple):
@@ -19,6 +22,15 @@ class Entry(NamedTuple):
     parent_id: str | None
     # The message, as JSON.
     text: str
+
+
+def _entry_in(text: str) -> Entry:
+    """As a rule the message's JSON is only cut out, since Pydantic will parse it."""
+    ids = _PLAIN_IDS.match(text)
+    if ids is not None and ERASED not in text:
+        return Entry(ids[1], ids[2], text[ids.end() : -1])
+    id, parent_id, message = from_text(text)
+    return Entry(id, parent_id, to_text(message))
 
 
 class Conversation(Index):
@@ -30,12 +42,12 @@ class Conversation(Index):
         self._record: dict[str, Any] | None = None
         self._is_own = False
 
-    def learn(self, seq: int, source: Source) -> None:
-        if source.format == ENTRY:
-            id, parent_id, message = value_of(source, self.events)
-            self.entries[id], self.seqs[id] = Entry(id, parent_id, to_text(message)), (*source.seqs, seq)
-        elif source.format == RECORD:
-            self._set(value_of(source, self.events), seq)
+    def learn(self, seq: int, format: str, text: str, seqs: Sequence[int]) -> None:
+        if format == ENTRY:
+            entry = _entry_in(text)
+            self.entries[entry.id], self.seqs[entry.id] = entry, (*seqs, seq)
+        elif format == RECORD:
+            self._set(from_text(text), seq)
 
     def _set(self, record: dict[str, Any] | None, seq: int) -> None:
         self._record = record
@@ -76,7 +88,7 @@ class Conversation(Index):
                     continue
                 if entry.parent_id != shown:
                     self._show(mirror, entry.parent_id)
-                message = from_text(entry.text)
+                message = read_exactly(entry.text)
                 seqs = [mirror.add(said) for said in said_in(message, is_counted=is_counted)]
                 self.seqs[entry.id] = *seqs, mirror.source(ENTRY, [entry.id, entry.parent_id, message], seqs)
                 self.entries[entry.id], shown = entry, entry.id

@@ -3,16 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
-
 import tether_actors as ta
-from tether_actors.formats._mirroring import Said
+from tether_actors.formats._mirroring import Said, as_text
 
 _FROM_URL_SAFE = str.maketrans("-_", "+/")
-
-
-def _text(value: object) -> str:
-    return value if type(value) is str else orjson.dumps(value).decode()
 
 
 def _file(item: Any) -> ta.Media | None:
@@ -20,7 +14,7 @@ def _file(item: Any) -> ta.Media | None:
         case {"kind": "binary", "data": str(data), "media_type": str(media_type)}:
             return ta.Media(media_type, data=data.translate(_FROM_URL_SAFE))
         case {"kind": "image-url" | "audio-url" | "video-url" | "document-url", "url": str(url)}:
-            return ta.Media(_text(item.get("media_type") or "application/octet-stream"), url=url)
+            return ta.Media(as_text(item.get("media_type") or "application/octet-stream"), url=url)
     return None
 
 
@@ -32,12 +26,12 @@ def _prompt(content: Any) -> Iterator[ta.Block | str]:
             case {"kind": "cache-point"}:
                 pass
             case _:
-                yield _file(item) or _text(item)
+                yield _file(item) or as_text(item)
 
 
 def _output(content: Any) -> list[ta.Block | str]:
     items = content if type(content) is list else [content]
-    return [_file(item) or _text(item) for item in items] if any(map(_file, items)) else [_text(content)]
+    return [_file(item) or as_text(item) for item in items] if any(map(_file, items)) else [as_text(content)]
 
 
 def _asked(part: dict[str, Any]) -> ta.Message:
@@ -68,7 +62,7 @@ def _answered(part: dict[str, Any]) -> ta.Block:
         case {"part_kind": "thinking", "content": str(text)}:
             return ta.Reasoning(text)
         case {"part_kind": "tool-call", "tool_call_id": str(id), "tool_name": str(name)}:
-            return ta.ToolCall(id, name, _text(part.get("args") or {}))
+            return ta.ToolCall(id, name, part["args"])
         case {"part_kind": "file", "content": content} if media := _file(content):
             return media
     return ta.Opaque(part["part_kind"], part)
@@ -89,6 +83,9 @@ def _usage(tokens: dict[str, Any]) -> ta.Usage:
 def said_in(message: dict[str, Any], *, is_counted: bool) -> list[Said]:
     """`is_counted` says that another conversation has the message's usage."""
     parts = ta.sanitize(message["parts"])
+    for part, given in zip(parts, message["parts"], strict=True):
+        if part["part_kind"] == "tool-call":
+            part["args"] = as_text(given.get("args") or {})
     if message["kind"] != "response":
         return [Said(_asked(part)) for part in parts]
     usage = None if is_counted else _usage(message["usage"])

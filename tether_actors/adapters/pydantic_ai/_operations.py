@@ -1,6 +1,7 @@
 """The store's operations, as the host runs them: on records and entries that are already JSON."""
 
 import contextlib
+import hashlib
 from datetime import datetime
 from typing import Any
 
@@ -36,6 +37,17 @@ def _labels(scope: str | None) -> dict[str, str]:
     return _LABELS if scope is None else _LABELS | {"scope": name_of_parts(scope)}
 
 
+def _entering(scope: str) -> str:
+    """A label that is set before a write moves a session to a scope, so that a crash leaves it listed."""
+    return "entering-scope/" + hashlib.sha256(name_of_parts(scope).encode()).hexdigest()
+
+
+async def _finish_move(host: ta.Host, ref: ta.SessionId | str, scope: str | None) -> None:
+    arrived = {} if scope is None else {_entering(scope): None}
+    with contextlib.suppress(ta.SessionNotFoundError):
+        await host.update(ref, labels={"scope": None, **_labels(scope), **arrived})
+
+
 async def read_record(host: ta.Host, conversation_id: str) -> Record | None:
     record, deleted = await _indexed(host, conversation_id).read(
         host, lambda index: (index.record, index.header if index.is_deleted else None)
@@ -65,6 +77,11 @@ def _updated_at(record: Record) -> float:
 
 async def read_records(host: ta.Host, scope: str | None, limit: int | None) -> list[Record]:
     found: dict[str, Record] = {}
+    if scope is not None:
+        for info in await host.list_sessions(labels={_entering(scope): "yes"}, limit=None):
+            record = await _record_of(host, info)
+            if record is not None and record["scope"] == scope:
+                await _finish_move(host, info.id, scope)
     for info in await host.list_sessions(labels=_labels(scope), order="updated", limit=None):
         # A record is made before it is stored, so none that follows can be later than this.
         latest = ((info.updated_at or 0) + 1) / 1000
@@ -147,6 +164,12 @@ async def write_record(host: ta.Host, record: Record, new: list[Entry], expected
             index.write(mirror, record | details, copied, new)
         return missing, stored is not None and stored["scope"] != record["scope"]
 
+    stored = indexed.index.record
+    if expected and (stored is None or stored["revision"] != expected):
+        stored = await indexed.read(host, lambda index: index.record)
+    if stored and stored["revision"] == expected and record["scope"] not in (None, stored["scope"]):
+        with contextlib.suppress(ta.SessionNotFoundError):
+            await host.update(indexed.claim.ref, labels={_entering(record["scope"]): "yes"})
     missing = set() if expected else needed  # So that a refusal leaves no empty session.
     while True:
         try:
@@ -165,7 +188,7 @@ async def write_record(host: ta.Host, record: Record, new: list[Entry], expected
             break
     if has_moved:
         with trio.CancelScope(shield=True):
-            await host.update(indexed.claim.ref, labels={"scope": None, **_labels(record["scope"])})
+            await _finish_move(host, indexed.claim.ref, record["scope"])
 
 
 async def write_details(host: ta.Host, conversation_id: str, details: Record, expected: Record) -> Record:

@@ -16,7 +16,8 @@ from tether_actors.adapters.pydantic_ai import _exact, _operations
 from tether_actors.adapters.pydantic_ai._conversation import Entry
 from tether_actors.adapters.pydantic_ai._operations import Record
 from tether_actors.crossing.background import Place, host_at
-from tether_actors.log.values.sources import from_text, to_text
+from tether_actors.formats._holes import read_exactly
+from tether_actors.log.values.sources import to_text
 
 # Forks in different scopes each have a copy of an entry, and `read_history` is not told whose is meant.
 _last_read: ContextVar[str | None] = ContextVar("last_read", default=None)
@@ -26,7 +27,7 @@ _records = pydantic.TypeAdapter(
 
 
 def _dumped(record: ConversationRecord) -> Record:
-    dumped: Record = from_text(_records.dump_json([record]).decode())[0]
+    dumped: Record = read_exactly(_records.dump_json([record]).decode())[0]
     return dumped
 
 
