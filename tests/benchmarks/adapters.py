@@ -2,23 +2,30 @@
 
 import asyncio
 import contextlib
+import gc
 import statistics
 import sys
 import tempfile
 import uuid
+from functools import partial
 from pathlib import Path
 
 import tether_actors as ta
 from tests.benchmarks.measuring import clock, text
 from tests.support import frameworks
 
-ROUNDS, TURNS, LONG = 3, 100, 500
+ROUNDS, TURNS, AT_ONCE, TURNS_EACH, LIMIT = 3, 100, 100, 3, 20
+# Under `add_messages`, the time and SqliteSaver's file grow with the square of this.
+LONG = {"langgraph": 250}
+USUAL_LONG = 500
 
 
 @contextlib.asynccontextmanager
-async def langgraph(path, background):
+async def langgraph(path, background, is_delta=False):
     from langchain_core.messages import HumanMessage
+    from langgraph.channels import DeltaChannel
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.graph.message import _messages_delta_reducer
 
     from tether_actors.adapters.langgraph import TetherSaver
 
@@ -27,13 +34,12 @@ async def langgraph(path, background):
         await graph.ainvoke(asked, {"configurable": {"thread_id": id}})
 
     async def load(id):
-        return (await saver.aget_tuple({"configurable": {"thread_id": id}})).checkpoint["channel_values"][
-            "messages"
-        ]
+        return (await graph.aget_state({"configurable": {"thread_id": id}})).values["messages"]
 
     ours = background and contextlib.nullcontext(TetherSaver(background))
     async with ours or AsyncSqliteSaver.from_conn_string(str(path)) as saver:
-        graph = frameworks.langgraph_agent(saver)
+        reducer = DeltaChannel(_messages_delta_reducer, snapshot_frequency=100) if is_delta else None
+        graph = frameworks.langgraph_agent(saver, reducer)
         yield turn, load
 
 
@@ -92,7 +98,7 @@ async def openai_agents(path, background):
         )
         await session(id).add_items([{"role": "assistant", "content": text()}])
 
-    yield turn, lambda id: session(id).get_items()
+    yield turn, lambda id, limit=None: session(id).get_items(limit)
     for each in sessions.values():
         each.close()
 
@@ -112,11 +118,20 @@ async def claude(path, background):
     yield turn, lambda id: store.load({"project_key": "p", "session_id": id})
 
 
-async def measure(framework, is_ours, folder):
+CONTENDERS = {
+    "langgraph": langgraph,
+    "langgraph_delta": partial(langgraph, is_delta=True),
+    "pydantic_ai": pydantic_ai,
+    "openai_agents": openai_agents,
+    "claude": claude,
+}
+
+
+async def measure(name, is_ours, folder):
     @contextlib.asynccontextmanager
-    async def opened(name):
-        with ta.BackgroundHost(folder / name) if is_ours else contextlib.nullcontext() as background:
-            async with framework(folder / name, background) as (turn, load):
+    async def opened(file):
+        with ta.BackgroundHost(folder / file) if is_ours else contextlib.nullcontext() as background:
+            async with CONTENDERS[name](folder / file, background) as (turn, load):
                 await turn(uuid.uuid4().hex)
                 yield turn, load
 
@@ -125,42 +140,56 @@ async def measure(framework, is_ours, folder):
             await turn(id)
 
     async def timed(*work):
+        gc.collect()  # With the frameworks imported, a full collection takes longer than most loads.
         start = clock()
         await asyncio.gather(*work)
         return clock() - start
 
-    async with opened("one.db") as (turn, _):
-        found = {"one conversation, turns/s": TURNS / await timed(turns(turn, "s", TURNS))}
+    async def first_load(file, *limit):
+        times = []
+        for _ in range(ROUNDS):
+            async with opened(file) as (_, load):
+                times.append(await timed(load("s", *limit)))
+        return 1000 * statistics.median(times)
+
+    rates = []
+    for number in range(ROUNDS):
+        async with opened(f"one-{number}.db") as (turn, _):
+            rates.append(TURNS / await timed(turns(turn, "s", TURNS)))
+        if name.startswith("langgraph"):  # One round of it is long enough.
+            break
+    found = {"one conversation, turns/s": statistics.median(rates)}
     async with opened("many.db") as (turn, _):
-        found["100 at once, turns/s"] = 500 / await timed(*[turns(turn, f"s{n}", 5) for n in range(100)])
-    async with opened("long.db") as (turn, _):
-        await turns(turn, "s", LONG)
-    found[f"file at {LONG} turns, MB"] = sum(path.stat().st_size for path in folder.glob("long.db*")) / 1e6
-    async with opened("long.db") as (_, load):
-        found["first load, ms"] = 1000 * await timed(load("s"))
-        found["later loads, ms"] = 1000 * statistics.median([await timed(load("s")) for _ in range(5)])
-        assert len(await load("s")) == 4 * LONG
+        seconds = await timed(*[turns(turn, f"s{n}", TURNS_EACH) for n in range(AT_ONCE)])
+        found[f"{AT_ONCE} at once, turns/s"] = AT_ONCE * TURNS_EACH / seconds
+    long = LONG.get(name, USUAL_LONG)
+    if name == "openai_agents":
+        found[f"first load of {LIMIT} at {TURNS} turns, ms"] = await first_load("one-0.db", LIMIT)
+    async with opened("one-0.db") as (turn, _):
+        await turns(turn, "s", long - TURNS)
+    found[f"file at {long} turns, MB"] = sum(path.stat().st_size for path in folder.glob("one-0.db*")) / 1e6
+    if name == "openai_agents":
+        found[f"first load of {LIMIT} at {long} turns, ms"] = await first_load("one-0.db", LIMIT)
+    found["first load, ms"] = await first_load("one-0.db")
+    async with opened("one-0.db") as (_, load):
+        for _ in range(2):
+            assert len(await load("s")) == 4 * long
+        found["later loads, ms"] = 1000 * statistics.median([await timed(load("s")) for _ in range(ROUNDS)])
     return found
 
 
-def medians(framework, is_ours):
-    rounds = []
-    for _ in range(1 if framework is langgraph and not is_ours else ROUNDS):  # That file takes gigabytes.
-        with tempfile.TemporaryDirectory() as folder:
-            rounds.append(asyncio.run(measure(framework, is_ours, Path(folder))))
-    return {row: statistics.median(each[row] for each in rounds) for row in rounds[0]}
+def figures(name, is_ours):
+    with tempfile.TemporaryDirectory() as folder:
+        return asyncio.run(measure(name, is_ours, Path(folder)))
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or frameworks.FRAMEWORKS:
-        ours, theirs = (
-            medians(globals()[name], True),
-            {} if name == "claude" else medians(globals()[name], False),
-        )
+    for name in sys.argv[1:] or CONTENDERS:
+        ours = figures(name, True)
+        theirs = {} if name == "claude" else figures(name, False)
         for row, figure in ours.items():
-            ahead = row in theirs and (figure / theirs[row] if row.endswith("/s") else theirs[row] / figure)
-            print(
-                f"{name}, {row}: {figure:,.1f}",
-                f"against {theirs[row]:,.1f}, {ahead:.2f}x" if ahead else "",
-                flush=True,
-            )
+            line = f"{name}, {row}: {figure:,.1f}"
+            if row in theirs:
+                ahead = figure / theirs[row] if row.endswith("/s") else theirs[row] / figure
+                line += f" against {theirs[row]:,.1f}, {ahead:.2f}x"
+            print(line, flush=True)
