@@ -1,0 +1,1 @@
+"""What the frameworks share under `durable`: a run that goes on from its conversation."""
