@@ -62,7 +62,9 @@ async def pydantic_ai(path, background):
     held = {}
 
     async def turn(id):
-        conversation = held.setdefault(id, Conversation(messages=[], conversation_id=id))
+        if id not in held:
+            held[id] = await store.load(id) or Conversation(messages=[], conversation_id=id)
+        conversation = held[id]
         conversation.messages += [
             ModelRequest([UserPromptPart(text())]),
             ModelResponse([ToolCallPart("f", {}, "c")]),

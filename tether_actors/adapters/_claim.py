@@ -97,11 +97,10 @@ class LingeringClaim:
                 # It outlives this call. If the host is left first, the host lets go itself.
                 trio.lowlevel.spawn_system_task(self._release_later, host, claims, self._current, timer)
             self._set_deadline(self._timers[self._current], claims)
-            if not is_new:
+            # Or a cancelled write would leave an empty session.
+            shield: Any = trio.CancelScope(shield=True) if is_new else contextlib.nullcontext()
+            with shield:
                 return await self._commit(self._current, plan)
-            with trio.CancelScope(shield=True):  # Or a cancelled write would leave an empty session.
-                events = await self._commit(self._current, plan)
-            return events
         finally:
             self._writing.release()
 
