@@ -14,6 +14,7 @@ from tests.adapters.durable.judging import approve, count, on_asyncio, say, serv
 from tests.support.model_server import Call, ModelServer, Reply
 from tether_actors.adapters import openai_agents
 from tether_actors.adapters import pydantic_ai as pydantic_adapter
+from tether_actors.stores import MemoryStore
 
 REPLIES = [
     Reply("Paying.", [Call("pay", '{"amount": 5}'), Call("pay", '{"amount":6}')], reasoning="Both at once."),
@@ -93,3 +94,17 @@ async def test_the_provider_gets_the_same_requests(name):
     plain = await requests_of(name, is_durable=False)
     assert len(plain) == 3
     assert await requests_of(name, is_durable=True) == plain
+
+
+@pytest.mark.slow
+@on_asyncio
+async def test_a_conversation_can_move_from_one_framework_to_the_other():
+    store = MemoryStore()
+    with ModelServer(*REPLIES[1:] * 3) as server:
+        async with AsyncOpenAI(base_url=server.openai_url, api_key="none") as client:
+            _, first = for_pydantic_ai(MODELS["chat"](client), waits=False)
+            _, second = for_the_sdk(MODELS["sdk chat"](client), waits=False)
+            for agent in first, second, first:
+                async with serving(agent, store) as (host, _):
+                    assert (await say(host, "Go")).answer().text == "Done."
+    assert [message["role"] for message in server.requests[-1]["messages"]].count("tool") == 3

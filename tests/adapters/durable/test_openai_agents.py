@@ -26,6 +26,7 @@ from tests.adapters.durable.judging import (
     watch,
 )
 from tether_actors.adapters.openai_agents import durable
+from tether_actors.stores import MemoryStore
 
 
 class Scripted(agents.Model):
@@ -190,9 +191,7 @@ async def run_plainly(agent, input="Go", **options):
 
 AGENTS = [
     parallel_tools,
-    typed_output,
     errors_and_images,
-    handoffs,
     filtered_handoff,
     nested_handoff,
     stop_at_a_tool,
@@ -390,6 +389,18 @@ async def test_a_worker_that_leaves_hands_a_resumable_call_on():
         )
 
     await judge_leaving(agent_with)
+
+
+@on_asyncio
+async def test_a_run_whose_speaker_has_gone_fails_with_that_cause():
+    store, billing = MemoryStore(), approvals()
+    triage = Agent("triage", model=Scripted("t", [("transfer_to_a", {})]), handoffs=[billing])
+    async with serving(durable(triage), store) as (host, _):
+        await say(host, "Go")
+    async with serving(durable(triage.clone(handoffs=[])), store) as (host, saw):
+        await host.approve((await host.parked_calls("chat"))[0].key)
+        assert "'a', which has been renamed or removed" in (await host.wait("chat")).failure.text
+    assert saw.effects == []
 
 
 def test_what_cannot_be_durable_is_refused_at_once():

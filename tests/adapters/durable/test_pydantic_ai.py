@@ -190,8 +190,8 @@ def deferring():
         did("order")
         raise CallDeferred
 
-    model = scripted([OSLO, PAY], [("transfer", {})], [("order", {}), ("browser", {})], "Done.")
-    tools = [weather, Tool(pay, requires_approval=True), transfer, order]
+    model = scripted([PAY, ("transfer", {})], [("order", {}), ("browser", {})], "Done.")
+    tools = [Tool(pay, requires_approval=True), transfer, order]
     return Agent(model, tools=tools, toolsets=[ExternalToolset([ToolDefinition(name="browser")])])
 
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 import tether_actors as ta
-from tether_actors.adapters._durable.history import KEY
 from tether_actors.log.plans.editing import hiding
 from tether_actors.log.plans.results import giving_up
 from tether_actors.log.values.sources import from_text, to_text
 from tether_actors.runtime.serving.failures import ending_for
 
+_NOTE = "durable_failure"
 _MAX_REASON = 2_000
 
 
@@ -34,7 +34,7 @@ def plan_failure(
     """Answer the calls, hide `blocked` input and an `unaccepted` answer, and note the reason."""
     hidden = [entry.seq for entry in snapshot.entries() if entry.seq in blocked or entry.seq == unaccepted]
     calls = [call for call in snapshot.pending_calls if call.state != "parked"]
-    note = ta.events.Source(KEY, to_text({"reason": reason, "is_blocked": bool(blocked)}))
+    note = ta.events.Source(_NOTE, to_text({"reason": reason, "is_blocked": bool(blocked)}))
     return [
         *giving_up(snapshot, calls, "the run failed"),
         *[hiding(seq, "the agent did not accept it") for seq in hidden],
@@ -43,7 +43,7 @@ def plan_failure(
 
 
 def is_failure_note(event: ta.Event) -> bool:
-    return event.is_a(ta.events.SOURCE) and event.read(ta.events.SOURCE).format == KEY
+    return event.is_a(ta.events.SOURCE) and event.read(ta.events.SOURCE).format == _NOTE
 
 
 def refuse_if_failed(snapshot: ta.Snapshot) -> None:

@@ -22,7 +22,6 @@ Item = TypeVar("Item")
 # What a run does next: deal with this reply, ask the model, or nothing.
 Then: TypeAlias = Literal["act", "ask", "end"]
 
-KEY = "durable"
 WAITING = "This tool call is waiting for an approval or an answer. Do not repeat it."
 
 
@@ -33,9 +32,14 @@ class Result(NamedTuple, Generic[Item]):
     said: ta.ToolResult
     own: list[Item] | None = None
     is_from_library: bool = False
+    # What the tool changed of the framework's counters, as JSON.
+    state: str = "{}"
 
 
 class Dialect(Protocol[Item]):
+    # Where a message's `extra` and a result's `meta` keep this framework's records. No other reads them.
+    key: str
+
     def reply(self, message: ta.Message) -> list[Item]: ...
 
     def request(self, results: list[Result[Item]], inputs: list[ta.Message]) -> list[Item]: ...
@@ -45,8 +49,8 @@ class Dialect(Protocol[Item]):
     def load(self, values: list[Any]) -> list[Item]: ...
 
 
-def checkpoint_of(message: ta.Message) -> Mapping[str, Any]:
-    checkpoint: Mapping[str, Any] = message.extra.get(KEY, {})
+def checkpoint_of(dialect: Dialect[Any], message: ta.Message) -> Mapping[str, Any]:
+    checkpoint: Mapping[str, Any] = message.extra.get(dialect.key, {})
     return checkpoint
 
 
@@ -60,7 +64,7 @@ def _checksum(messages: Iterable[ta.Message], start: int = 0) -> int:
 
 def record(dialect: Dialect[Item], items: Sequence[Item], messages: list[ta.Message]) -> dict[str, Any]:
     """The items as JSON, without a second copy of what the messages hold."""
-    return {"text": source_of(KEY, dialect.dump(items), (), messages).text, "of": _checksum(messages)}
+    return {"text": source_of(dialect.key, dialect.dump(items), (), messages).text, "of": _checksum(messages)}
 
 
 def _recorded(dialect: Dialect[Item], stored: Any, messages: list[ta.Message]) -> list[Item] | None:
@@ -68,7 +72,7 @@ def _recorded(dialect: Dialect[Item], stored: Any, messages: list[ta.Message]) -
         return None
     try:
         return dialect.load(from_text(filled(stored["text"], messages)))
-    except (ValueError, LookupError):  # An erasure has changed it, or another framework wrote it.
+    except (ValueError, LookupError):  # An erasure has changed it.
         return None
 
 
@@ -80,8 +84,9 @@ def result_at(
     if not event.is_a(ta.events.TOOL_RESULT):
         return Result(call, said)
     stored = event.read(ta.events.TOOL_RESULT)
-    own = _recorded(dialect, stored.meta.get("own"), [entry.message])
-    return Result(call, said, own, is_from_library=stored.code is not None)
+    kept: Any = stored.meta.get(dialect.key, {})
+    own = _recorded(dialect, kept.get("own"), [entry.message])
+    return Result(call, said, own, stored.code is not None, kept.get("state", "{}"))
 
 
 class History(Generic[Item]):
@@ -110,7 +115,7 @@ class History(Generic[Item]):
 
     def read(self, snapshot: ta.Snapshot, entries: Iterable[ta.Entry]) -> None:
         for entry in entries:
-            message, checkpoint = entry.message, checkpoint_of(entry.message)
+            message, checkpoint = entry.message, checkpoint_of(self._dialect, entry.message)
             call = self._call_answered_by(message)
             if call is not None:
                 self._results[call.id] = result_at(self._dialect, snapshot, entry, call)
@@ -142,7 +147,7 @@ class History(Generic[Item]):
             fields["new"] = record(self._dialect, new, self._since_checkpoint)
         self._end_at_checkpoint(list(real), is_intact=True)
         checkpoint = {"basis": self._basis, "kept": kept, "order": order, **fields}
-        return [*messages[:-1], attrs.evolve(last, extra={**last.extra, KEY: checkpoint})]
+        return [*messages[:-1], attrs.evolve(last, extra={**last.extra, self._dialect.key: checkpoint})]
 
     def _call_answered_by(self, message: ta.Message) -> ta.ToolCall | None:
         result = message.tool_result

@@ -139,10 +139,12 @@ class Run(Generic[Item]):
 
     async def _go_on(self, drive: Callable[[], Awaitable[None]]) -> None:
         snapshot = await self.session.snapshot()
-        last = next((each for each in reversed(snapshot.entries()) if checkpoint_of(each.message)), None)
+        last = next(
+            (each for each in reversed(snapshot.entries()) if self._checkpoint_of(each.message)), None
+        )
         then: Then = "end"
         if last is not None and not _has_ended_since(snapshot, last):
-            then = checkpoint_of(last.message)["then"]
+            then = self._checkpoint_of(last.message)["then"]
         to_resume = [last.seq] if last is not None and then == "act" else []
         for seq in sorted({call.seq for call in self._turn.calls}.difference(to_resume)):
             await self._resume(seq, is_aside=True)
@@ -150,7 +152,7 @@ class Run(Generic[Item]):
             self.state, self._is_over = {}, False
         must_ask = then == "ask"
         if last is not None and then != "end":
-            self.state = from_text(checkpoint_of(last.message)["state"])
+            self.state = from_text(self._checkpoint_of(last.message)["state"])
         for seq in to_resume:
             await self._resume(seq, is_aside=False)
             must_ask = await self._asks_again(drive)
@@ -158,6 +160,9 @@ class Run(Generic[Item]):
             step = await self._open_step()
             self._start_from(step.snapshot, step.snapshot.entries(), is_resuming=False)
             must_ask = await self._asks_again(drive)
+
+    def _checkpoint_of(self, message: ta.Message) -> Mapping[str, Any]:
+        return checkpoint_of(self._dialect, message)
 
     async def _asks_again(self, drive: Callable[[], Awaitable[None]]) -> bool:
         try:
@@ -181,13 +186,13 @@ class Run(Generic[Item]):
         self._start_from(snapshot, entries[:length], is_resuming=True)
         self._is_aside = is_aside
         self._take_reply(snapshot, entries[length - 1])
-        self.state = from_text(checkpoint_of(self._reply.message).get("state", "{}"))
+        self.state = from_text(self._checkpoint_of(self._reply.message).get("state", "{}"))
         answered, _ = pair_calls(entries[length - 1 :])
         for entry in entries[length:]:
             call = answered.get(entry.seq)
             if call is not None and call.seq == seq:
                 self.results[call.id] = result_at(self._dialect, snapshot, entry, call.call)
-                self.state |= from_text(snapshot.events[entry.seq].data.get("meta", {}).get("state", "{}"))
+                self.state |= from_text(self.results[call.id].state)
 
     def _take_reply(self, snapshot: ta.Snapshot, reply: ta.Entry) -> None:
         self._reply, self.results = reply, {}
@@ -271,7 +276,9 @@ class Run(Generic[Item]):
         if state:
             meta["state"] = to_text(state)
         tool = self._tools[said.call_id]
-        await tool.result(*said.content, is_error=said.is_error, meta=meta)
+        await tool.result(
+            *said.content, is_error=said.is_error, meta={self._dialect.key: meta} if meta else {}
+        )
         await self._tools.pop(said.call_id).__aexit__(None, None, None)
 
     async def set_aside(self, id: str, leave: Callable[[ta.Tool], Awaitable[object]]) -> None:
@@ -327,7 +334,7 @@ class Run(Generic[Item]):
     async def _add(self, messages: list[ta.Message]) -> None:
         if messages:
             events = await self.session.add(*messages)
-            if checkpoint_of(messages[-1]):
+            if self._checkpoint_of(messages[-1]):
                 self._notice_intruders(await self.session.snapshot(), events[-1])
         await self._leave_tools()
 

@@ -17,7 +17,7 @@ import tether_actors as ta
 from tether_actors.adapters._durable.history import Then
 from tether_actors.adapters._durable.run import Run, StartAgain, says
 from tether_actors.adapters.openai_agents._stand_ins import StoredReply, stand_in_for
-from tether_actors.adapters.openai_agents._team import sub_agent_of
+from tether_actors.adapters.openai_agents._team import member_of, sub_agent_of
 from tether_actors.formats import openai_responses
 from tether_actors.log.values.sources import from_text
 
@@ -50,7 +50,7 @@ class Driver(RunHooks[Any]):
         self._run = run
         self._team = team
         self._options = options
-        self._speaker = team[run.state["speaker"]] if run.state else options.first
+        self._speaker = member_of(team, run.state["speaker"]) if run.state else options.first
         # A new run starts at the first agent, and sees what the last one's handoffs had filtered out.
         self._input = (run.history.items if run.state else run.history.unfiltered) + run.history.request()
         self._usage = Usage(**run.state.get("usage", {}))

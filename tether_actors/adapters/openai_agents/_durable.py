@@ -11,11 +11,13 @@ import tether_actors as ta
 from tether_actors.adapters._durable.history import Result
 from tether_actors.adapters._durable.run import ForSession, Run, Served, served
 from tether_actors.adapters.openai_agents._driver import Driver, Options
-from tether_actors.adapters.openai_agents._team import team_of
+from tether_actors.adapters.openai_agents._team import member_of, team_of
 from tether_actors.formats.openai_responses import to_items
 
 
 class _Dialect:
+    key = "durable_openai_agents"
+
     def reply(self, message: ta.Message) -> list[Any]:
         return to_items(message) if message.content else []
 
@@ -66,7 +68,7 @@ def durable(
         options = Options(agent, max_turns, hooks or RunHooks(), for_session, stream)
         if header.parent_call is not None and "sub_agent" in header.metadata:
             turns: Any = header.metadata["max_turns"] or DEFAULT_MAX_TURNS
-            first = team[str(header.metadata["sub_agent"])]
+            first = member_of(team, str(header.metadata["sub_agent"]))
             options = options._replace(first=first, max_turns=turns, hooks=RunHooks(), is_sub_agent=True)
         await Driver(run, team, options).drive(made)
 

@@ -65,6 +65,12 @@ def team_of(first: Agent[Any]) -> dict[str, Agent[Any]]:
     return team
 
 
+def member_of(team: dict[str, Agent[Any]], name: str) -> Agent[Any]:
+    if name not in team:
+        raise ta.GiveUp(f"this run was with the agent {name!r}, which has been renamed or removed")
+    return team[name]
+
+
 def _target_of(handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any]:
     if isinstance(handoff, Agent):
         return handoff

@@ -46,6 +46,8 @@ def parts_of(result: Result[theirs.ModelMessage]) -> Sequence[Any]:
 
 
 class PydanticDialect:
+    key = "durable_pydantic_ai"
+
     def reply(self, message: ta.Message) -> list[theirs.ModelMessage]:
         parts: list[theirs.ModelResponsePart] = [theirs.TextPart(message.text)] if message.text else []
         parts += [theirs.ToolCallPart(call.name, call.arguments, call.id) for call in message.tool_calls]
