@@ -22,7 +22,7 @@ class Worker:
 
     def connect(self):
         address = self.process.stdout.readline().split()[2]
-        self.http = httpx.Client(base_url=f"{address}/chats/demo", trust_env=False, timeout=30)
+        self.http = httpx.Client(base_url=f"{address}/acme/chats/demo", trust_env=False, timeout=30)
 
     def say(self, text, key):
         response = self.http.post("/messages", json={"text": text, "key": key})
@@ -64,7 +64,7 @@ def workers(request, tmp_path):
 def test_retries_stops_and_a_worker_that_ends_in_the_middle_of_a_turn(workers, end):
     (first, second), log = workers, []
     assert second.http.get("/events").status_code == 404
-    assert first.http.post("/messages", json=["text"]).status_code == 400
+    assert first.http.post("/messages", json=["text"]).status_code == 422
 
     assert first.say("Hello", "a") == second.say("Hello", "a") == 202
     second.read_until("RUN_FINISHED", log)
@@ -95,6 +95,34 @@ def test_retries_stops_and_a_worker_that_ends_in_the_middle_of_a_turn(workers, e
 
 def test_a_stock_front_end_is_sent_one_run_and_the_same_for_a_retry(workers):
     asked = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hi"}]}
-    first, retry = (each.http.post(each.http.base_url.join("/agent"), json=asked).text for each in workers)
+    first, retry = (
+        each.http.post(each.http.base_url.join("/acme/agent"), json=asked).text for each in workers
+    )
     frames = [json.loads(line[6:]) for line in first.splitlines() if line.startswith("data: ")]
     assert (drawn(frames), retry) == ([("assistant", "You said: Hi ")], first)
+
+
+@pytest.mark.parametrize("workers", ["sqlite"], indirect=True)
+def test_an_approval_a_webhook_and_a_reminder_from_either_worker_and_no_other_tenant(workers):
+    (first, second), log = workers, []
+
+    def read_up_to(text):
+        while ("assistant", text) not in drawn([frame for _, frame in log]):
+            second.read_until("RUN_FINISHED", log)
+
+    for said, route, body, answer in [
+        ("refund 20", "decision", {"approved": True}, "Refunded 20 euros. "),
+        ("export", "webhook", {"result": "Exported."}, "Exported. "),
+    ]:
+        first.say(said, said)
+        second.read_until("RUN_FINISHED", log)
+        (call,) = second.http.get("/calls").json()
+        theirs, ours = (
+            second.http.post(second.http.base_url.join(f"/{tenant}/calls/{call['key']}/{route}"), json=body)
+            for tenant in ("other", "acme")
+        )
+        assert (theirs.status_code, ours.json()) == (404, {"counts": True})
+        read_up_to(answer)
+    assert first.http.get(first.http.base_url.join("/other/chats/demo/events")).status_code == 404
+    first.say("remind 1", "r")
+    read_up_to("You said: The reminder is due. ")

@@ -26,11 +26,11 @@ def test_orchestrate(run, tmp_path):
         for expected in (
             "The model is scripted",
             "A worker was killed",
-            "coordinator (interrupted, then completed)",
-            "worker for Lisbon",
-            "worker for Kyoto (interrupted, then completed)",
-            "assistant: Lisbon is the warmest",
-            "tokens in all",
+            "The weather service is down",
+            "Approving book",
+            "tool: 'It will be 18 C and clear.'",
+            "tool: 'Booked a flight to Lisbon.'",
+            "The answer: 'Lisbon is the warmest",
         ):
             assert output.count(expected) == 1, output
     assert (tmp_path / "agents.db").exists()
@@ -39,11 +39,7 @@ def test_orchestrate(run, tmp_path):
 def test_orchestrate_starts_from_a_dsh_log_that_was_cut_short(run):
     (folder,) = [folder for folder in dsh_folders() if folder.name == "v4-killtool"]
     output = run("orchestrate", dsh_log(folder))
-    assert (
-        output.index("This tool call was started")
-        < output.index("Should I go")
-        < output.index("tokens in all")
-    )
+    assert output.index("This tool call was started") < output.index("Book me") < output.index("The answer")
 
 
 def test_orchestrate_says_in_one_line_what_is_wrong_with_a_log(run, tmp_path):
@@ -69,10 +65,15 @@ def test_auto_compact(run):
 
 
 def test_orchestrate_talks_to_an_openai_compatible_server(run):
-    asking = Reply("Let me look.", [Call("ask", '{"city": "Oslo"}')])
+    asking = Reply("Let me look.", [Call("Oslo_scout", '{"task": "Look"}')])
     with ModelServer(asking, *[Reply("Served.")] * 2) as server:
         output = run("orchestrate", "--base-url", server.openai_url, "--model", "scripted")
-    assert (server.rejections, "assistant: Served." in output, "tokens in all" in output) == ([], True, True)
+    assert (server.rejections, len(server.requests), "The answer: 'Served.'" in output) == ([], 3, True)
+
+
+def test_mcp_tools(run):
+    failed, *rest = run("mcp_tools").splitlines()
+    assert (failed.startswith("error:"), rest) == (True, ["result: 42.0", "It is 42.0."])
 
 
 def test_asyncio_agent(run):

@@ -41,8 +41,8 @@ def test_the_readmes_first_example_and_the_same_on_asyncio(run_python):
 def test_the_readmes_agents_are_killed_and_go_on(run_python):
     output = run_python(ROOT / "docs" / "examples" / "orchestrate.py")
     assert "A worker was killed" in output
-    assert "worker for Kyoto (interrupted, then completed)" in output
-    assert "assistant: Lisbon is the warmest" in output
+    assert "tool: 'It will be 18 C and clear.'" in output
+    assert "The answer: 'Lisbon is the warmest" in output
 
 
 @pytest.mark.parametrize("environment", ["native"], indirect=True)

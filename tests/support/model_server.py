@@ -43,6 +43,15 @@ class Reply:
     break_after: int | None = None
 
 
+@dataclasses.dataclass
+class HttpError(Exception):
+    """In a script, in place of a reply."""
+
+    status: int
+    message: str
+    retry_after: int | None = None
+
+
 STALL = object()
 DONE = "[DONE]"
 
@@ -249,6 +258,8 @@ class Script:
             self.requests.append(body)
             reply = self.replies.popleft()
             reply = reply(body) if callable(reply) else reply
+            if isinstance(reply, HttpError):
+                raise reply
             response, events = ANSWERS[path](reply, body, lambda kind: f"{kind}_{next(self._numbers)}")
             ids = [item["id"] for item in response.get("output", ())]
             self.issued.update(zip(ids, [None, *ids], strict=False))
@@ -300,6 +311,10 @@ class Handler(BaseHTTPRequestHandler):
         )
         try:
             response, events = model.answer(path, body)
+        except HttpError as error:
+            details = {"code": error.status, "message": error.message}
+            self.send_json(error.status, {"type": "error", "error": details}, error.retry_after)
+            return
         except rules.Rejected as error:
             self.send_json(
                 400, {"type": "error", "error": {"type": "invalid_request_error", "message": str(error)}}
@@ -319,9 +334,11 @@ class Handler(BaseHTTPRequestHandler):
             data = DONE if event is DONE else json.dumps(event)
             self.wfile.write(f"{name}data: {data}\n\n".encode())
 
-    def send_json(self, status, value):
+    def send_json(self, status, value, retry_after=None):
         data = json.dumps(value).encode()
         self.send_response(status)
+        if retry_after is not None:
+            self.send_header("Retry-After", str(retry_after))
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()

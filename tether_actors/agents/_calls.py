@@ -59,7 +59,7 @@ async def _run_call(
         raise
     except Exception as error:
         problem = f"The call was interrupted, and {error}. {_UNKNOWN}" if has_begun else error
-        async with owner.tool(call, resumable=True) as scope:
+        async with owner.tool(call, resumable=has_begun) as scope:
             await scope.result(problem, is_error=True)
         return
     if needs_approval and await owner.park(call, expires=tool.expires):
@@ -75,6 +75,8 @@ async def _run_function(tool: AnyTool, call: Call, arguments: dict[str, Any]) ->
         output = await _awaited(function() if is_async else await _on_a_thread(function, call))
     if limit.cancelled_caught:
         await call.scope.result(f"The call timed out after {tool.timeout:g} s. {_UNKNOWN}", is_error=True)
+    elif isinstance(output, ta.ToolResult):
+        await call.scope.result(*output.content, is_error=output.is_error)
     else:
         await call.scope.result(output)
 
@@ -86,7 +88,7 @@ async def _awaited(value: object) -> object:
 async def _on_a_thread(function: Callable[[], object], call: Call) -> object:
     """A thread cannot be cancelled, so it is left running, and what it gives is logged as a late result."""
     outcome: Future[object] = Future()
-    host, loop = call.host, anyio.lowlevel.current_token()
+    loop = anyio.lowlevel.current_token()
 
     def work() -> None:
         if outcome.set_running_or_notify_cancel():
@@ -95,18 +97,26 @@ async def _on_a_thread(function: Callable[[], object], call: Call) -> object:
             except BaseException as error:
                 outcome.set_exception(error)
 
-    def post_late_result() -> None:
+    def outlast() -> None:
         error = outcome.exception()
-        output = ta.sanitize(error or outcome.result())
-        text = output if isinstance(output, str) else pydantic_core.to_json(output).decode()
-        late = events.ToolMessage(ta.Message.tool(call.scope.call.id, text, is_error=error is not None))
-        with suppress(ta.HostClosedError, ta.SessionNotFoundError, anyio.RunFinishedError):
-            anyio.from_thread.run(host.post, call.session.id, events.LATE_RESULT, late, token=loop)
+        with suppress(anyio.RunFinishedError):
+            anyio.from_thread.run(_log_late_result, call, error or outcome.result(), token=loop)
 
     try:
         await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
     except anyio.get_cancelled_exc_class():
         if not outcome.cancel():
-            threading.Thread(target=post_late_result, daemon=True).start()
+            threading.Thread(target=outlast, daemon=True).start()
         raise
     return outcome.result()
+
+
+async def _log_late_result(call: Call, output: object) -> None:
+    clean = ta.sanitize(output)
+    text = clean if isinstance(clean, str) else pydantic_core.to_json(clean, serialize_unknown=True).decode()
+    result = ta.Message.tool(call.scope.call.id, text, is_error=isinstance(output, BaseException))
+    with suppress(ta.HostClosedError, ta.SessionNotFoundError, ta.SessionBusyError):
+        await call.host.post(call.session.id, events.LATE_RESULT, events.ToolMessage(result))
+        # A post reaches the log through the session's owner, and by now there may be none.
+        session = await call.host.open(call.session.id)
+        await session.aclose()

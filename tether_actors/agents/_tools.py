@@ -117,7 +117,7 @@ def _checker_for(name: str, parameters: list[inspect.Parameter]) -> pydantic.Typ
     keywords.__annotations__ = {
         each.name: each.annotation for each in parameters if each.annotation is not each.empty
     }
-    return pydantic.TypeAdapter(keywords)
+    return pydantic.TypeAdapter(keywords)  # type: ignore[arg-type]
 
 
 class _Options(TypedDict, total=False):

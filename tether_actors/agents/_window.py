@@ -49,6 +49,7 @@ async def shrink(session: ta.Session, model: Model, limit: int, preamble: int) -
     await session.offload_media(keep=sum(_count_media(entry.message.content) for entry in unseen))
     if not await fits():
         await _shorten_results(session, unseen, room // 2)
+        await _shorten_failed_requests(session, before, unseen, room // 2)
     while not await fits():
         keep = _how_many_to_keep((await session.snapshot()).entries(), room // 4)
         if await session.compact(partial(_summarise, session, model, limit), keep=keep) is None:
@@ -82,6 +83,18 @@ async def _shorten_results(session: ta.Session, entries: list[ta.Entry], room: i
         if text != result.text:
             others = [block for block in result.content if not isinstance(block, ta.Text)]
             await session.shorten(seq, text, *others)
+
+
+async def _shorten_failed_requests(
+    session: ta.Session, snapshot: ta.Snapshot, entries: list[ta.Entry], room: int
+) -> None:
+    """A message that can never fit fails its run. Once the user has written again, it must not fail more."""
+    rest = snapshot.latest(events.REST)
+    for seq, message in entries[:-1]:
+        text = _clipped(message.text, room)
+        if rest is not None and seq < rest.seq and message.role == "user" and text != message.text:
+            place = ta.Replace(seq, seq)
+            await session.append(events.USER_MESSAGE, ta.Message.user(text), replace=place, sources=[seq])
 
 
 def _clipped(text: str, tokens: int) -> str:

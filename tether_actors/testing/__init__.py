@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING
 
 from tether_actors.extras import needs_extra
 from tether_actors.testing._crashing import crash_everywhere
+from tether_actors.testing._replaying import Replay, replay
 
 if TYPE_CHECKING:
     from tether_actors.testing.contract import StoreContract
 
-__all__ = ["StoreContract", "crash_everywhere"]
+__all__ = ["Replay", "StoreContract", "crash_everywhere", "replay"]
 
 _SUITES = "_finding", "_logs", "_sessions", "_work"
 
