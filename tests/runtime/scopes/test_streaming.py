@@ -78,3 +78,10 @@ async def test_a_word_that_anything_may_have_changed_wakes_only_the_feeds_that_h
         await trio.sleep(5)
         assert (len(heard), reads) == (2, [2])
         nursery.cancel_scope.cancel()
+
+
+async def test_a_piece_that_comes_after_the_reply_makes_no_half_reply(session):
+    async with session.turn(Message.user("Hi")) as turn, turn.step() as step:
+        await step.reply(Message.assistant("Hello there"))
+        await step.stream(" there")
+    assert (await session.snapshot()).answer().text == "Hello there"

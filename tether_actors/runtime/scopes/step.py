@@ -81,7 +81,7 @@ class Step(Scope):
         # Its own, so that a lost chunk stops the stream and cannot cost the reply.
         self._stream = Handle(handle.actor)
         self._streamed: list[str] = []
-        self._has_begun = False
+        self._has_begun = self._has_replied = False
 
     @trio.lowlevel.enable_ki_protection
     async def __aexit__(
@@ -161,7 +161,7 @@ class Step(Scope):
             if not (self._has_begun and self._actor.mailbox.linger(request)):
                 await self._actor.mailbox.put(request)
                 self._has_begun |= chunk.is_token
-            if chunk.kind == "text" and self._keep_partial is not False:
+            if chunk.kind == "text" and self._keep_partial is not False and not self._has_replied:
                 self._streamed.append(chunk.text)
 
     @trio.lowlevel.enable_ki_protection
@@ -194,6 +194,7 @@ class Step(Scope):
 
         event = (await self._commit_finished(plan))[0]
         self._streamed.clear()
+        self._has_replied = True  # A piece that another task streams late is no half reply.
         if problem is not None:
             raise TurnError(event.type_name, event.seq, f"{problem}, so the reply is stored but hidden")
         return event
