@@ -10,7 +10,7 @@ from tests.simulation.sessions.on_host import OnHost
 from tests.simulation.sessions.on_session import OnSession
 from tests.simulation.sessions.world import SessionsWorld
 from tether_actors.log.fold import work_rules
-from tether_actors.log.plans import attempts, children, decisions
+from tether_actors.log.plans import attempts, children, decisions, runs
 from tether_actors.log.values import vocabulary
 from tether_actors.runtime.actor import actor
 from tether_actors.runtime.actor.activity import Service
@@ -154,6 +154,11 @@ def have_no_patience(monkeypatch):
     )
 
 
+def wait_past_the_run(monkeypatch):
+    narrow(monkeypatch, "once", "clients.send")
+    monkeypatch.setattr(runs.RunOfInput, "_end_at", lambda self, event: None)
+
+
 FAULTS = [
     (believe_the_cache, SESSIONS, "not a prefix"),
     (drop_late_outcomes, SESSIONS, "outcome is nowhere"),
@@ -170,6 +175,7 @@ FAULTS = [
     (find_one_place_more, RUNS, "limit is passed"),
     (never_be_spent, RUNS, "past the budget"),
     (leave_without_a_drain, RUNS, "during the drain"),
+    (wait_past_the_run, RUNS, "gives a later run"),
     (have_no_patience, RUNS, "should have been tried again"),
 ]
 

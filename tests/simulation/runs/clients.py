@@ -8,8 +8,13 @@ import attrs
 import tether_actors as ta
 from tests.simulation.runs.agent import in_seconds
 from tether_actors import Message
+from tether_actors.log.values.vocabulary import ATTEMPT_END
 
 _AT_REST = "idle", "parked", "paused", "stopped", "failed"
+
+
+def _ends_a_run(event):
+    return event.is_a(ATTEMPT_END) and event.read(ATTEMPT_END).outcome == "finished"
 
 
 class Clients:
@@ -80,7 +85,11 @@ class Clients:
         with contextlib.suppress(ta.TetherError):
             snapshot = await self._host.wait(name, key=key)
             self._audit.seen["keyed wait" if key else "wait"] += 1
-            is_taken = key in [message.text for _, message in snapshot.transcript()]
+            taken_at = next((seq for seq, message in snapshot.transcript() if message.text == key), None)
+            is_taken = taken_at is not None
+            if is_taken:
+                later = snapshot.events_between(taken_at, snapshot.next_offset - 1)
+                self._audit.require(not any(map(_ends_a_run, later)), "a keyed wait gives a later run")
             is_held_up = snapshot.status in _AT_REST and not (key and snapshot.status == "idle")
             self._audit.require(is_taken or is_held_up, "a wait returns before its run")
             self._audit.require(snapshot.status != "running", "a wait returns during a run")
