@@ -138,3 +138,13 @@ async def test_an_entry_that_differs_only_in_a_type_is_no_retry_and_integers_are
     with ta.BackgroundHost() as background:
         await TetherSessionStore(background).append(KEY, entries)
         assert repr(await TetherSessionStore(background).load(KEY)) == repr(entries)
+
+
+async def test_a_calls_integer_of_over_64_bits_is_shown_as_it_is():
+    entries = claude_entries("Count", None)
+    entries[1]["message"]["content"][0]["input"] = {"n": 2**70 + 1}
+    with ta.BackgroundHost() as background:
+        await TetherSessionStore(background).append(KEY, entries)
+        assert await TetherSessionStore(background).load(KEY) == entries
+        shown = (await background.acall(ta.Host.read, "claude/p/s")).messages()
+    assert json.loads(shown[1].tool_calls[0].arguments) == {"n": 2**70 + 1}
