@@ -123,12 +123,14 @@ class Mirror:
         So stored ones keep their order. A new one takes the place of those that go, or else joins at the end.
         """
         seqs, present = list(wanted), self.nodes
-        if seqs[: len(present)] != present or any(type(each) is int for each in seqs[len(present) :]):
-            before = len(self.drafts)
-            self._replace_where_possible(seqs)
-            self._check_out(sorted({each for each in seqs if type(each) is int}, key=self._place))
-            if len(self.drafts) > before:
-                self._pending = [call.id for call in pair_calls(map(self._entry, self.nodes))[1]]
+        added = seqs[len(present) :]
+        if seqs[: len(present)] == present and not any(type(each) is int for each in added):
+            return present.copy() + [self.add(each) for each in added if isinstance(each, Said)]
+        before = len(self.drafts)
+        self._replace_where_possible(seqs)
+        self._check_out(sorted({each for each in seqs if type(each) is int}, key=self._place))
+        if len(self.drafts) > before:
+            self._pending = [call.id for call in pair_calls(map(self._entry, self.nodes))[1]]
         return [each if isinstance(each, int) else self.add(each) for each in seqs]
 
     def _entry(self, seq: int) -> tuple[int, Message | None]:

@@ -1,5 +1,6 @@
 """One thread's checkpoints, writes and messages, as its log has them."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,6 +27,8 @@ WRITES = "langgraph/writes"
 Key: TypeAlias = tuple[str, str]
 
 _MOST_RECENT = 16
+# How the records of checkpoints and of writes begin, unless an id needs an escape.
+_HEAD = re.compile(r'\{"ns":"([^"\\]*)","id":"([^"\\]*)",(?:"parent":(?:null|"([^"\\]*)"),|"task":)')
 
 
 class Saved(NamedTuple):
@@ -51,7 +54,10 @@ def config_of(thread_id: str, key: Key) -> Any:
 
 
 class Thread(Index):
-    """It keeps the messages, and of the other records only where they are."""
+    """It keeps the messages, and of the other records only where they are.
+
+    Most of a long thread's records are never asked for. So at first they are left unparsed.
+    """
 
     def __init__(self) -> None:
         self.messages: list[Stored] = []
@@ -61,23 +67,32 @@ class Thread(Index):
         self.shown: dict[int, int] = {}
         self.checkpoints: dict[Key, Saved] = {}
         self.latest: dict[str, str] = {}
-        self.writes: dict[Key, dict[tuple[str, int], Write]] = {}
+        self._writes: dict[Key, dict[tuple[str, int], Write]] = {}
         # The conversation at some recent checkpoints.
         self.views: dict[Key, list[int]] = {}
         # The record that is being written, which must not be looked for in the log.
         self.unstored: dict[int, Any] = {}
         self._values: dict[tuple[str, str, object], int] = {}
         self._recent: dict[int, Any] = {}
+        # Each is a seq and a text, and is older than all the records that have been parsed.
+        self._unparsed_checkpoints: list[tuple[int, str]] = []
+        self._unparsed_writes: dict[Key, list[tuple[int, str]]] = {}
 
     def learn(self, seq: int, format: str, text: str, seqs: Sequence[int]) -> None:
         if format == MESSAGE:
             self.add_message(from_text(text), seqs)
         elif format == SHOWN:
             self.shown[from_text(text)] = seqs[0]
-        elif format == CHECKPOINT:
-            self.add_checkpoint(seq, from_text(text))
-        elif format == WRITES:
-            self.add_writes(seq, from_text(text))
+        elif format in (CHECKPOINT, WRITES):
+            head = None if self._recent else _HEAD.match(text)
+            if head is None:
+                add = self.add_checkpoint if format == CHECKPOINT else self.add_writes
+                add(seq, from_text(text))
+            elif format == CHECKPOINT:
+                self._place_checkpoint(seq, *head.groups())
+                self._unparsed_checkpoints.append((seq, text))
+            else:
+                self._unparsed_writes.setdefault((head[1], head[2]), []).append((seq, text))
 
     def add_message(self, record: dict[str, Any], seqs: Sequence[int] = ()) -> int:
         number = len(self.messages)
@@ -87,18 +102,41 @@ class Thread(Index):
             self.shown[number] = seqs[0]
         return number
 
-    def add_checkpoint(self, seq: int, record: dict[str, Any]) -> None:
-        ns, id = record["ns"], record["id"]
-        self.checkpoints[ns, id] = Saved(seq, record["parent"])
+    def _place_checkpoint(self, seq: int, ns: str, id: str, parent: str | None) -> None:
+        self.checkpoints[ns, id] = Saved(seq, parent)
         self.latest[ns] = max(id, self.latest.get(ns, id))
+
+    def add_checkpoint(self, seq: int, record: dict[str, Any]) -> None:
+        self._place_checkpoint(seq, record["ns"], record["id"], record["parent"])
         for channel, version in record["new_versions"].items():
-            self._values[ns, channel, version] = seq
+            self._values[record["ns"], channel, version] = seq
         self._note(seq, record)
 
-    def add_writes(self, seq: int, record: dict[str, Any]) -> None:
-        writes = self.writes.setdefault((record["ns"], record["id"]), {})
+    def _seq_of_value(self, ns: str, channel: str, version: object) -> int | None:
+        """That of the last checkpoint to bring this version."""
+        while (ns, channel, version) not in self._values and self._unparsed_checkpoints:
+            seq, text = self._unparsed_checkpoints.pop()
+            record = from_text(text)
+            self._remember(seq, record)
+            for new in record["new_versions"].items():
+                self._values.setdefault((record["ns"], *new), seq)
+        return self._values.get((ns, channel, version))
+
+    def writes_at(self, key: Key) -> dict[tuple[str, int], Write]:
+        """By task and index."""
+        for seq, text in self._unparsed_writes.pop(key, ()):
+            self._place_writes(seq, from_text(text))
+        return self._writes.get(key, {})
+
+    def _place_writes(self, seq: int, record: dict[str, Any]) -> None:
+        writes = self._writes.setdefault((record["ns"], record["id"]), {})
         for place, (index, channel) in enumerate(record["slots"]):
             writes[record["task"], index] = Write(seq, place, channel, record["path"])
+        self._remember(seq, record)
+
+    def add_writes(self, seq: int, record: dict[str, Any]) -> None:
+        self.writes_at((record["ns"], record["id"]))  # The earlier ones come first.
+        self._place_writes(seq, record)
         self._note(seq, record)
 
     def _note(self, seq: int, record: dict[str, Any]) -> None:
@@ -124,7 +162,7 @@ class Thread(Index):
         versions = self.record(self.checkpoints[key].seq)["checkpoint"]["channel_versions"]
         values = {}
         for channel in versions if channels is None else channels:
-            seq = self._values.get((key[0], channel, versions.get(channel)))
+            seq = self._seq_of_value(key[0], channel, versions[channel]) if channel in versions else None
             stored = {} if seq is None else self.record(seq)["values"]
             if channel in stored:
                 values[channel] = stored[channel]
@@ -133,7 +171,7 @@ class Thread(Index):
     def pending(self, key: Key, channels: Sequence[str] | None = None) -> list[PendingWrite]:
         """Still encoded, and in the order in which LangGraph applies them."""
         writes = sorted(
-            self.writes.get(key, {}).items(), key=lambda item: writes_sort_key(item[1].task_path, *item[0])
+            self.writes_at(key).items(), key=lambda item: writes_sort_key(item[1].task_path, *item[0])
         )
         return [
             (task, write.channel, self.record(write.seq)["writes"][write.place])

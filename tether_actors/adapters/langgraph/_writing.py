@@ -77,12 +77,12 @@ class Writing:
 
     def put_writes_if_new(self, key: Key, encoded: Sequence[tuple[str, Any]], task: str, path: str) -> None:
         """`put_writes` lets an interrupt, an error or a resumption replace an earlier one. This does not."""
-        stored = self._thread.writes.get(key, {})
+        stored = self._thread.writes_at(key)
         new = [write for write in encoded if (task, WRITES_IDX_MAP.get(write[0])) not in stored]
         self.put_writes(key, new, task, path)
 
     def put_writes(self, key: Key, encoded: Sequence[tuple[str, Any]], task: str, path: str) -> None:
-        stored = self._thread.writes.get(key, {})
+        stored = self._thread.writes_at(key)
         slots, values = [], []
         for place, (channel, value) in enumerate(encoded):
             at = WRITES_IDX_MAP.get(channel, place)
