@@ -30,12 +30,11 @@ asyncio.run(main())
 """
 
 
-def test_the_readmes_first_example_and_the_same_on_asyncio(run_python):
+def test_the_readmes_first_example_runs_and_its_conversation_is_kept(run_python):
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     program = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
-    assert run_python("-c", program).count("Hello") == 1
-    assert run_python("-c", program).count("Hello") == 2
-    assert run_python("-c", ASYNCIO_PROGRAM).count("Hello") == 3
+    assert [run_python("-c", program).strip() for _ in range(2)] == ["Take a coat."] * 2
+    assert run_python("-c", ASYNCIO_PROGRAM).count("Take a coat.") == 2
 
 
 def test_the_readmes_agents_are_killed_and_go_on(run_python):

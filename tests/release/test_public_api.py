@@ -16,6 +16,8 @@ MODULES = [
     ".adapters.langgraph",
     ".adapters.openai_agents",
     ".adapters.pydantic_ai",
+    ".agents",
+    ".agents.models",
     ".aio",
     ".aio.openai_agents",
     ".events",

@@ -9,6 +9,7 @@ import trio
 import tether_actors as ta
 from tests.benchmarks.turns import course
 from tether_actors import Message, aio
+from tether_actors.agents import Agent, tool
 
 
 class Worker:
@@ -18,7 +19,7 @@ class Worker:
         self._host = host
         self._is_asyncio = is_asyncio
 
-    async def model(self, step, *request):
+    def reply_for(self, step):
         last = step.snapshot.messages()[-1]
         reply = Message.assistant(course.ANSWER)
         if last.role == "user":
@@ -29,17 +30,31 @@ class Worker:
     async def loop(self, session):
         async def run_calls(scope, calls):
             for call in calls:
-                async with scope.tool(call) as tool:
-                    await tool.result(course.FOUND)
+                async with scope.tool(call) as running:
+                    await running.result(course.FOUND)
 
         async with session.turn() as turn:
             await run_calls(session, turn.calls)
             while await turn.needs_step():
                 async with turn.step() as step:
-                    reply = await self.model(step)
+                    reply = self.reply_for(step)
                     await step.reply(reply, usage=ta.Usage(100, 20), model="scripted")
                     await run_calls(step, reply.tool_calls)
         self.tally.end()
+
+    def ready_made(self):
+        async def model(step, instructions, tools):
+            reply = self.reply_for(step)
+            await step.reply(reply, usage=ta.Usage(100, 20), model="scripted")
+            if not reply.tool_calls:
+                self.tally.end()
+            return reply
+
+        @tool
+        async def search(query: str) -> str:
+            return course.FOUND
+
+        return Agent(model, tools=[search])
 
     async def enqueue(self, name):
         await self._host.enqueue(name, Message.user(course.question()), create=True, key=name)
@@ -82,7 +97,7 @@ async def _main(job, is_asyncio):
             ):
                 await worker.sleep(0.05)
             return None
-        async with host.serve(worker.loop):
+        async with host.serve(worker.ready_made() if job["contender"] == "tether, Agent" else worker.loop):
             if job["role"] == "worker":
                 return await course.run(job, worker)
             cpu = time.process_time()  # One of a crowd, which serves until its input is closed.

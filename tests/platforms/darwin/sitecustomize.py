@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import sys
+import sysconfig
 
 import trio  # noqa: F401  It must choose its event loop while this is still Linux.
 
@@ -55,4 +56,5 @@ def darwin_flock(descriptor, operation):
 
 
 vars(fcntl).update(DARWIN_COMMANDS, **DARWIN_TYPES, fcntl=darwin_fcntl, flock=darwin_flock)
+sysconfig.get_config_vars()  # Read now, since their file is named after the platform.
 sys.platform = "darwin"
