@@ -20,6 +20,7 @@ class RunOfInput:
         self.seq = seq
         self.is_taken = self.is_withdrawn = False
         self._next = seq + 1
+        self._end: int | None = None
         self._is_between_attempts = False
         # Where a turn ended well. That is the run's end unless an attempt turns out to have been open.
         self._turn_end: int | None = None
@@ -28,6 +29,11 @@ class RunOfInput:
 
     def end(self, snapshot: Snapshot) -> int | None:
         """The offset after the run's last event, once the log has that."""
+        if self._end is None:  # It is kept, since reading the log at that offset may fail.
+            self._end = self._read_on(snapshot)
+        return self._end
+
+    def _read_on(self, snapshot: Snapshot) -> int | None:
         start, self._next = self._next, snapshot.next_offset
         for event in snapshot._events.without_chunks(start, snapshot.next_offset):
             if not self.is_taken:
