@@ -249,3 +249,17 @@ async def test_a_served_turn_with_one_tool_takes_nine_writes():
         snapshot = await served(host, looping(tool=Raising([]), calls=1))
     assert snapshot.answer().text == "finished"
     assert [name for name, *_ in store.calls].count("write") == 9
+
+
+@pytest.mark.parametrize("said", [["Do "], []])
+async def test_a_reply_that_broke_off_is_hidden_and_asked_for_again(autojump_clock, host, said):
+    replies = [Message.assistant(*said, extra={"stop": "failed"}), Message.assistant("Do not pay.")]
+
+    async def agent(session):
+        async with session.turn() as turn:
+            while await turn.needs_step():
+                async with turn.step() as step:
+                    await step.reply(replies.pop(0))
+
+    snapshot = await served(host, agent, attempts=1)
+    assert (texts(snapshot.messages())[1:], outcomes(snapshot)) == (["Do not pay."], ["passing", "finished"])

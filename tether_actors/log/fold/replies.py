@@ -53,3 +53,9 @@ def final_reply(fold: Fold, events: Segments) -> Message | None:
     message = fold.nodes[seq]
     is_cut_off = reply.interrupted or message.extra.get("stop") == "failed"
     return None if is_cut_off or message.tool_calls or is_paused(message) else message
+
+
+def broken_off(fold: Fold, events: Segments) -> int | None:
+    """The seq of the reply that the conversation ends with, if its stream or its provider failed."""
+    seq, reply, roles = _ending(fold, events)
+    return seq if reply is not None and not roles and reply.message.extra.get("stop") == "failed" else None

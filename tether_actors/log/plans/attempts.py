@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from tether_actors.backoff import pause_after
+from tether_actors.log.fold.replies import broken_off
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans import editing
 from tether_actors.log.plans.results import Drafts, Running, abandoning, giving_up, not_running
@@ -14,13 +15,15 @@ from tether_actors.log.values.event import Draft
 from tether_actors.log.values.json_values import MAX_SAFE_INTEGER
 from tether_actors.log.values.vocabulary import ATTEMPT_END, AttemptEnd, Failure
 
-_MOST_CRASHES = 10
+_MOST_BROKEN_OFF = Failure("BrokenReply", "the model's reply ended before it was whole")
+_CRASHES = 10
 _CRASHES_WITHOUT_PAUSE = 2
 _LONGEST_PAUSE = 60
 
 _NO_TURN = Failure("NoProgress", "the agent returned without opening a turn, though the session is due")
 _TURN_FAILED = Failure("NoProgress", "the agent returned, though its last turn ended with an error")
 _NOT_RUN = Failure("NoProgress", "the agent returned without running the approved calls in turn.calls")
+_BROKEN_OFF = Failure("BrokenReply", "the model's reply ended before it was whole")
 _CRASHES = Failure("Crash", f"its worker died {_MOST_CRASHES} times with no progress in between")
 
 
@@ -60,6 +63,10 @@ def plan_end(snapshot: Snapshot, ending: Ending, policy: Policy, now: int, runni
         return [Draft(ATTEMPT_END, AttemptEnd("suspended"))]
     if ending.kind == "out_of_budget":
         return [Draft(ATTEMPT_END, AttemptEnd("paused"))]
+    half = broken_off(state_of(snapshot), snapshot._events) if ending.kind == "returned" else None
+    if half is not None:
+        asking_again = _raised(snapshot, Ending("passing", _BROKEN_OFF), policy, now)
+        return [editing.hiding(half, "the reply broke off"), *asking_again]
     if ending.kind == "returned":
         problem = _why_no_progress(snapshot)
         if problem is None and _turn_ended_as(snapshot, "paused"):

@@ -201,7 +201,7 @@ class Sender:
         calls: list[PendingCall] = []
         now = self._context.store.now()
         for info in await tree_of(self._context, root, forks=False):
-            if info.status not in ("idle", "stopped") or info.token == root.token:
+            if info.status != "stopped" and (info.status != "idle" or info.token == root.token):
                 with contextlib.suppress(SessionNotFoundError):
                     calls += await self._supervisor.inspect(
                         info, info.next_offset, lambda log: log.fold.pending
