@@ -15,8 +15,7 @@ from tether_actors.log.values.event import Draft
 from tether_actors.log.values.json_values import MAX_SAFE_INTEGER
 from tether_actors.log.values.vocabulary import ATTEMPT_END, AttemptEnd, Failure
 
-_MOST_BROKEN_OFF = Failure("BrokenReply", "the model's reply ended before it was whole")
-_CRASHES = 10
+_MOST_CRASHES = 10
 _CRASHES_WITHOUT_PAUSE = 2
 _LONGEST_PAUSE = 60
 
