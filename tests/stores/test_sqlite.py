@@ -138,7 +138,7 @@ async def test_a_full_disk_fails_whole_batches_and_only_those_that_do_not_fit(pa
 
     def cramped(*arguments, **options):
         connection = connect(*arguments, **options)
-        connection.execute("PRAGMA max_page_count=40")
+        connection.execute("PRAGMA max_page_count=60")
         return connection
 
     monkeypatch.setattr(sqlite3, "connect", cramped)

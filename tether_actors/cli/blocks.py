@@ -18,6 +18,7 @@ _TYPES = {
 
 def _fields(part: ta.Message | ta.Block, with_extra: bool) -> dict[str, Any]:
     fields = attrs.asdict(part, recurse=False)
+    fields.pop("digest", None)
     if not (with_extra and part.extra):
         del fields["extra"]
     if "content" in fields:

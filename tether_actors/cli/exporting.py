@@ -69,7 +69,7 @@ async def _trajectories(host: ta.Host, nodes: list[Node], write: _Write, advance
     async def trajectory(info: ta.SessionInfo) -> dict[str, Any]:
         children = [(child.header, await trajectory(child)) for child in spawned.get(info.id, [])]
         advance(info.next_offset)
-        return _atif.trajectory(await host.read(info.id), ours, children)
+        return _atif.trajectory(await host.read(info.id, media_from=0), ours, children)
 
     ours = version("tether-actors")
     for info in spawned.get(None, []):

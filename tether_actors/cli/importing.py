@@ -78,7 +78,7 @@ async def _add_whole(host: ta.Host, whole: WholeLog) -> _Outcome:
 async def _read(host: ta.Host, *refs: ta.SessionId | str | None) -> ta.Snapshot | None:
     for ref in filter(None, refs):
         with contextlib.suppress(ta.SessionNotFoundError):
-            return await host.read(ref)
+            return await host.read(ref, media_from=0)
     return None
 
 

@@ -123,7 +123,7 @@ async def show_command(
                 for _ in range(info.next_offset if at is None else at):
                     _print_event(await anext(feed), as_json)
             return
-        snapshot = await host.read(info.id, at)
+        snapshot = await host.read(info.id, at, media_from=0 if transcript and as_json else None)
         # The store knows only how sub-agents and budgets stand now.
         parked = await _parked_calls(host, info) if at is None and not as_json else []
         budget = standing.budget_line(info) if at is None else None

@@ -29,7 +29,8 @@ from tether_actors.formats._files.lines import (
 )
 from tether_actors.formats._files.objects import read_objects
 from tether_actors.log.fold.segments import Segments, View
-from tether_actors.log.values.event import Event, Replace, data_of, options_of
+from tether_actors.log.values.blobs import LACKS_DATA
+from tether_actors.log.values.event import Event, Replace, data_of, lacks_data, options_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId
 from tether_actors.log.values.json_values import Invalid, JsonObject, thaw
@@ -73,6 +74,8 @@ def _whole_log(header: Header, events: Iterable[Event]) -> Sequence[Event]:
     for seq, event in enumerate(log):
         if type(event) is not Event or event.seq != seq:
             raise SeedError(f"session {header.id} has {event!r:.80} where the event with seq {seq} belongs")
+        if lacks_data(event):
+            raise SeedError(f"session {header.id} cannot be written, at seq {seq}: {LACKS_DATA}")
     _check_inheritance(header, len(log))
     return log
 

@@ -1,6 +1,7 @@
 """Where sessions are kept. `PostgresStore` is in `tether_actors.stores.postgres`, as it needs an extra."""
 
 from tether_actors.log.values.pages import Packed, Rows
+from tether_actors.log.values.records import blobs_in
 from tether_actors.stores.memory import MemoryStore
 from tether_actors.stores.protocol import (
     BudgetSpentError,
@@ -53,4 +54,5 @@ __all__ = [
     "SessionInfo",
     "SqliteStore",
     "Store",
+    "blobs_in",
 ]

@@ -141,6 +141,9 @@ class Connection(Protocol):
     async def pack(self, token: int) -> Sequence[Packed]:
         """Put full pages in place of some of the oldest records, and give them. It may always give none."""
 
+    async def load_blob(self, digest: str) -> bytes | None:
+        """A blob is kept for as long as any session holds it, and no longer."""
+
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
         """None if there is no such checkpoint, or no such session."""
 
@@ -200,9 +203,9 @@ class Connection(Protocol):
     ) -> list[int]:
         """Delete all or nothing, and give the tokens. Raises `HasDescendantsError` or `SessionBusyError`.
 
-        A fork that is kept gets its own copy of what it inherits, and loses its `parent_id`. A session is
-        busy if it is open. With `updated_before`, it also is if it has a `wake_at`, or a write or a post as
-        new as that. The letters are posted with the deletion.
+        A fork that is kept gets its own copy of what it inherits, holds the blobs that `blobs_in` finds
+        there, and loses its `parent_id`. A session is busy if it is open. With `updated_before`, it also is
+        if it has a `wake_at`, or a write or a post as new as that. The letters are posted with the deletion.
         """
 
     async def rewrite(self, rewrites: Sequence[Rewrite]) -> bool:

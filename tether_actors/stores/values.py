@@ -1,6 +1,7 @@
 """What a store's methods take and give."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 import attrs
@@ -12,6 +13,7 @@ from tether_actors.log.values.identity import LabelChanges, Labels, SessionId
 
 # Later than any time, and greater than any post's id.
 NEVER = 2**62
+_NO_BLOBS: Mapping[str, bytes] = MappingProxyType({})
 
 
 @attrs.frozen
@@ -136,6 +138,7 @@ class NewSession(NamedTuple):
     mark: Mark = Mark()
     letters: Sequence[Letter] = ()
     budget: Budget | None = None
+    blobs: Mapping[str, bytes] = _NO_BLOBS
 
 
 class Effects(NamedTuple):
@@ -153,6 +156,8 @@ class Effects(NamedTuple):
     children: Sequence[NewSession] = ()
     # Charged to each budget that covers the session. `BudgetSpentError` refuses a step if one is used up.
     spent: Spent | None = None
+    # The data of the records' large media, by digest. The session holds them from now on.
+    blobs: Mapping[str, bytes] = _NO_BLOBS
 
 
 NO_EFFECTS = Effects()
@@ -223,7 +228,7 @@ class Rewrite:
     """What becomes of one session, as it was when `info` was read and had `children`, by token.
 
     `records` are by seq, shared ones included, and `posts` by id. `title` is what `info.title` becomes if
-    `update` gave it.
+    `update` gave it. The session comes to hold `blobs`, and no longer holds `dropped_blobs`.
     """
 
     info: SessionInfo
@@ -232,4 +237,6 @@ class Rewrite:
     records: Mapping[int, bytes]
     appended: Sequence[bytes]
     posts: Mapping[int, bytes]
+    blobs: Mapping[str, bytes] = _NO_BLOBS
+    dropped_blobs: frozenset[str] = frozenset()
     title: str | None

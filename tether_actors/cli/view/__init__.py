@@ -30,7 +30,7 @@ async def view_command(place: Place, session: str, output: Path) -> None:
             for info, depth, _ in nodes:
                 ancestors[depth + 1 :] = [None]
                 try:
-                    ancestors[-1] = snapshot = await host.read(info.id)
+                    ancestors[-1] = snapshot = await host.read(info.id, media_from=0)
                     shared = contents.shared_with(ancestors[depth], snapshot)
                     reader = contents.Reader(shared, start=shared)
                     updates.append(await with_pauses(reader.update(info, snapshot)))

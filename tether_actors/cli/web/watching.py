@@ -129,10 +129,12 @@ class RunStream(Response):
     async def _update(self, watched: _Watched, nursery: trio.Nursery) -> None:
         watched.changed = trio.Event()
         watched.info = info = await self._host.info(watched.info.id)
-        snapshot = await self._host.read(info.id)
         reader = watched.reader
+        snapshot = await self._host.read(info.id, media_from=0 if reader is None else reader.offset)
         erasure = snapshot.latest(ta.events.ERASURE)
         if reader is None or (erasure is not None and erasure.seq >= reader.offset):
+            if reader is not None:
+                snapshot = await self._host.read(info.id, media_from=0)
             shared = contents.shared_with(await self._parent_of(info), snapshot)
             start = contents.preview_start(snapshot, shared)
             watched.reader = reader = contents.Reader(shared, start)

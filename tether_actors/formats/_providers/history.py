@@ -9,7 +9,7 @@ from tether_actors.formats._providers.placeholders import NO_RESULT, has_waited,
 from tether_actors.formats._providers.writing import NO_OUTPUT, REPLY_ID, has_text
 from tether_actors.log.fold.calls import is_interim, pair_calls
 from tether_actors.log.fold.media import media_in, with_media
-from tether_actors.log.fold.snapshot import Snapshot, state_of
+from tether_actors.log.fold.snapshot import Snapshot, nodes_of, state_of
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.values.messages import (
     Media,
@@ -75,7 +75,7 @@ def arrange(
         )
     # Not `entries()`, which would make and keep an object for every message.
     state = state_of(snapshot)
-    nodes, messages = state.nodes.between(0, state.nodes.size)
+    nodes, messages = nodes_of(snapshot)
     if resolve_media is not None:
         messages = [message and _resolved(message, resolve_media) for message in messages]
     callers, _ = pair_calls(zip(nodes, messages, strict=False))

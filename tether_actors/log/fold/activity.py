@@ -7,7 +7,7 @@ import attrs
 
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Event
+from tether_actors.log.values.event import Event, blobs_of
 from tether_actors.log.values.messages import CallPlace, Usage
 
 Outcome: TypeAlias = Literal["ok", "error", "interrupted", "unfinished"]
@@ -178,7 +178,7 @@ def outline(snapshot: Snapshot, start: int, stop: int) -> Iterator[Event]:
     for event in segments.without_chunks(start, stop):
         if not event.is_a(vocabulary.ASSISTANT_CHUNK):
             yield from stream(stream_start, event.seq)
-            yield event
+            yield snapshot.events[event.seq] if blobs_of(event) else event
             stream_start = event.seq + 1
     yield from stream(stream_start, stop)
 

@@ -17,7 +17,7 @@ from tether_actors.log.values.json_values import MAX_SAFE_INTEGER, Budget
 
 KEY = "tether/fold"
 # Raise it with any change to the fold's rules, or stored checkpoints will outlive the change.
-_VERSION = [3, stats.WHOLE_LOG.version]
+_VERSION = [4, stats.WHOLE_LOG.version]
 # A checkpoint stands back from the end, so that a fork near the end finds a state before its cut.
 _LAG = 128
 _SLICE = 256

@@ -8,18 +8,21 @@ import orjson
 from tether_actors.errors import (
     ArgumentError,
     KeyConflictError,
+    PayloadError,
     ProjectionError,
     ReentrantAppendError,
     SeedError,
     UnknownEventTypeError,
 )
-from tether_actors.log.fold.catalog import Catalog
+from tether_actors.log.fold.catalog import CORE, Catalog
+from tether_actors.log.fold.holding import blobs_from, needed_blobs
 from tether_actors.log.fold.reducer import StateCache
 from tether_actors.log.fold.saved import SavedState
 from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.fold.transition import apply
+from tether_actors.log.values.blobs import DIGEST_FIELD, LACKS_DATA, LARGE, Blob, named_in, split
 from tether_actors.log.values.event import (
     ERASED,
     PLAIN,
@@ -27,9 +30,13 @@ from tether_actors.log.values.event import (
     Event,
     Prepared,
     data_of,
+    lacks_data,
     opened,
     seal,
     unseal,
+    with_blobs,
+    with_payload,
+    without_blobs,
 )
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import now_ms
@@ -56,10 +63,13 @@ class Journal:
         "events",
         "fold",
         "header",
+        "held",
+        "is_stored",
         "keys",
         "marks",
         "saved",
         "states",
+        "unsaved",
     )
 
     def __init__(self, header: Header, catalog: Catalog) -> None:
@@ -74,13 +84,18 @@ class Journal:
         self.saved: list[SavedState] = []
         self._snapshot: Snapshot | None = None
         self._admitting = False
+        # Whether it has a store, which keeps large media beside the log.
+        self.is_stored = False
+        # By digest: the data that snapshots give, which they share, and the blobs yet to be stored.
+        self.held: dict[str, str] = {}
+        self.unsaved: dict[str, bytes] = {}
 
     def snapshot(self) -> Snapshot:
         if self.catalog._definitions is not self.fold.definitions:
             self._refold()
         snapshot = self._snapshot
         if snapshot is None or snapshot._fold is not self.fold:
-            snapshot = self._snapshot = Snapshot(self.header, self.events, self.fold, self.states)
+            snapshot = self._snapshot = Snapshot(self.header, self.events, self.fold, self.states, self.held)
         return snapshot
 
     @property
@@ -94,7 +109,7 @@ class Journal:
         """With the staged tail. Nobody may be given it before that is committed."""
         if self._head is self.fold:
             return self.snapshot()
-        return Snapshot(self.header, self.events, self._head, self.states)
+        return Snapshot(self.header, self.events, self._head, self.states, self.held)
 
     @property
     def is_stale(self) -> bool:
@@ -110,6 +125,7 @@ class Journal:
         if self.catalog._definitions is not self.fold.definitions:
             self._refold()
         fold, time, staged = self._head.copy(), now_ms(), []
+        taken: dict[str, Blob] = {}
         self._admitting = True
         try:
             for new in batch:
@@ -120,7 +136,10 @@ class Journal:
                     )
                 when = time if new.time is None else new.time
                 event = seal(Event.__new__(Event), name, fold.length, when, new.text, new.options)
-                self._admit(fold, event, new.data, new.value)
+                if len(new.text) > LARGE or new.text.find(DIGEST_FIELD) >= 0:
+                    event = self._admit_with_blobs(fold, event, new, taken)
+                else:
+                    self._admit(fold, event, new.data, new.value)
                 self.events.append(event)
                 staged.append(event)
         except BaseException:
@@ -129,12 +148,55 @@ class Journal:
         finally:
             self._admitting = False
         self._head = fold
+        if taken:
+            self._take(taken)
         return staged
+
+    @property
+    def _takes_blobs(self) -> bool:
+        """A user's projection may read the data of any message, and a replay fetches none."""
+        return self.is_stored and self.catalog._definitions.projections.keys() <= CORE.projections.keys()
+
+    def _admit_with_blobs(self, fold: Fold, event: Event, new: Prepared, taken: dict[str, Blob]) -> Event:
+        """Gives the event as it is stored. It may name a blob only if the log has that already."""
+        named = named_in(new.type.name, new.data)
+        if named and not blobs_from(fold, 0).keys() >= set(named):
+            raise PayloadError(new.type.name, event.seq, LACKS_DATA)
+        data, blobs = split(new.type.name, new.data) if self._takes_blobs else (new.data, {})
+        if named or blobs:
+            event = with_payload(event, data)
+        self._admit(fold, event, data, None if blobs else new.value)
+        taken |= blobs
+        return event
+
+    def _take(self, blobs: dict[str, Blob]) -> None:
+        for digest, blob in blobs.items():
+            self.held[digest], self.unsaved[digest] = blob.text, blob.content
+
+    def as_stored(self, event: Event, data: Any) -> tuple[Event, Any]:
+        """For an event of a seed, whose blobs are then held and unsaved."""
+        if len(event._record) <= LARGE or not self._takes_blobs:
+            return event, data
+        event, blobs = without_blobs(event)
+        self._take(blobs)
+        return event, data_of(event)
+
+    def as_appended(self, events: list[Event]) -> list[Event]:
+        return [with_blobs(event, self.held) for event in events]
+
+    def drop_spare_blobs(self) -> None:
+        """Call it once the store has all that is committed. Earlier snapshots keep what they have."""
+        needed = needed_blobs(self.fold)
+        self.unsaved = {}
+        if self.held.keys() - needed.keys():
+            self.held = {digest: text for digest, text in self.held.items() if digest in needed}
+            self._snapshot = None
 
     def commit(self) -> None:
         self.fold = self._head
 
     def discard(self) -> None:
+        self.unsaved = {}
         self._return_to(self.fold)
 
     def load(self, decoded: Iterable[tuple[Event, Any]]) -> None:
@@ -180,7 +242,7 @@ class Journal:
             raise KeyConflictError(
                 first[0].type_name, first[0].seq, f"the key {key!r} is used for other content"
             )
-        return first
+        return list(map(Prepared.completing, batch, first))
 
     def _repeats(self, new: Prepared, event: Event) -> bool:
         return new.matches(event) or (new.matches(event, whatever_payload=True) and self.was_erased(event))
@@ -202,6 +264,7 @@ class Journal:
             child.fold = child._head = child.marks.pop().branch(header.id)
         child.saved = [state for state in self.saved if state.offset <= at]
         child.events = self.events.prefix(at)
+        child.held = self.held.copy()
         child.keys = {key: seq for key, seq in self.keys.items() if seq < at}
         return child
 
@@ -276,6 +339,8 @@ def decoded_seed(
             raise SeedError(f"item {seq} of the seed is a {type(event).__name__}, not an Event")
         if event.seq != seq:
             raise SeedError(f"the seed has {event.type_name!r} with seq {event.seq} where seq {seq} belongs")
+        if lacks_data(event):
+            raise SeedError(f"the seed's event at seq {seq} is not whole: {LACKS_DATA}")
         data = data_of(event)
         if max_bytes is not None and len(event._record) > max_bytes and len(orjson.dumps(data)) > max_bytes:
             raise Budget(max_bytes).exceeded().refusal(event.type_name, seq)

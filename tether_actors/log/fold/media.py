@@ -30,6 +30,16 @@ def with_media(message: Message, media: Iterable[Media]) -> Message:
     return attrs.evolve(message, content=_with_media(message.content, iter(media)))
 
 
+def with_data(message: Message, texts: Mapping[str, str]) -> Message:
+    """With the data that `texts` has, by digest, for its media that are not offloaded."""
+
+    def filled(media: Media) -> Media:
+        text = None if media.offloaded or media.data is not None else texts.get(media.digest or "")
+        return media if text is None else attrs.evolve(media, data=text, digest=None)
+
+    return with_media(message, map(filled, media_in(message.content)))
+
+
 def offloaded(message: Message, indexes: Iterable[int]) -> Message:
     media = list(media_in(message.content))
     for index in indexes:

@@ -10,6 +10,7 @@ class Replica:
     def __init__(self, snapshot: Snapshot) -> None:
         self.fold = state_of(snapshot).branch(snapshot.header.id)
         self._header = snapshot.header
+        self._held = snapshot._held
         self._events = snapshot._events.prefix(snapshot.next_offset)
 
     def take(self, event: Event) -> None:
@@ -17,4 +18,4 @@ class Replica:
         self._events.append(event)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._header, self._events, self.fold.copy(), StateCache())
+        return Snapshot(self._header, self._events, self.fold.copy(), StateCache(), self._held)

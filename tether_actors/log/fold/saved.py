@@ -55,6 +55,7 @@ def fold_as_text(fold: Fold) -> str:
             "origins": [pair for pair in nodes.origins.items() if pair[0] < fold.length],
             "replies": [[seq, *place] for seq, place in fold.replies.items() if seq < fold.length],
             "projections": [[at, [*changed]] for at, changed in fold.projections.items() if at < fold.length],
+            "blobs": [pair for pair in fold.blobs.items() if pair[0] < fold.length],
             "offloaded": [
                 [
                     seq,
@@ -121,6 +122,7 @@ class SavedState:
         fold.latest = {name: seq for name, (seq, _) in data["types"].items()}
         fold.replies = {seq: ReplyPlace(*place) for seq, *place in data["replies"]}
         fold.projections = {at: dict.fromkeys(seqs) for at, seqs in data["projections"]}
+        fold.blobs = {seq: tuple(digests) for seq, digests in data["blobs"]}
         fold.work, fold.counted = decoder_for(Work)(data["work"], Work), Counted(*data["counted"])
         fold.revision, fold.replace_generation, fold.content_generation = data["counters"]
         nodes, all_seqs, to_offload = (

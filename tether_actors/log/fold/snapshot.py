@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tether_actors.errors import RunFailedError
 from tether_actors.log.fold.calls import PendingCall
+from tether_actors.log.fold.media import with_data
 from tether_actors.log.fold.reducer import Reducer, StateCache
 from tether_actors.log.fold.replies import final_reply
 from tether_actors.log.fold.segments import Segments, View
@@ -16,7 +17,7 @@ from tether_actors.log.fold.stats import OWN_EVENTS, WHOLE_LOG, Stats
 from tether_actors.log.fold.tokens import estimate
 from tether_actors.log.fold.work import Status
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Event
+from tether_actors.log.values.event import Event, with_blobs
 from tether_actors.log.values.event_type import EventType, name_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.messages import Message
@@ -50,8 +51,9 @@ class Timer(NamedTuple):
 class Surface:
     """Which events a model sees, in order, and counters that tell a cache when to start over."""
 
-    def __init__(self, fold: Fold) -> None:
+    def __init__(self, fold: Fold, held: Mapping[str, str]) -> None:
         self._fold = fold
+        self._held = held
 
     @functools.cached_property
     def _projected_at(self) -> dict[int, int]:
@@ -65,7 +67,8 @@ class Surface:
     def projected(self) -> Mapping[int, Message]:
         """The visible messages that a message projection has changed, by seq."""
         changed, nodes = self._projected_at, self._fold.nodes
-        return MappingProxyType({seq: nodes[seq] for seq in (nodes if changed else ()) if seq in changed})
+        seqs = [seq for seq in (nodes if changed else ()) if seq in changed]
+        return MappingProxyType({seq: with_data(nodes[seq], self._held) for seq in seqs})
 
     @property
     def projected_at(self) -> Mapping[int, int]:
@@ -95,9 +98,13 @@ class Surface:
 class Snapshot:
     """An immutable view of a session. Nothing here waits, and later appends change none of it."""
 
-    __slots__ = ("_events", "_fold", "_header", "_hiders", "_states", "_surface")
+    __slots__ = ("_events", "_fold", "_header", "_held", "_hiders", "_states", "_surface")
 
-    def __init__(self, header: Header, events: Segments, fold: Fold, states: StateCache) -> None:
+    def __init__(
+        self, header: Header, events: Segments, fold: Fold, states: StateCache, held: Mapping[str, str]
+    ) -> None:
+        # The data of large media, by digest. The events and the fold have only the digests.
+        self._held = held
         self._header = header
         self._events = events
         self._fold = fold
@@ -118,14 +125,17 @@ class Snapshot:
         return self.events_between(0)
 
     def event_at(self, seq: int) -> Event | None:
-        return self._events[seq] if 0 <= seq < self._fold.length else None
+        return self._event(seq) if 0 <= seq < self._fold.length else None
+
+    def _event(self, seq: int) -> Event:
+        event = self._events[seq]
+        return with_blobs(event, self._held) if self._held else event
 
     def events_between(self, start: int, stop: int | None = None) -> Sequence[Event]:
         """The half-open range, clamped to the log."""
         length = self._fold.length
-        return View(
-            self._events.__getitem__, range(max(start, 0), length if stop is None else min(stop, length))
-        )
+        source = self._event if self._held else self._events.__getitem__
+        return View(source, range(max(start, 0), length if stop is None else min(stop, length)))
 
     def own_events(self) -> Sequence[Event]:
         """The events that were not inherited from a parent."""
@@ -139,11 +149,11 @@ class Snapshot:
 
     def messages(self) -> list[Message]:
         """What a model sees, as a new list."""
-        return self._fold.nodes.shown()
+        return list(filter(None, nodes_of(self)[1])) if self._held else self._fold.nodes.shown()
 
     def entries(self) -> list[Entry]:
         """What a model sees, each message with its seq."""
-        pairs = zip(*self._fold.nodes.between(0, self._fold.nodes.size), strict=True)
+        pairs = zip(*nodes_of(self), strict=True)
         return [Entry(seq, message) for seq, message in pairs if message is not None]
 
     def transcript(self) -> list[Entry]:
@@ -152,7 +162,7 @@ class Snapshot:
         for event in self._events.without_chunks(0, self._fold.length):
             type = self._fold.definitions.types.get(event.type_name)
             if type is not None and type.project_message is not None and event.replace is None:
-                message = type.project_message(event.read(type))
+                message = type.project_message(with_blobs(event, self._held).read(type))
                 if message is not None:
                     said.append(Entry(event.seq, message))
         return said
@@ -160,7 +170,7 @@ class Snapshot:
     @property
     def surface(self) -> Surface:
         if self._surface is None:
-            self._surface = Surface(self._fold)
+            self._surface = Surface(self._fold, self._held)
         return self._surface
 
     @property
@@ -179,7 +189,7 @@ class Snapshot:
     def inbox(self) -> list[Entry]:
         """The input that waits, each message with the seq of the event that queued it."""
         seqs = [each.seq for each in self._fold.work.inbox if each.messages]
-        return [Entry(seq, m) for seq in seqs for m in self._events[seq].read(vocabulary.ENQUEUE).messages]
+        return [Entry(seq, m) for seq in seqs for m in self._event(seq).read(vocabulary.ENQUEUE).messages]
 
     @property
     def status(self) -> Status:
@@ -190,7 +200,7 @@ class Snapshot:
         """The input that waits for a time, soonest first."""
         timers = []
         for timer in sorted(self._fold.work.timers, key=lambda each: each.at):
-            event = self._events[timer.input.seq]
+            event = self._event(timer.input.seq)
             queued = event.read(vocabulary.ENQUEUE)
             every = None if queued.every is None else timedelta(milliseconds=queued.every)
             timers.append(Timer(event.seq, event.key, timer.at, every, queued.messages))
@@ -213,7 +223,7 @@ class Snapshot:
         is_over = work.run_start is None or (status == "idle" and not work.is_served)
         answer = final_reply(self._fold, self._events) if is_over and work.rest is None else None
         if answer is not None:
-            return answer
+            return with_data(answer, self._held) if self._held else answer
         if failure is not None and status in ("failed", "waiting"):
             raise RunFailedError(status, f"{failure.type}: {failure.text}")
         raise RunFailedError(status, _WHY_NO_ANSWER.get(status, "it has not ended"))
@@ -244,7 +254,8 @@ class Snapshot:
                 )
 
     def reduce(self, reducer: Reducer[S]) -> S:
-        return self._states.reduce(reducer, self._header, self.events)
+        as_stored = View(self._events.__getitem__, range(self._fold.length))
+        return self._states.reduce(reducer, self._header, as_stored)
 
     @property
     def stats(self) -> Stats:
@@ -263,3 +274,26 @@ class Snapshot:
 def state_of(snapshot: Snapshot) -> Fold:
     """For the library's renderers and plans, which only read it."""
     return snapshot._fold
+
+
+def nodes_of(snapshot: Snapshot) -> tuple[list[int], list[Message | None]]:
+    """The seqs on the surface, and their messages with the data of their media."""
+    nodes, held = snapshot._fold.nodes, snapshot._held
+    seqs, messages = nodes.between(0, nodes.size)
+    if held:
+        with_media = set(nodes.with_media())
+        messages = [
+            with_data(message, held) if message is not None and seq in with_media else message
+            for seq, message in zip(seqs, messages, strict=True)
+        ]
+    return seqs, messages
+
+
+def held_by(snapshot: Snapshot) -> Mapping[str, str]:
+    return snapshot._held
+
+
+def holding(snapshot: Snapshot, more: Mapping[str, str]) -> Snapshot:
+    """The same snapshot, with the data of more media."""
+    held = {**snapshot._held, **more}
+    return Snapshot(snapshot._header, snapshot._events, snapshot._fold, snapshot._states, held)

@@ -50,7 +50,7 @@ class Fold:
     """The state after `length` events.
 
     A fold is changed only while it is private, and a refused event leaves it unusable: apply events to a
-    `copy()`. Copies share `replies` and `projections`, which only grow, by seq.
+    `copy()`. Copies share `replies`, `projections` and `blobs`, which only grow, by seq.
     """
 
     definitions: Definitions
@@ -70,6 +70,8 @@ class Fold:
     revision: int = 0
     replace_generation: int = 0
     content_generation: int = 0
+    # The digests of the blobs that each event names, for those that name any.
+    blobs: dict[int, tuple[str, ...]] = attrs.Factory(dict)
 
     def copy(self) -> "Fold":
         return Fold(
@@ -88,6 +90,7 @@ class Fold:
             self.revision,
             self.replace_generation,
             self.content_generation,
+            self.blobs,
         )
 
     def branch(self, session_id: SessionId) -> "Fold":
@@ -97,13 +100,14 @@ class Fold:
         fold.pending = Pending(attrs.evolve(call, session_id=session_id) for call in self.pending)
         fold.nodes.unshare()
         fold.replies, fold.projections = self.replies.copy(), self.projections.copy()
+        fold.blobs = self.blobs.copy()
         fold.forget_later()
         return fold
 
     def forget_later(self) -> None:
         """Drop what abandoned copies added to the shared parts."""
         self.nodes.forget_from(self.length)
-        for by_seq in (self.replies, self.projections):
+        for by_seq in (self.replies, self.projections, self.blobs):
             while by_seq and next(reversed(by_seq)) >= self.length:
                 by_seq.popitem()
 

@@ -72,6 +72,8 @@ def apply(fold: Fold, event: Event, data: Any, earlier: Segments, value: Any = N
             _project(fold, event, fold.definitions.projections[name], payload, earlier)
         elif type.requires_message_projection:
             raise ProjectionError(name, seq, "the catalog has no message projection for it; register one")
+    if options.blobs:
+        fold.blobs[seq] = options.blobs
     fold.latest[name] = seq
     fold.length = seq + 1
 

@@ -7,7 +7,7 @@ from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans.children import left_by_a_stop
 from tether_actors.log.plans.results import Drafts, early_answer, result
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Draft
+from tether_actors.log.values.event import Draft, is_stored_as
 from tether_actors.log.values.vocabulary import DECISION, Decision
 
 _DENIED = "This tool call was denied, and was not run."
@@ -75,7 +75,7 @@ def counted(snapshot: Snapshot, decision: Decision) -> bool:
             logged = event.read(DECISION)
             if logged.origin == decision.origin and logged.verdict != "answered":
                 verdicts.append(logged.verdict)
-            elif logged == decision:
+            elif logged.origin == decision.origin and is_stored_as(DECISION, decision, logged):
                 return True
     # An edit voids an approval, and the call is then decided again.
     is_undecided = call is not None and call.waits_for == "approval"

@@ -18,7 +18,7 @@ MAX_TEXT = 16_384
 _EVENTS_BETWEEN_PAUSES = 512
 _OUR_TYPES = frozenset(type.name for type in vocabulary.ALL)
 # In our own payloads: fields that hold one of our words, and fields that hold a user's JSON.
-_STRUCTURAL_FIELDS = frozenset({"role", "type", "kind", "when", "code", "media_type", "format"})
+_STRUCTURAL_FIELDS = frozenset({"role", "type", "kind", "when", "code", "media_type", "format", "digest"})
 # The same, at the top of a payload of one type.
 _STRUCTURAL_FIELDS_OF = {
     vocabulary.TOOL_PARK.name: ("waits_for",),

@@ -12,7 +12,7 @@ from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans.results import Drafts
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Draft, Event
+from tether_actors.log.values.event import Draft, Event, is_stored_as
 from tether_actors.log.values.messages import Message
 from tether_actors.log.values.vocabulary import ENQUEUE, Enqueue
 
@@ -81,7 +81,8 @@ def is_same_input(first: Enqueue, again: Enqueue, key: str) -> bool:
     elif first.every is not None and first.at is not None and again.at is not None:
         is_a_tick = _tick_after(first, first.at, again.at - 1) == again.at
         again = attrs.evolve(again, at=first.at) if is_a_tick else again
-    return first == attrs.evolve(again, sender=first.sender, from_above=first.from_above, quiet=first.quiet)
+    again = attrs.evolve(again, sender=first.sender, from_above=first.from_above, quiet=first.quiet)
+    return is_stored_as(ENQUEUE, again, first)
 
 
 def key_conflict(key: str, first: Event, seq: int | None) -> KeyConflictError:

@@ -1,7 +1,7 @@
 """The envelope: an event, its stored record, and what comes before it has a seq."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from sys import intern
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +9,7 @@ import attrs
 import orjson
 
 from tether_actors.errors import CorruptSessionError, EventError, SurfaceError
+from tether_actors.log.values import blobs
 from tether_actors.log.values.decoding import first_problem
 from tether_actors.log.values.event_type import EventType, encode_payload, name_of
 from tether_actors.log.values.identity import check_label
@@ -55,17 +56,20 @@ class Options:
     sources: tuple[int, ...] = ()
     ignorable: bool = False
     key: str | None = None
+    # The digests that stand for data in the payload.
+    blobs: tuple[str, ...] = attrs.field(default=(), eq=False)
 
     def to_json(self) -> dict[str, Any]:
         span = self.replace and [self.replace.first, self.replace.last]
         fields = {"replace": span, "sources": self.sources, "ignorable": self.ignorable, "key": self.key}
-        return {name: value for name, value in fields.items() if value}
+        return {name: value for name, value in (fields | {"blobs": self.blobs}).items() if value}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Options":
         span = data.get("replace")
         sources = tuple(data.get("sources", ()))
-        return cls(span and Replace(*span), sources, data.get("ignorable", False), data.get("key"))
+        digests = tuple(data.get("blobs", ()))
+        return cls(span and Replace(*span), sources, data.get("ignorable", False), data.get("key"), digests)
 
 
 PLAIN = Options()
@@ -135,10 +139,17 @@ class Prepared:
             return False
         if whatever_payload:
             return True
-        stored = data_of(event)
-        return _canonical(self.data) == _canonical(stored) or self._respelled(self.data) == self._respelled(
-            stored
-        )
+        given, stored = self.data, data_of(event)
+        if event._options.blobs:
+            given, _ = blobs.split(self.type.name, given)
+        return _canonical(given) == _canonical(stored) or self._respelled(given) == self._respelled(stored)
+
+    def completing(self, event: "Event") -> "Event":
+        """An event that this repeats, with the data of its media."""
+        if not event._options.blobs:
+            return event
+        _, taken = blobs.split(self.type.name, self.data)
+        return with_blobs(event, {digest: blob.text for digest, blob in taken.items()})
 
     def _respelled(self, data: Any) -> object:
         try:
@@ -240,10 +251,14 @@ class Event:
             raise first_problem(error).refusal(type.name, self._seq) from error
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Event) and (self._seq, self._record) == (other._seq, other._record)
+        if not isinstance(other, Event) or self._seq != other._seq:
+            return False
+        if self._options.blobs != other._options.blobs:
+            return without_blobs(self)[0]._record == without_blobs(other)[0]._record
+        return self._record == other._record
 
     def __hash__(self) -> int:
-        return hash(self._record)
+        return hash((self._seq, self._time, self._type_name))
 
     def __repr__(self) -> str:
         return f"<Event {self._seq} {self._type_name!r}>"
@@ -259,6 +274,44 @@ def options_of(event: Event) -> Options:
 
 def record_of(event: Event) -> bytes:
     return event._record
+
+
+def blobs_of(event: Event) -> tuple[str, ...]:
+    return event._options.blobs
+
+
+def lacks_data(event: Event) -> bool:
+    return blobs.DIGEST_FIELD in event._record and bool(blobs.named_in(event._type_name, data_of(event)))
+
+
+def with_payload(event: Event, data: Any) -> Event:
+    """It lists the blobs that this payload names."""
+    options = attrs.evolve(event._options, blobs=blobs.named_in(event._type_name, data))
+    if options == PLAIN and not options.blobs:
+        options = PLAIN
+    return seal(Event.__new__(Event), event._type_name, event._seq, event._time, orjson.dumps(data), options)
+
+
+def without_blobs(event: Event) -> tuple[Event, dict[str, blobs.Blob]]:
+    """The event as it is stored, and what is stored beside it."""
+    data, taken = blobs.split(event._type_name, data_of(event))
+    return with_payload(event, data) if taken else event, taken
+
+
+def with_blobs(event: Event, texts: Mapping[str, str]) -> Event:
+    """The event as it was appended, if `texts` has all that it lacks."""
+    digests = event._options.blobs
+    if not digests or not all(digest in texts for digest in digests):
+        return event
+    return with_payload(event, blobs.joined(data_of(event), texts))
+
+
+def is_stored_as(type: EventType[T], given: T, stored: T) -> bool:
+    """Whether two payloads are equal, but for the blobs that a store has taken from the second."""
+    if given == stored:
+        return True
+    data, taken = blobs.split(type.name, Prepared(type, given, max_bytes=MAX_SAFE_INTEGER).data)
+    return bool(taken) and type._decode(data, type.cls) == stored
 
 
 def seal(event: Event, type_name: str, seq: int, time: int, text: bytes, options: Options) -> Event:

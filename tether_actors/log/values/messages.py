@@ -41,7 +41,10 @@ class Reasoning(Sparse):
 
 @attrs.frozen(weakref_slot=False)
 class Media(Sparse):
-    """An image, a sound or a document: inline as base64 `data`, at a `url`, or known elsewhere by `ref`."""
+    """An image, a sound or a document: inline as base64 `data`, at a `url`, or known elsewhere by `ref`.
+
+    Large data that a model no longer sees stays in the store. `digest` then names it, for `host.load`.
+    """
 
     media_type: str
     data: str | None = attrs.field(default=None, kw_only=True)
@@ -49,6 +52,7 @@ class Media(Sparse):
     ref: str | None = attrs.field(default=None, kw_only=True)
     name: str | None = attrs.field(default=None, kw_only=True)
     offloaded: bool = attrs.field(default=False, kw_only=True)
+    digest: str | None = attrs.field(default=None, kw_only=True)
     extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
 
 

@@ -77,6 +77,12 @@ def payload_of(record: bytes) -> Any:
     return orjson.loads(record[CHECKSUM_BYTES:])[2]
 
 
+def blobs_in(record: bytes) -> list[str]:
+    """The digests of the blobs that a record needs."""
+    options = decode_record(record)[3] if b'"blobs":' in record else None
+    return [] if options is None else options.get("blobs", [])
+
+
 def types_and_payloads(bodies: Sequence[bytes]) -> tuple[list[str], list[Any]]:
     """Of many bodies, which are quicker to decode together."""
     decoded = orjson.loads(b"[%b]" % b",".join(bodies))

@@ -42,6 +42,7 @@ from tether_actors.runtime.actor.requests import (
 )
 from tether_actors.runtime.actor.tasks import SessionTasks
 from tether_actors.runtime.actor.writer import REFUSALS, Writer
+from tether_actors.runtime.common.blobs import hold_needed
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context
 from tether_actors.stores.protocol import PostsWaitingError
@@ -96,6 +97,9 @@ class Actor:
         self.context = context
         self.life = life
         self.journal = journal
+        journal.is_stored = True
+        if journal.held:
+            journal.drop_spare_blobs()
         self.token = claim.token
         self.writer = Writer(context, life, claim)
         self.mailbox = Mailbox(context.settings.mailbox_size, owner.stream_clock)
@@ -322,7 +326,7 @@ class Actor:
         events: list[Event] = journal.stage(batch) if batch else []
         if type(request) is Plan and request.on_staged is not None:
             request.on_staged(journal)
-        request.result = events
+        request.result = journal.as_appended(events) if journal.held else events
         for event in events:
             self._records.append(event._record)
         return bool(events)
@@ -425,10 +429,20 @@ class Actor:
 
     async def _commit(self, effects: Effects) -> Exception | None:
         """Write the staged tail, and publish or discard it."""
+        has_blobs = bool(self.journal.staged_fold.blobs)
+        if has_blobs:
+            try:
+                await hold_needed(self.context, self.journal)
+            except Exception as failure:
+                self._records = []
+                self.journal.discard()
+                return failure
         if effects is not NO_EFFECTS:
             effects = self._with_all_effects(effects)
         if self.is_budgeted:
             effects = effects._replace(spent=spent_since(self.journal.staged_snapshot(), self.offset))
+        if self.journal.unsaved:
+            effects = effects._replace(blobs=self.journal.unsaved)
         records, self._records = self._records, []
         error = await self.writer.write(self.offset, records, effects)
         if error is not None:
@@ -437,6 +451,8 @@ class Actor:
                 self._mark = None
             return error
         self.journal.commit()
+        if has_blobs:
+            self.journal.drop_spare_blobs()
         self.offset = self.journal.fold.length
         if self.observers is not None:
             self.observers.publish(self.offset)

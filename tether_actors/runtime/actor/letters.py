@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from tether_actors.errors import PayloadError
 from tether_actors.log.values import vocabulary
+from tether_actors.log.values.blobs import DIGEST_FIELD, LACKS_DATA, named_in
 from tether_actors.log.values.event import Event, Prepared, record_of, seal
 from tether_actors.log.values.event_type import EventType, decode_payload
 from tether_actors.log.values.identity import SessionId, now_ms
@@ -18,6 +20,8 @@ def post_record(
 ) -> bytes:
     new = Prepared(type, data, key=key, max_bytes=max_bytes)
     decode_payload(type, new.data, None)
+    if DIGEST_FIELD in new.text and named_in(type.name, new.data):
+        raise PayloadError(type.name, None, LACKS_DATA)
     return record_of(seal(Event.__new__(Event), type.name, 0, now_ms(), new.text, new.options))
 
 

@@ -14,6 +14,7 @@ from tether_actors.log.values.event import Event
 from tether_actors.runtime.actor.life import Life
 from tether_actors.runtime.actor.requests import Request
 from tether_actors.runtime.actor.tasks import SessionTasks
+from tether_actors.runtime.common.blobs import whole
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.common.reports import source_of
 
@@ -179,9 +180,10 @@ class Observers:
                 continue
             is_async = False
             try:
-                is_async = await _deliver(
-                    observer.function, observer.handle, self._journal.events[observer.cursor]
-                )
+                event = self._journal.events[observer.cursor]
+                if event._options.blobs:
+                    event = await whole(self._context, self._life.id, event, self._journal.held)
+                is_async = await _deliver(observer.function, observer.handle, event)
             except trio.Cancelled:
                 raise
             except BaseException as error:

@@ -41,7 +41,7 @@ async def fork_stored(
     while True:
         stop = parent.next_offset if at is None else check_offset("at", at, parent.next_offset)
         branch = branching(header, lambda log: log.next_offset if at is None else at)
-        child = await finish_branch(await supervisor.inspect(parent, stop, branch))
+        child = await finish_branch(await supervisor.inspect(parent, stop, branch, with_media=False))
         opened = await create_child(supervisor, parent.token, child, labels)
         with trio.CancelScope(shield=True):
             try:

@@ -9,12 +9,22 @@ from tether_actors.errors import EventError, SessionBusyError, SessionNotFoundEr
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.plans.erasure import Eraser, unbound
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Event, Prepared, data_of, record_of, seal, unseal
+from tether_actors.log.values.event import (
+    Event,
+    Prepared,
+    blobs_of,
+    data_of,
+    record_of,
+    seal,
+    unseal,
+    without_blobs,
+)
 from tether_actors.log.values.event_type import decode_payload
 from tether_actors.log.values.gist import MAX_TITLE
 from tether_actors.log.values.identity import now_ms
 from tether_actors.log.values.json_values import MAX_SAFE_INTEGER
 from tether_actors.runtime.actor.letters import letter
+from tether_actors.runtime.common.blobs import whole
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.lifecycle.locks import SessionLocks
 from tether_actors.runtime.lifecycle.supervisor import Supervisor
@@ -123,7 +133,7 @@ class _Erasure:
         for info in tree:
             if self._supervisor.actor_of(info.token) is not None:
                 raise busy(info.id)
-            events = await self._read(info)
+            events = await self._with_data(info, await self._read(info))
             # A descendant may hold only the start of a text that an ancestor's chunks complete.
             mended = [self._changes.get(event, event) for event in events]
             changed = await with_pauses(self._eraser.log(mended, self._foreign))
@@ -153,9 +163,13 @@ class _Erasure:
                 events += [unseal(record, seq, info.id)[0] for seq, record in enumerate(records, len(events))]
         return events
 
+    async def _with_data(self, info: SessionInfo, events: list[Event]) -> list[Event]:
+        return [await whole(self._context, info.id, each, {}) if blobs_of(each) else each for each in events]
+
     async def _rewrite(self, info: SessionInfo, *, is_target: bool) -> Rewrite:
         children = await self._context.ask(self._context.store.list_sessions, Selection(parent=info.id))
-        events = await self._read(info) if self._changes else []
+        stored = await self._read(info) if self._changes else []
+        events = await self._with_data(info, stored)
         changed = {event.seq: self._changes[event] for event in events if event in self._changes}
         replies = await with_pauses(unbound(events, changed, self._foreign))
         self._replies.update(events[seq] for seq in replies)
@@ -168,7 +182,16 @@ class _Erasure:
                 error.add_note(f"nothing was erased, as session {info.id} could not be read afterwards")
                 raise
         is_holder = is_target or bool(changed)
+        blobs: dict[str, bytes] = {}
+        for seq in changed:
+            if blobs_of(stored[seq]):
+                changed[seq], taken = without_blobs(changed[seq])
+                blobs |= {digest: blob.content for digest, blob in taken.items()}
+        had = {digest for event in stored for digest in blobs_of(event)}
+        has = {digest for event in stored for digest in blobs_of(changed.get(event.seq, event))}
         return Rewrite(
+            blobs=blobs,
+            dropped_blobs=frozenset(had - has),
             info=info,
             children=frozenset(child.token for child in children),
             must_be_closed=is_holder,

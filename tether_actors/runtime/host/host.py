@@ -9,12 +9,13 @@ from typing import Literal, TypeAlias, TypeVar, get_args
 import attrs
 import trio
 
-from tether_actors.errors import ArgumentError, check_seconds
+from tether_actors.errors import ArgumentError, StoreError, check_seconds
 from tether_actors.log.fold.calls import PendingCall, split_key
 from tether_actors.log.fold.catalog import Catalog, Registration
+from tether_actors.log.fold.holding import blobs_from
 from tether_actors.log.fold.journal import Journal, check_offset
 from tether_actors.log.fold.reducer import Reducer
-from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.snapshot import Snapshot, held_by, holding, state_of
 from tether_actors.log.fold.work import Status
 from tether_actors.log.plans.attempts import Policy
 from tether_actors.log.plans.erasure import Eraser
@@ -35,11 +36,12 @@ from tether_actors.log.values.identity import (
     id_and_name,
 )
 from tether_actors.log.values.json_values import Invalid, JsonObject, is_count
-from tether_actors.log.values.messages import Message
+from tether_actors.log.values.messages import Media, Message
 from tether_actors.log.values.sanitize import as_content
 from tether_actors.log.values.vocabulary import BUDGET_CHANGE, DECISION, Decision, Notice
 from tether_actors.log.values.words import MAX_HITS, Hit, Query
 from tether_actors.runtime.actor.letters import inputs_in, post_record
+from tether_actors.runtime.common.blobs import fetch, load_blob
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
@@ -210,13 +212,38 @@ class Host:
             return await self._supervisor.find(ref if key is None else key[0])
 
     @trio.lowlevel.enable_ki_protection
-    async def read(self, ref: SessionRef, at: int | None = None) -> Snapshot:
-        """A session as it is stored, or as it was at an offset. It claims and repairs nothing."""
+    async def read(
+        self, ref: SessionRef, at: int | None = None, *, media_from: int | None = None
+    ) -> Snapshot:
+        """A session as it is stored, or as it was at an offset. It claims and repairs nothing.
+
+        The events from offset `media_from` have the data of all their media, hidden and offloaded ones too.
+        """
+        if media_from is not None and not is_count(media_from):
+            raise ArgumentError(f"media_from must be an offset, got {media_from!r:.40}")
         with self._context.operation():
             info = await self._supervisor.find(ref)
             if at is None:
-                return await self._supervisor.inspect(info, info.next_offset, Journal.snapshot)
-            return await self._supervisor.read_at(info, check_offset("at", at, info.next_offset))
+                snapshot = await self._supervisor.inspect(info, info.next_offset, Journal.snapshot)
+            else:
+                snapshot = await self._supervisor.read_at(info, check_offset("at", at, info.next_offset))
+            if media_from is None:
+                return snapshot
+            wanted = blobs_from(state_of(snapshot), media_from)
+            return holding(snapshot, await fetch(self._context, info.id, wanted, held_by(snapshot)))
+
+    async def load(self, media: Media) -> Media:
+        """Fetch the data of media that has a `digest` in its place. Any other is given back as it is."""
+        if not isinstance(media, Media):
+            raise ArgumentError(f"load takes a Media, not a {type(media).__name__}")
+        with self._context.operation():
+            await trio.lowlevel.checkpoint()
+            if media.digest is None or media.data is not None:
+                return media
+            text = await load_blob(self._context, media.digest)
+        if text is None:
+            raise StoreError(f"the media {media.digest:.64} has been deleted or erased, or is damaged")
+        return attrs.evolve(media, data=text, digest=None, offloaded=False)
 
     @trio.lowlevel.enable_ki_protection
     async def fork(

@@ -8,10 +8,11 @@ from tether_actors.errors import SessionExistsError, SessionNotFoundError
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans.repair import disown_work, has_work
-from tether_actors.log.values.event import Event, Prepared, record_of
+from tether_actors.log.values.event import Event, Prepared, blobs_of, with_blobs
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import LabelChanges
 from tether_actors.runtime.actor.requests import Plan, Run
+from tether_actors.runtime.common.blobs import load_blob
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.lifecycle.supervisor import Opened, Supervisor
 from tether_actors.runtime.reading.loading import load_events, read_pages
@@ -28,14 +29,28 @@ async def restore(
     extend: bool,
 ) -> Opened:
     journal = Journal(header, context.catalog)
-    await load_events(journal, list(events), context.settings.max_event_bytes)
+    journal.is_stored = True
+    await load_events(journal, await _with_data(context, list(events)), context.settings.max_event_bytes)
     journal.check_inheritance()
     given = journal.fold.length
     disown_work(journal)
     if extend:
         with suppress(SessionNotFoundError):
             return await _extend(supervisor, journal.snapshot(), given)
-    return await supervisor.create(journal, await _shared_prefix(context, journal.snapshot()), labels)
+    return await supervisor.create(journal, await _shared_prefix(context, journal), labels)
+
+
+async def _with_data(context: Context, events: list[Event]) -> list[Event]:
+    """Events of a snapshot may name blobs, which this store has if they came from it."""
+    texts: dict[str, str] = {}
+    for index, event in enumerate(events):
+        if type(event) is Event and blobs_of(event):
+            for digest in blobs_of(event):
+                text = texts.get(digest) or await load_blob(context, digest)
+                if text is not None:
+                    texts[digest] = text
+            events[index] = with_blobs(event, texts)
+    return events
 
 
 async def _extend(supervisor: Supervisor, whole: Snapshot, count: int) -> Opened:
@@ -59,13 +74,13 @@ async def _extend(supervisor: Supervisor, whole: Snapshot, count: int) -> Opened
     return actor, hold
 
 
-async def _shared_prefix(context: Context, child: Snapshot) -> Parent | None:
+async def _shared_prefix(context: Context, child: Journal) -> Parent | None:
     """The child's parent, if the store has it and it holds the very events that the child inherits."""
     parent_id, count = child.header.parent_id, child.header.inherited_event_count
     info = None if parent_id is None else await context.ask(context.store.find, parent_id, None)
     if info is None or info.next_offset < count:
         return None
-    inherited = map(record_of, child.events)
+    inherited = map(child.events.record, range(count))
     async with aclosing(read_pages(context, info, 0, count)) as pages:
         async for records in pages:
             if list(records) != list(islice(inherited, len(records))):

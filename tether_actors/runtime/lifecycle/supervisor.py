@@ -16,7 +16,6 @@ from tether_actors.errors import (
 )
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot
-from tether_actors.log.values.event import record_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import LabelChanges, SessionId, SessionRef, id_and_name
 from tether_actors.log.values.pages import PAGE_BYTES
@@ -26,6 +25,7 @@ from tether_actors.runtime.actor.letters import stop_letter
 from tether_actors.runtime.actor.life import Life, Reference, State
 from tether_actors.runtime.actor.mailbox import StreamClock
 from tether_actors.runtime.actor.requests import Deliver
+from tether_actors.runtime.common.blobs import hold_needed
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context, Phase
 from tether_actors.runtime.lifecycle.batch_claims import BatchClaims
@@ -111,7 +111,9 @@ class Supervisor:
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self._context.ask(self._context.store.find, *id_and_name(ref))
 
-    async def inspect(self, info: SessionInfo, stop: int, inspect: Callable[[Journal], T]) -> T:
+    async def inspect(
+        self, info: SessionInfo, stop: int, inspect: Callable[[Journal], T], *, with_media: bool = True
+    ) -> T:
         """Apply a function to a log of at least `stop` events, claiming nothing."""
         async with self._locks[info.id]:
             if (actor := await self._owner(info)) is not None:
@@ -119,12 +121,18 @@ class Supervisor:
                 if actor.life.loss is None:
                     return await actor.read(inspect)
             journal = await self._cache.load(info, stop)
+            if with_media and journal.fold.blobs:
+                await hold_needed(self._context, journal)
+                journal.drop_spare_blobs()
             self._cache.keep(info.token, journal)
             return inspect(journal)
 
     async def read_at(self, info: SessionInfo, offset: int) -> Snapshot:
-        prefix = await self.inspect(info, offset, lambda journal: journal.branch(info.header, offset))
+        prefix = await self.inspect(
+            info, offset, lambda journal: journal.branch(info.header, offset), with_media=False
+        )
         await with_pauses(prefix.replay())
+        await hold_needed(self._context, prefix)
         return prefix.snapshot()
 
     async def open(
@@ -161,13 +169,14 @@ class Supervisor:
     ) -> Opened:
         context, header, life = self._context, journal.header, Life(journal.header.id)
         shared = parent.shared if parent else 0
-        records = list(map(record_of, journal.snapshot().events_between(shared)))
+        records = list(map(journal.events.record, range(shared, journal.snapshot().next_offset)))
+        await hold_needed(context, journal)
         async with self._locks[header.id]:
             if parent is not None and shared and not await is_stored(context, parent.token, journal, shared):
                 await self.find(header.parent_id or header.id)
                 raise outgrown()
             announcements = context.announcements
-            new = NewSession(header, records, parent, labels, mark_of(journal.fold))
+            new = NewSession(header, records, parent, labels, mark_of(journal.fold), blobs=journal.unsaved)
             try:
                 claim = await self._claim(life, journal.fold.length, context.store.create, new, True)
             except PostsWaitingError:  # Its parent has been stopped, and the Stop covers this child too.
@@ -236,6 +245,7 @@ class Supervisor:
         was_clean = claim.was_clean or claim.next_offset == known_clean_at
         try:
             journal = await self._cache.load(info, claim.next_offset, claim.last_record)
+            await hold_needed(self._context, journal)
         except BaseException:
             with contextlib.suppress(StoreError), trio.CancelScope(shield=True):
                 await self._release(life, claim, claim.next_offset if was_clean else None)

@@ -7,9 +7,10 @@ from typing import Self
 
 import trio
 
-from tether_actors.errors import SessionLostError
+from tether_actors.errors import CorruptSessionError, SessionLostError
 from tether_actors.log.values.event import Event, unseal
 from tether_actors.runtime.actor.actor import Actor
+from tether_actors.runtime.common.blobs import whole
 from tether_actors.runtime.common.changes import Signal
 from tether_actors.runtime.common.closed import HostClosedError
 from tether_actors.runtime.common.context import Context
@@ -63,7 +64,11 @@ class ActorFeed(Feed):
     async def _next(self) -> Event | None:
         actor = self._actor
         if self._next_offset < actor.offset:
-            return actor.journal.events[self._next_offset]
+            event = actor.journal.events[self._next_offset]
+            if not event._options.blobs:
+                return event
+            with actor.context.operation():
+                return await whole(actor.context, actor.life.id, event, actor.journal.held)
         if actor.life.loss is not None:
             raise SessionLostError(str(actor.life.loss))
         if actor.drained.is_set() or self._is_closed():
@@ -88,19 +93,30 @@ class StoreFeed(Feed):
         seq = self._next_offset
         if seq == self._stop:
             raise StopAsyncIteration
-        if not self._records:
-            try:
+        try:
+            if not self._records:
                 with self._context.operation():
                     self._records += await self._read(seq)
-            except HostClosedError:
-                if self._stop is not None:
-                    raise
-                raise StopAsyncIteration from None
-            if not self._records:
-                return None
-        event, _ = unseal(self._records[0], seq, self._info.id)
+                if not self._records:
+                    return None
+            event, _ = unseal(self._records[0], seq, self._info.id)
+            if event._options.blobs:
+                with self._context.operation():
+                    event = await self._whole(event)
+        except HostClosedError:
+            if self._stop is not None:
+                raise
+            raise StopAsyncIteration from None
         self._last = self._records.popleft()
         return event
+
+    async def _whole(self, event: Event) -> Event:
+        context, id = self._context, self._info.id
+        try:
+            return await whole(context, id, event, {})
+        except CorruptSessionError:  # An erasure may have given it another blob since it was read.
+            self._records = deque(await self._read(event.seq))
+        return await whole(context, id, unseal(self._records[0], event.seq, id)[0], {})
 
     async def _read(self, seq: int) -> Sequence[bytes]:
         context, info = self._context, self._info

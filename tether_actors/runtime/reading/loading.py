@@ -106,7 +106,7 @@ async def with_pauses(
 async def load_events(journal: Journal, events: Iterable[Event], max_bytes: int | None = None) -> None:
     decoded = decoded_seed(events, journal.fold.length, max_bytes)
     while page := list(itertools.islice(decoded, PAGE)):
-        journal.load(page)
+        journal.load(itertools.starmap(journal.as_stored, page))
         await trio.lowlevel.checkpoint()
 
 
@@ -160,6 +160,7 @@ class LogCache:
         self.take(token)
         limit = self._context.settings.cache_bytes
         weight = journal.events.weight + _BYTES_OF_A_MESSAGES_OBJECTS * journal.fold.nodes.size
+        weight += sum(map(len, journal.held.values()))
         if limit and weight <= limit:
             self._cached[token] = journal, weight
             self.cached_bytes += weight

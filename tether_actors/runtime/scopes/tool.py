@@ -23,7 +23,7 @@ from tether_actors.log.fold.snapshot import Snapshot, state_of
 from tether_actors.log.plans.decisions import plan_parking
 from tether_actors.log.plans.results import Drafts, answering, early_answer, giving_up
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Draft, Event, Prepared, record_of
+from tether_actors.log.values.event import Draft, Event, Prepared
 from tether_actors.log.values.event_type import EventType
 from tether_actors.log.values.identity import LabelChanges, SessionId, checked_changes
 from tether_actors.log.values.json_values import EMPTY, Invalid, JsonObject
@@ -255,7 +255,7 @@ class Tool(Scope):
         child = await spawned_log(self._handle, attrs.evolve(header, parent_call=call.place))
         child.stage([Prepared(vocabulary.REPORT, vocabulary.Report("working"))])
         parent = Parent(actor.token, child.header.inherited_event_count)
-        records = list(map(record_of, child.staged_snapshot().events_between(parent.shared)))
+        records = list(map(child.events.record, range(parent.shared, child.staged_fold.length)))
         key = f"delegation:{call.origin}"
 
         def plan(journal: Journal) -> list[Prepared]:

@@ -49,7 +49,7 @@ async def _append(handle: Handle, queued: Enqueue, key: str | None, *, unless_st
     def decide(journal: Journal) -> list[Prepared]:
         first = None if key is None else queued_under(journal, key, queued)
         if first is not None:
-            earlier.append(first)
+            earlier.append(batch[0].completing(first))
             return []
         return [] if unless_stopped and journal.fold.work.rest == "stopped" else batch
 

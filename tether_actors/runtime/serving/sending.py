@@ -124,7 +124,7 @@ class Sender:
             return None if events and journal.was_erased(events[0]) else events
 
         try:
-            found = await self._supervisor.inspect(info, info.next_offset, look)
+            found = await self._supervisor.inspect(info, info.next_offset, look, with_media=False)
         except EventError:  # A host that only sends input need not know the log's types.
             found = await self._read_for_key(info, start, key)
         if found and not (

@@ -8,6 +8,7 @@ import trio
 
 from tether_actors.errors import StoreError
 from tether_actors.log.values.identity import SessionId, now_ms
+from tether_actors.stores.memory.blobs import Blobs
 from tether_actors.stores.memory.connection import MemoryConnection
 from tether_actors.stores.memory.session import StoredSession
 from tether_actors.stores.protocol import Connection, Notify
@@ -22,6 +23,7 @@ class MemoryStore:
         self._children: dict[SessionId | None, dict[int, StoredSession]] = {}
         # The tokens of the sessions that may have a time at which they are due, or posts.
         self._active: set[int] = set()
+        self._blobs = Blobs()
         self._stalls_at: dict[int, float] = {}
         self._hosts: dict[int, Notify] = {}
         self._serial = itertools.count(1)

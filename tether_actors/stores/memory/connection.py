@@ -12,6 +12,7 @@ from tether_actors.errors import HasDescendantsError, SessionExistsError
 from tether_actors.log.values.budget import Budget
 from tether_actors.log.values.identity import LabelChanges, Labels, SessionId, merged_labels
 from tether_actors.log.values.pages import PAGE_RECORDS, Packed, Rows
+from tether_actors.log.values.records import blobs_in
 from tether_actors.log.values.words import Hit, Hits, Query, Terms
 from tether_actors.stores.memory.session import StoredSession
 from tether_actors.stores.protocol import (
@@ -152,6 +153,7 @@ class MemoryConnection:
             store._by_ref[header.name] = session
         store._children.setdefault(header.parent_id, {})[session.token] = session
         self._keep_mark(session, new.mark)
+        store._blobs.keep(session.token, new.blobs)
         for letter in new.letters:
             self._add_post(session, letter)
 
@@ -220,6 +222,8 @@ class MemoryConnection:
                 holder.spent += effects.spent
         for child, new in children:
             self._add(child, new)
+        if effects.blobs:
+            self._store._blobs.keep(session.token, effects.blobs)
         if effects.mark is not None:
             self._keep_mark(session, effects.mark)
         if effects.taken:
@@ -275,6 +279,7 @@ class MemoryConnection:
         for fork in kept:
             self._leave_parent(fork)
             fork.records, fork.base, fork.shared = fork.read(0, fork.next_offset), None, 0
+            store._blobs.hold(fork.token, [digest for record in fork.records for digest in blobs_in(record)])
             fork.header = attrs.evolve(fork.header, parent_id=None)
             store._children.setdefault(None, {})[fork.token] = fork
         for session in tree:
@@ -283,6 +288,7 @@ class MemoryConnection:
             self._leave_parent(session)
             self._changed(session.token)
             store._active.discard(session.token)
+            store._blobs.let_go(session.token)
         for letter in letters:
             self._send(letter)
         return [session.token for session in tree]
@@ -314,6 +320,8 @@ class MemoryConnection:
             for seq, record in each.records.items():
                 if seq >= session.shared:
                     session.records[seq - session.shared] = record
+            store._blobs.keep(session.token, each.blobs)
+            store._blobs.let_go(session.token, each.dropped_blobs)
             if each.appended:
                 session.records += each.appended
                 session.erased_at = session.next_offset
@@ -327,6 +335,9 @@ class MemoryConnection:
             )
             self._changed(session.token)
         return True
+
+    async def load_blob(self, digest: str) -> bytes | None:
+        return self._store._blobs.contents.get(digest)
 
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
         session = self._store._by_token.get(token)

@@ -360,11 +360,11 @@ class PostgresDatabase(Database):
                 numbers(tokens),
             )
 
-    def lock_names(self, names: Iterable[str]) -> None:
+    def lock_names(self, names: Iterable[str], kind: str = "") -> None:
         # Hashed into a few, since the server's table of locks is small.
         slots = sorted({zlib.crc32(name.encode()) % _CREATION_LOCKS for name in names})
         locking = "SELECT pg_advisory_xact_lock(hashtext(?), slot) IS NULL FROM unnest(?::int[]) AS slot"
-        self.run(locking, self.schema, _array(slots))
+        self.run(locking, self.schema + kind, _array(slots))
 
     def close(self) -> None:
         if self._connection is not None and self._claimed:

@@ -9,7 +9,7 @@ from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import Labels, merged_labels
 from tether_actors.log.values.records import time_of
 from tether_actors.stores.protocol import PostsWaitingError, outgrown, posts_waiting
-from tether_actors.stores.sql import budgets, captions, mail, records, scheduling
+from tether_actors.stores.sql import blobs, budgets, captions, mail, records, scheduling
 from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.sql.index import cwd_digest
 from tether_actors.stores.values import Claim, Mark, NewSession
@@ -119,6 +119,7 @@ def _fill(db: Database, made: dict[int, _Checked]) -> None:
         if each.new.budget is not None:
             budgets.set_limits(db, token, each.new.budget)
     captions.note(db, writes)
+    blobs.keep(db, {token: each.new.blobs for token, each in made.items() if each.new.blobs})
     scheduling.keep_marks(
         db, {token: each.new.mark for token, each in made.items() if each.new.mark != Mark()}
     )

@@ -114,6 +114,9 @@ class Database(abc.ABC):
     def erase_page(self, token: int, first: int) -> None:
         self.query("DELETE FROM pages_3 WHERE session = ? AND first = ?", token, first)
 
+    def erase_blob(self, digest: str) -> None:
+        self.query("DELETE FROM blobs_3 WHERE digest = ?", digest)
+
     def note_rewrite(self) -> None:  # noqa: B027
         """Called in a transaction that has put new text in place of old, which must leave no trace."""
 
@@ -131,7 +134,7 @@ class Database(abc.ABC):
     def lock_in_order(self, tokens: Sequence[int]) -> None:  # noqa: B027
         """Lock sessions in the order of their tokens, as every transaction must, or hosts would deadlock."""
 
-    def lock_names(self, names: Iterable[str]) -> None:  # noqa: B027
+    def lock_names(self, names: Iterable[str], kind: str = "") -> None:  # noqa: B027
         """An insertion waits for another host's of the same name or id, so those need an order too."""
 
     def note_claims(self, tokens: Iterable[int]) -> None:  # noqa: B027

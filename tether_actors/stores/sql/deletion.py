@@ -8,8 +8,9 @@ from tether_actors.errors import CorruptSessionError, HasDescendantsError
 from tether_actors.log.values.checksum import pack, unpack
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.pages import PAGE_RECORDS
+from tether_actors.log.values.records import blobs_in
 from tether_actors.stores.protocol import busy, gone, too_new
-from tether_actors.stores.sql import mail, records, words
+from tether_actors.stores.sql import blobs, mail, records, words
 from tether_actors.stores.sql.database import Database, listed
 from tether_actors.stores.sql.trees import lock_tree
 from tether_actors.stores.values import NEVER, Letter
@@ -52,6 +53,7 @@ def delete(
         mail.add_posts(db, letters, addressees)
         for fork, name in kept:
             _set_free(db, fork, name)
+        blobs.drop_unheld(db, {digest for member in doomed for digest in blobs.let_all_go(db, member)})
         for member in doomed:
             words.forget(db, member)
             db.erase_captions("session = ?", member)
@@ -75,6 +77,7 @@ def _set_free(db: Database, token: int, id: str) -> None:
         if not (found := records.read(db, token, start, min(PAGE_RECORDS, shared - start)).records):
             raise CorruptSessionError(id, start, "the record is missing")
         records.add_as_pages(db, token, id, start, found)
+        blobs.hold(db, token, [digest for record in found for digest in blobs_in(record)])
         start += len(found)
     words.forget(db, token)
     db.query(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tether_actors.log.values.gist import captions_in
 from tether_actors.log.values.pages import Packed
 from tether_actors.stores.protocol import busy
-from tether_actors.stores.sql import captions, index, records, words
+from tether_actors.stores.sql import blobs, captions, index, records, words
 from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.values import Rewrite
 
@@ -18,9 +18,19 @@ def rewrite(db: Database, rewrites: Sequence[Rewrite]) -> bool:
         changing = [each for each in rewrites if each.must_be_closed]
         for each in changing:
             _rewrite(db, each)
+        _change_blobs(db, changing)
         db.note_rewrite()  # Even with nothing to change: an earlier run may have been killed while it wiped.
         db.announce([each.info.token for each in changing])
     return True
+
+
+def _change_blobs(db: Database, rewrites: Sequence[Rewrite]) -> None:
+    dropped = {digest for each in rewrites for digest in each.dropped_blobs}
+    blobs.lock(db, dropped.union(*[each.blobs for each in rewrites]))
+    blobs.keep(db, {each.info.token: each.blobs for each in rewrites if each.blobs})
+    for each in rewrites:
+        blobs.let_go(db, each.info.token, each.dropped_blobs)
+    blobs.drop_unheld(db, dropped)
 
 
 def _is_as_read(db: Database, rewrite: Rewrite) -> bool:

@@ -14,6 +14,7 @@ from tether_actors.log.values.pages import Packed, Rows
 from tether_actors.log.values.words import Hit, Query
 from tether_actors.stores.protocol import Notify
 from tether_actors.stores.sql import (
+    blobs,
     budgets,
     captions,
     checkpoints,
@@ -165,6 +166,9 @@ class SqlConnection:
 
     async def owned(self) -> Mapping[int, bool]:
         return await self._reads.call(mail.owned)
+
+    async def load_blob(self, digest: str) -> bytes | None:
+        return await self._reads.call(blobs.load, digest)
 
     async def load_checkpoint(self, token: int, key: str) -> bytes | None:
         return await self._reads.call(checkpoints.load_checkpoint, token, key)

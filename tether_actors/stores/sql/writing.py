@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tether_actors.stores.protocol import lost, posts_waiting
-from tether_actors.stores.sql import budgets, captions, creation, mail, scheduling
+from tether_actors.stores.sql import blobs, budgets, captions, creation, mail, scheduling
 from tether_actors.stores.sql.database import Database, Write
 from tether_actors.stores.values import NO_EFFECTS
 
@@ -27,6 +27,7 @@ def _write(db: Database, writes: list[Write]) -> list[None]:
         addressees = mail.lock_addressees(db, letters, tokens)
     if letters:
         mail.add_posts(db, letters, addressees)
+    blobs.keep(db, {each.token: each.effects.blobs for each in with_effects if each.effects.blobs})
     db.announce(tokens, only_records=True)
     return [None] * len(writes)
 

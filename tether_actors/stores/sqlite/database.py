@@ -205,6 +205,9 @@ class SqliteDatabase(Database):
     def erase_captions(self, condition: str, *parameters: object) -> None:
         self.query(f"UPDATE captions_3 SET session = NULL, text = '' WHERE {condition}", *parameters)
 
+    def erase_blob(self, digest: str) -> None:
+        erasing.empty_blob(self, digest)
+
     def erase_page(self, token: int, first: int) -> None:
         erasing.empty_page(self, token, first)
 

@@ -43,6 +43,12 @@ def empty_page(db: Database, token: int, first: int) -> None:
     db.query(f"UPDATE pages_3 SET data = x'', session = -rowid WHERE {page}", token, first)
 
 
+def empty_blob(db: Database, digest: str) -> None:
+    size = "SELECT total(length(data)) FROM blobs_3 WHERE digest = ?"
+    db.query(f"UPDATE reclaimable SET bytes = bytes + ({size})", digest)
+    db.query("UPDATE blobs_3 SET data = x'', digest = NULL WHERE digest = ?", digest)
+
+
 def write_all_anew(db: Database) -> None:
     """For the tables whose rows a rewrite changes where they stand."""
     _write_anew(db, "posts_3", _POSTS, "TRUE")
@@ -72,6 +78,7 @@ def reclaim(db: Database, has_words: bool) -> None:
     if size - dead <= min(max(dead, _ALWAYS_REBUILT_BYTES), _NEVER_REBUILT_BYTES):
         for table, column in TABLES_OF_EVENTS.items():
             db.query(f"DELETE FROM {table} WHERE {column} = x''")
+        db.query("DELETE FROM blobs_3 WHERE digest IS NULL")
         db.query("DELETE FROM captions_3 WHERE session IS NULL")
         if has_words:
             db.query("INSERT INTO words_3 (words_3) VALUES ('optimize')")

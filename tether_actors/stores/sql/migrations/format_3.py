@@ -1,4 +1,4 @@
-"""Format 3: times to wake, counts of posts, budgets and heartbeats."""
+"""Format 3: times to wake, counts of posts, budgets, heartbeats and blobs."""
 
 from tether_actors.stores.sql.database import Database
 
@@ -36,6 +36,9 @@ CREATE TABLE budgets_3 (
     session BIGINT PRIMARY KEY, tokens BIGINT, steps BIGINT,
     spent_tokens BIGINT NOT NULL DEFAULT 0, spent_steps BIGINT NOT NULL DEFAULT 0
 );
+CREATE TABLE blobs_3 (digest {text}, data {bytes} NOT NULL);
+CREATE TABLE holders_3 (session BIGINT NOT NULL, digest {text} NOT NULL, PRIMARY KEY (session, digest));
+CREATE INDEX holders_by_digest ON holders_3 (digest);
 CREATE TABLE hosts_3 (id BIGINT PRIMARY KEY, stalls_at BIGINT NOT NULL);
 DROP INDEX sessions_with_work;
 CREATE INDEX sessions_by_status ON sessions_3 (status) WHERE status != 'idle';
@@ -62,13 +65,18 @@ WHERE status IN ('due', 'running', 'stopped') OR marked_at = 0 AND (
 _DUE_AT = "ALTER TABLE sessions_3 ADD COLUMN due_at BIGINT GENERATED ALWAYS AS"
 
 _OF_DIALECT = {
-    "sqlite": f"{_DUE_AT} (min(work_at, wake_at, woken_at)); PRAGMA user_version=3",
+    "sqlite": f"""
+        {_DUE_AT} (min(work_at, wake_at, woken_at));
+        CREATE UNIQUE INDEX blobs_by_digest ON blobs_3 (digest);
+        PRAGMA user_version=3
+    """,
     # Every search reads the index's pending list through, and every flush of it holds up a step.
     "postgres": f"""
         {_DUE_AT} (least(work_at, wake_at, woken_at)) STORED;
         CREATE TABLE words_3 (id BIGINT PRIMARY KEY, terms TEXT COLLATE "C" NOT NULL);
         CREATE INDEX words_by_term ON words_3 USING gin (string_to_array(terms, ' '))
         WITH (gin_pending_list_limit = 256);
+        ALTER TABLE blobs_3 ADD PRIMARY KEY (digest), ALTER COLUMN data SET STORAGE EXTERNAL;
         ALTER TABLE tether_format ADD PRIMARY KEY (version);
         UPDATE tether_format SET version = 3
     """,
