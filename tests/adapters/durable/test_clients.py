@@ -64,12 +64,15 @@ MODELS = {
 }
 
 
+def client_for(name, server):
+    if name == "anthropic":
+        return AsyncAnthropic(base_url=server.anthropic_url, api_key="none")
+    return AsyncOpenAI(base_url=server.openai_url, api_key="none")
+
+
 async def requests_of(name, *, is_durable):
     with ModelServer(*REPLIES) as server:
-        if name == "anthropic":
-            client = AsyncAnthropic(base_url=server.anthropic_url, api_key="none")
-        else:
-            client = AsyncOpenAI(base_url=server.openai_url, api_key="none")
+        client = client_for(name, server)
         make = for_the_sdk if name.startswith("sdk") else for_pydantic_ai
         plainly, agent = make(MODELS[name](client), waits=is_durable)
         async with client, serving(agent) as (host, _):

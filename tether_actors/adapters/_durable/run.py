@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, TypeAlias
 
+import attrs
 import pydantic_core
 
 import tether_actors as ta
@@ -20,6 +21,7 @@ from tether_actors.adapters._durable.history import (
     record,
     result_at,
 )
+from tether_actors.formats._providers.reading import Stop
 from tether_actors.log.fold.calls import pair_calls
 from tether_actors.log.values.sources import from_text, to_text
 
@@ -30,6 +32,13 @@ ForSession: TypeAlias = Callable[[Any], object]
 
 class StartAgain(Exception):
     """The framework is about to ask the model, and its history is not the log's."""
+
+
+class BrokenReplyError(ConnectionError):
+    """As a lost connection is, it is tried again."""
+
+    def __init__(self) -> None:
+        super().__init__("the model's reply ended before it was whole")
 
 
 def served(
@@ -114,6 +123,7 @@ class Run(Generic[Item]):
         self._reply = ta.Entry(-1, ta.Message.assistant())
         self._is_asking = self._is_aside = self._is_over = False
         self._unaccepted: int | None = None
+        self._stop: Stop | None = None
         self._inputs_seen = 0
         self._edits_seen = -1
 
@@ -224,6 +234,12 @@ class Run(Generic[Item]):
         if self._step is not None and self._is_asking and chunks:
             await self._step.stream(*chunks)
 
+    def note_stop(self, stop: Stop | None) -> None:
+        """Why the model did not finish the reply that has just come, or None if it did."""
+        if stop == "failed":
+            raise BrokenReplyError
+        self._stop = stop
+
     async def reply(
         self, message: ta.Message, own: list[Item], real: Sequence[Item], then: Then, **spent: Any
     ) -> None:
@@ -232,10 +248,15 @@ class Run(Generic[Item]):
         ids = [call.id for call in message.tool_calls]
         if len(set(ids)) < len(ids):
             raise ta.GiveUp("the model gave two calls the same id, so their results cannot be told apart")
-        # A message with no content would be invisible, and its checkpoint with it.
-        (stamped,) = self._stamped(
-            [message if message.content else ta.Message.assistant("")], real, own, then
-        )
+        if not message.content:  # It would be invisible, and its checkpoint with it.
+            message = ta.Message.assistant("")
+        stop, self._stop = self._stop, None
+        if stop is not None:
+            if ids:  # The same request would most likely end the same way.
+                cause = "ran out of tokens" if stop == "length" else "was stopped by a filter"
+                raise ta.GiveUp(f"the model {cause} while it made tool calls, so none of them was run")
+            message = attrs.evolve(message, extra={**message.extra, "stop": stop})
+        (stamped,) = self._stamped([message], real, own, then)
         self._is_asking = self.is_resuming = False
         event = await self._step.reply(stamped, **spent)
         snapshot = await self.session.snapshot()

@@ -15,7 +15,8 @@ from agents.tool_context import ToolContext
 
 import tether_actors as ta
 from tether_actors.adapters._durable.history import Then
-from tether_actors.adapters._durable.run import Run, StartAgain, says
+from tether_actors.adapters._durable.run import BrokenReplyError, Run, StartAgain, says
+from tether_actors.adapters.openai_agents._finish_reasons import WatchedProvider, is_broken_stream, watched
 from tether_actors.adapters.openai_agents._stand_ins import StoredReply, stand_in_for
 from tether_actors.adapters.openai_agents._team import member_of, sub_agent_of
 from tether_actors.formats import openai_responses
@@ -68,6 +69,8 @@ class Driver(RunHooks[Any]):
         config = dataclasses.replace(
             options.config, input_guardrails=None, call_model_input_filter=self._before_request
         )
+        config.model = watched(config.model, run)
+        config.model_provider = WatchedProvider(config.model_provider, run)
         turns = None if options.max_turns is None else options.max_turns - run.state.get("turns", 0)
         if run.is_resuming:
             reply = run.history.last_reply
@@ -87,6 +90,10 @@ class Driver(RunHooks[Any]):
                 result = await Runner.run(first, list(self._input), **arguments)
         except _Pause:
             return
+        except agents.ModelBehaviorError as error:
+            if is_broken_stream(error):
+                raise BrokenReplyError from error
+            raise
         except agents.OutputGuardrailTripwireTriggered:
             if self._held is not None:
                 usage = ta.events.ModelUsage(_usage_of(self._held), purpose="a blocked answer")

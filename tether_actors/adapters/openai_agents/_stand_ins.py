@@ -10,6 +10,7 @@ from agents import Agent, FunctionTool, Handoff, ModelResponse, ToolGuardrailFun
 from openai.types.responses import Response
 
 from tether_actors.adapters._durable.run import Run
+from tether_actors.adapters.openai_agents._finish_reasons import watched
 from tether_actors.adapters.openai_agents._team import sub_agent_of
 from tether_actors.log.values.sources import from_text
 
@@ -34,6 +35,7 @@ def stand_in_for(agent: Agent[Any], run: Run[Any]) -> Agent[Any]:
 
     stand_in = copy.copy(agent)
     stand_in.get_all_tools = get_all_tools  # type: ignore[assignment, method-assign]
+    stand_in.model = watched(agent.model, run)
     stand_in.handoffs = [_handoff_for(each, run) for each in agent.handoffs]
     is_forced = agent.model_settings.tool_choice is not None
     if is_forced and agent.reset_tool_choice and agent.name in run.state.get("have_called", ()):

@@ -14,9 +14,11 @@ from pydantic_ai.models.wrapper import WrapperModel
 
 import tether_actors as ta
 from tether_actors.adapters._durable.history import Then
-from tether_actors.adapters._durable.run import ForSession, Served, served
+from tether_actors.adapters._durable.run import BrokenReplyError, ForSession, Served, served
 from tether_actors.adapters.pydantic_ai import _hooks as hooks
 from tether_actors.adapters.pydantic_ai._dialect import PydanticDialect, answers_in, content_of, said_by
+from tether_actors.adapters.pydantic_ai._finish_reasons import FinishReasons, is_broken_stream
+from tether_actors.runtime.serving.failures import ending_for
 
 _OPTIONS = (
     "capabilities",
@@ -63,6 +65,7 @@ def durable(
 
     async def drive(run: hooks.PydanticRun, dependencies: Any) -> None:
         capabilities = [*given, hooks.Tools(run, run.state.get("retries", {})), hooks.Parking(run)]
+        capabilities.append(FinishReasons(run))
         if stream and _can_stream(options.get("model") or agent.model):
             capabilities.append(hooks.Streaming(run))
         history, prompt = _history_and_prompt(run)
@@ -126,7 +129,12 @@ async def _take_nodes(run: hooks.PydanticRun, running: AgentRun[Any, Any]) -> No
         if is_request:
             await run.before_request()
         last = running.ctx.state.message_history[-1:]
-        node = await running.next(node)
+        try:
+            node = await running.next(node)
+        except Exception as error:
+            if is_request and is_broken_stream(error) and ending_for(error).kind != "passing":
+                raise BrokenReplyError from error
+            raise
         _save_counters(run, running)
         history = running.ctx.state.message_history
         following = [node.request] if isinstance(node, ModelRequestNode) else []
