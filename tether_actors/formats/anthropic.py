@@ -73,7 +73,12 @@ def parse(items: Iterable[object]) -> list[Message]:
 
 
 def parse_reply(response: object) -> Message:
-    """The assistant message that `messages.create` or a stream's `get_final_message` returned."""
+    """The assistant message that `messages.create` or a stream's `get_final_message` returned.
+
+    None stands for a stream that ended before its first event.
+    """
+    if response is None:
+        return reading.finished(Message.assistant(), "failed")
     if field(response, "role") != "assistant":
         raise FormatError(f"{KEY}: expected a message with the role 'assistant'")
     fields = reading.storable(response)

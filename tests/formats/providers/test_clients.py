@@ -83,7 +83,7 @@ async def ask_responses(server, step):
 
 
 async def ask_anthropic(server, step):
-    request = anthropic.render(step.snapshot)
+    request, response = anthropic.render(step.snapshot), None
     async with (
         anthropic_client(server) as client,
         client.messages.stream(model="m", max_tokens=100, **request) as stream,
@@ -91,7 +91,8 @@ async def ask_anthropic(server, step):
         async for event in stream:
             for chunk in anthropic.chunks(event):
                 await step.stream(chunk)
-        return anthropic, await stream.get_final_message()
+            response = stream.current_message_snapshot
+        return anthropic, response
 
 
 ASKS = [ask_chat, ask_chat_by_helper, ask_responses, ask_anthropic, ask_gemini]
@@ -227,7 +228,7 @@ async def test_a_stream_that_is_cut_anywhere_gives_no_call_and_no_finished_answe
         assert [call.arguments for call in message.tool_calls] == [call.arguments for call in calls]
 
 
-@pytest.mark.parametrize("ask", [ask_chat, ask_responses, ask_gemini])
+@pytest.mark.parametrize("ask", [ask_chat, ask_responses, ask_anthropic, ask_gemini])
 async def test_a_stream_with_no_events_has_failed(ask):
     with ModelServer(Reply("Hi", break_after=0), Reply("Fine")) as server:
         async with ta.open_host() as host, await host.create() as session:
