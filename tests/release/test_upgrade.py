@@ -175,8 +175,9 @@ def test_an_open_that_may_not_upgrade_names_the_command(place, kind):
     listing = subprocess.run([*PROGRAM, "ls", place], capture_output=True, text=True, check=False)
     assert listing.returncode and "tether-actors upgrade" in listing.stderr
     assert contents(place) == before
-    cli("upgrade", place)
+    assert "Upgraded" in cli("upgrade", place).stderr
     assert format_of(place) == LATEST
+    assert "Nothing was changed" in cli("upgrade", place).stderr
 
 
 @pytest.mark.parametrize("kind", ["sqlite"])

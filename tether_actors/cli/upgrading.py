@@ -1,7 +1,5 @@
 """`upgrade`."""
 
-import contextlib
-
 import tether_actors as ta
 from tether_actors.cli import terminal
 from tether_actors.cli.command import Place, command
@@ -11,10 +9,12 @@ from tether_actors.stores.places import store_at
 @command("upgrade")
 async def upgrade_command(place: Place) -> None:
     """Upgrade a store to the latest format. Earlier releases can then no longer use it."""
-    with contextlib.suppress(ta.UnsupportedFormatError):
+    try:
         async with place.open():  # First, since opening a store to write would create it.
-            pass
+            outcome = "The store has the latest format already. Nothing was changed."
+    except ta.UnsupportedFormatError:
+        outcome = "Upgraded the store to the latest format."
     # An upgrade takes as long as the store is large.
     async with ta.open_host(store_at(place.store, upgrade=True), store_timeout=86_400):
         pass
-    terminal.print_lines(["The store has the latest format."], err=True)
+    terminal.print_lines([outcome], err=True)
