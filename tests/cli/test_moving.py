@@ -176,6 +176,20 @@ def test_a_dsh_folder_is_linked_and_a_bad_log_left_out(tmp_path):
     assert "task" in cli("show", "agents.db", "child").stdout
 
 
+@pytest.mark.parametrize("name", ["renamed.jsonl", "session.v4.jsonl.bak"])
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_a_dsh_log_in_a_folder_is_known_by_its_content(tmp_path, name, is_alone):
+    if not is_alone:
+        dsh_log(tmp_path / "dsh", "main", "hello")
+    log = dsh_log(tmp_path / "dsh", "other", "renamed")
+    log.rename(log.with_name(name))
+    (tmp_path / "dsh" / "notes.txt").write_text("Not a session")
+    (tmp_path / "dsh" / "picture.png").write_bytes(b"\x89PNG\xff\0")
+    assert "no session was found in 2 files" in cli("import", "agents.db", "dsh").stderr
+    assert len(cli_json("ls", "agents.db")) == (1 if is_alone else 2)
+    assert "renamed" in cli("show", "agents.db", "other").stdout
+
+
 def test_a_child_that_came_before_its_parent_is_pointed_out(tmp_path):
     dsh_log(tmp_path / "dsh", "main", "hello")
     cli("import", "agents.db", dsh_log(tmp_path / "dsh", "child", "task", parentSession="main"))

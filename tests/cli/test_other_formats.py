@@ -14,7 +14,7 @@ from tests.support import provider_rules, texts
 from tests.support.cli import cli, cli_json, family, refusal, save, with_host
 from tests.support.outside import transcript
 from tests.support.provider_samples import checked
-from tests.support.transcripts import write_lines
+from tests.support.transcripts import claude_line, write_lines
 from tether_actors.aio.openai_agents import TetherSession
 
 HI = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
@@ -69,6 +69,15 @@ def test_a_file_that_was_rewritten_is_refused_with_its_line(tmp_path):
     first, _, *rest = path.read_text().splitlines(keepends=True)
     path.write_text("".join([first, *rest]))
     assert "line 2: it differs" in refusal("import", "agents.db", path, code=1)
+
+
+def test_a_line_whose_parent_is_missing_is_pointed_out_unless_it_is_the_first(tmp_path):
+    lines = [claude_line("1", "elsewhere", "user", "Hi"), claude_line("2", "1", "assistant", "Hello")]
+    path = write_lines(tmp_path / "chat.jsonl", lines)
+    assert cli("import", "agents.db", path).stderr == ""
+    write_lines(path, [*lines, claude_line("4", "3", "user", "And?")])
+    assert "line 3: it follows a line that is missing" in cli("import", "agents.db", path).stderr
+    assert texts(stored()[0].messages()) == ["Hi", "Hello", "And?"]
 
 
 def test_an_export_that_has_grown_adds_its_new_part():

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -71,15 +72,16 @@ class SessionFinder:
         others: list[Path] = []
         transcripts = self._transcripts(folder, others.append)
         yield from transcripts
-        exports = [path for path in others if path.suffix == ".jsonl" and jsonl.is_export(path)]
+        others += _unusual_files(folder)
         has_dsh = [path for path in others if is_log_name(path.name)]
-        self.passed_over += sorted(set(others).difference(exports, has_dsh))
-        for path in exports:
-            yield from self.find(path)
-        if has_dsh:
+        singles = [path for path in others if not is_log_name(path.name) and _is_whole_log(path)]
+        self.passed_over += sorted(set(others).difference(singles, has_dsh))
+        if has_dsh:  # First, since only these are linked to their parents, and a single may be a copy of one.
             for found in dsh.read_folder(folder, check=self._check, on_error=self.fail):
                 yield WholeLog(found.header, found.events)
-        elif not transcripts and not exports:
+        for path in singles:
+            yield from self.find(path)
+        if not (transcripts or has_dsh or singles):
             raise ta.FormatError(
                 f"{folder}: there is no export here, and no session of Claude Code, Codex or dsh"
             )
@@ -138,6 +140,21 @@ class SessionFinder:
         if refusal is not None and line == 1 and "type" in first and "role" not in first:
             raise refusal
         raise ta.FormatError(f"{path}, line {line}: {_message_lists.advice(path, None)}")
+
+
+def _unusual_files(folder: Path) -> list[Path]:
+    """Those that the search for transcripts neither looks at nor reads beside one."""
+    usual = *discovery.SUFFIXES, ".meta.json"
+    return sorted(
+        path for path in folder.rglob("*") if not path.name.endswith(usual) and os.path.isfile(path)
+    )
+
+
+def _is_whole_log(path: Path) -> bool:
+    """Whether it is an export or a dsh log, by its content alone."""
+    with contextlib.suppress(ta.FormatError):
+        return next(opening(path), None) is not None and (_is_dsh(path) or jsonl.is_export(path))
+    return False
 
 
 def _is_dsh(path: Path) -> bool:

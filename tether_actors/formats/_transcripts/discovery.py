@@ -15,13 +15,13 @@ from tether_actors.log.log import Log
 # Gives None for a file of another kind.
 Recogniser: TypeAlias = Callable[[Path], Transcript | None]
 
-_SUFFIXES = ".jsonl", ".jsonl.zst", ".jsonl.zstd"
+SUFFIXES = ".jsonl", ".jsonl.zst", ".jsonl.zstd"
 
 
 def files_under(folder: Path, report: Callable[[TetherError], object]) -> list[Path]:
     """Oldest first, so that a copy comes after what it was made from."""
     walk = os.walk(folder, onerror=lambda error: report(FormatError(f"{error.filename}: {error.strerror}")))
-    paths = [Path(root, name) for root, _, names in walk for name in names if name.endswith(_SUFFIXES)]
+    paths = [Path(root, name) for root, _, names in walk for name in names if name.endswith(SUFFIXES)]
     return sorted(
         filter(Path.is_file, paths), key=lambda path: (path.parent, path.stat().st_mtime, path.name)
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from tether_actors.errors import SessionExistsError, TetherError
-from tether_actors.formats._files.lines import located, place
+from tether_actors.formats._files.lines import located, place, warn_of_loss
 from tether_actors.formats._holes import text_of
 from tether_actors.formats._mirroring import Mirror
 from tether_actors.formats._transcripts.rows import Row, all_rows, rows_of
@@ -49,6 +49,10 @@ class Translator(abc.ABC):
 
         It raises `Invalid` if the line's usage cannot be read. Only a file is refused for either.
         """
+
+    def after_gaps(self, rows: Sequence[Row]) -> Iterator[Row]:
+        """Those of a whole file's rows that follow a line which it lacks."""
+        return iter(())
 
     def is_sidecar(self, record: dict[str, Any]) -> bool:
         """Whether a source stands for a file beside the transcript, and not for one of its lines."""
@@ -102,6 +106,8 @@ class Transcript:
         self._translate(translator, rows[known:], mirror)
         if rows[known:]:
             mirror.end_turn()
+            for row in itertools.islice(translator.after_gaps(rows), 1):
+                warn_of_loss(place(self.path, row.line), "it follows a line that is missing from the file")
         if self.sidecar is not None and (sidecar is None or not _is_same(sidecar, self.sidecar, start)):
             mirror.source(translator.format, self.sidecar)
         if self.title is not None:

@@ -106,6 +106,12 @@ class TreeTranslator(Translator):
         check_counts(message.get("usage"), "$.message.usage")
         return partial(check_complete, message, path="$.message")
 
+    def after_gaps(self, rows: Sequence[Row]) -> Iterator[Row]:
+        """The first line of the tree may go on from another file."""
+        tree = [row for row in rows if text_at(row.value, "uuid")]
+        known = {None, "", *(text_at(row.value, "uuid") for row in tree)}
+        return (row for row in tree[1:] if text_at(row.value, "parentUuid") not in known)
+
     def is_sidecar(self, record: dict[str, Any]) -> bool:
         return record.get("type") == SIDECAR_TYPE
 
