@@ -342,3 +342,18 @@ def test_a_kill_between_a_record_and_its_blob_leaves_neither(tmp_path, after):
         ("sound", len(appended))
     ]
     assert sql(path, "SELECT count(*) FROM blobs_3 UNION ALL SELECT count(*) FROM holders_3") == [(3,), (3,)]
+
+
+@pytest.mark.trio
+async def test_a_fork_keeps_what_it_has_said_again_when_that_is_erased_from_its_base(store):
+    file = Media("text/plain", data=base64.b64encode(b"secret" + b"." * 60_000).decode())
+    async with ta.open_host(store, cache_bytes=0) as host:
+        async with await host.create(name="base") as base:
+            await base.add(Message.user(file))
+            await base.rewind(0)
+        async with await host.fork("base", name="kept") as kept:
+            await kept.add((await kept.snapshot()).events[0].read(events.USER_MESSAGE))
+        async with await host.fork("base", name="erased"):
+            pass
+        await host.erase_text("erased", "secret")
+        assert (await host.read("kept")).messages() == [Message.user(file)]

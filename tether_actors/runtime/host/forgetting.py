@@ -100,6 +100,18 @@ class Forgetter:
         raise SessionBusyError(f"nothing was erased: the family of session {root.id} keeps changing")
 
 
+async def family_of(
+    context: Context, supervisor: Supervisor, root: SessionInfo, seq: int
+) -> list[SessionInfo]:
+    """The tree of the oldest ancestor from which a session inherits the event at a seq."""
+    top, seen = root, {root.id}
+    with contextlib.suppress(SessionNotFoundError):
+        while top.header.inherited_event_count > seq and top.header.parent_id not in (None, *seen):
+            top = await supervisor.find(top.header.parent_id or top.id)
+            seen.add(top.id)
+    return await tree_of(context, top)
+
+
 def _notice_of_deletion(info: SessionInfo) -> list[Letter]:
     """For a parent that may still wait for this child. One that has come to rest has told it already."""
     header = info.header
@@ -145,13 +157,9 @@ class _Erasure:
     async def _relatives(self, root: SessionInfo) -> list[SessionInfo]:
         """Those outside the root's tree that may hold a changed event."""
         first = min((event.seq for event in self._changes), default=MAX_SAFE_INTEGER)
-        top, seen = root, {root.id}
-        with contextlib.suppress(SessionNotFoundError):
-            while top.header.inherited_event_count > first and top.header.parent_id not in (None, *seen):
-                top = await self._supervisor.find(top.header.parent_id or top.id)
-                seen.add(top.id)
+        top, *descendants = await family_of(self._context, self._supervisor, root, first)
         found = {top.id: top}
-        for info in (await tree_of(self._context, top))[1:]:
+        for info in descendants:
             if info.header.parent_id in found and info.header.inherited_event_count > first:
                 found[info.id] = info
         return list(found.values())
@@ -182,16 +190,19 @@ class _Erasure:
                 error.add_note(f"nothing was erased, as session {info.id} could not be read afterwards")
                 raise
         is_holder = is_target or bool(changed)
+        # An event that stays may name one of these too, and so far only the session's base may have held it.
+        touched = {digest for seq in changed for digest in blobs_of(stored[seq])}
         blobs: dict[str, bytes] = {}
-        for seq in changed:
-            if blobs_of(stored[seq]):
-                changed[seq], taken = without_blobs(changed[seq])
+        for event in events:
+            if not touched.isdisjoint(blobs_of(stored[event.seq])):
+                as_stored, taken = without_blobs(changed.get(event.seq, event))
                 blobs |= {digest: blob.content for digest, blob in taken.items()}
-        had = {digest for event in stored for digest in blobs_of(event)}
+                if event.seq in changed:
+                    changed[event.seq] = as_stored
         has = {digest for event in stored for digest in blobs_of(changed.get(event.seq, event))}
         return Rewrite(
             blobs=blobs,
-            dropped_blobs=frozenset(had - has),
+            dropped_blobs=frozenset(touched - has),
             info=info,
             children=frozenset(child.token for child in children),
             must_be_closed=is_holder,

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 import attrs
 import trio
 
-from tether_actors.errors import ArgumentError, StoreError, check_seconds
+from tether_actors.errors import ArgumentError, SessionNotFoundError, StoreError, check_seconds
 from tether_actors.log.fold.calls import PendingCall, split_key
 from tether_actors.log.fold.catalog import Catalog, Registration
 from tether_actors.log.fold.holding import blobs_from
@@ -47,14 +47,15 @@ from tether_actors.runtime.common.nesting import detached_context
 from tether_actors.runtime.common.reports import ErrorReport
 from tether_actors.runtime.host import restoring
 from tether_actors.runtime.host.children import fork_stored
-from tether_actors.runtime.host.forgetting import Forgetter
+from tether_actors.runtime.host.forgetting import Forgetter, family_of
 from tether_actors.runtime.host.session import Session, attach, subscribe
-from tether_actors.runtime.lifecycle.supervisor import Supervisor
+from tether_actors.runtime.lifecycle.supervisor import Opened, Supervisor
 from tether_actors.runtime.reading import reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
 from tether_actors.runtime.reading.loading import LogCache
 from tether_actors.runtime.reading.trees import tree_of
 from tether_actors.runtime.serving.dispatcher import Offer
+from tether_actors.runtime.serving.handover import Handover
 from tether_actors.runtime.serving.sending import Sender
 from tether_actors.runtime.serving.stopping import Stopper
 from tether_actors.runtime.serving.waiting import Wait
@@ -120,6 +121,7 @@ class Host:
         self._forgetter = forgetter
         self._cache = cache
         self._sender = Sender(context, supervisor)
+        self._handover = Handover(context, supervisor, workers)
 
     @property
     def catalog(self) -> Catalog:
@@ -174,11 +176,26 @@ class Host:
     async def _create(
         self, header: Header, events: Iterable[Event], labels: LabelChanges, *, extend: bool = False
     ) -> Session:
-        with self._context.operation():
-            held = await restoring.restore(
-                self._context, self._supervisor, header, events, labels, extend=extend
-            )
-            return Session(self._supervisor, *held)
+        context, supervisor = self._context, self._supervisor
+        with context.operation():
+            journal, given = await restoring.log_of(context, header, events)
+            if extend:
+                with suppress(SessionNotFoundError):
+                    opened = await self._claim(
+                        header.id, lambda: supervisor.open(header.id, None, True, "raise")
+                    )
+                    await restoring.extend(supervisor, opened, journal.snapshot(), given)
+                    return Session(supervisor, *opened)
+            parent = await restoring.shared_prefix(context, journal)
+            return Session(supervisor, *await supervisor.create(journal, parent, labels))
+
+    async def _claim(self, ref: SessionRef, opening: Callable[[], Awaitable[Opened]]) -> Opened:
+        async def involved() -> list[SessionInfo]:
+            with suppress(SessionNotFoundError):
+                return [await self._supervisor.find(ref)]
+            return []
+
+        return await self._handover.outlast(opening, involved)
 
     @trio.lowlevel.enable_ki_protection
     async def open(
@@ -202,7 +219,8 @@ class Host:
             raise ArgumentError(f"on_busy must be 'raise', 'wait' or 'takeover', got {on_busy!r:.40}")
         new, labels = _header_for(ref, metadata, cwd) if create else None, checked_labels(labels)
         with self._context.operation():
-            return Session(self._supervisor, *await self._supervisor.open(ref, new, repair, on_busy, labels))
+            opened = await self._claim(ref, lambda: self._supervisor.open(ref, new, repair, on_busy, labels))
+            return Session(self._supervisor, *opened)
 
     async def info(self, ref: SessionRef) -> SessionInfo:
         """A session's header and length, without reading its log. A call's key stands for its session."""
@@ -379,7 +397,10 @@ class Host:
         _check_time("updated_before", updated_before)
         with self._context.operation():
             info = await self._supervisor.find(ref, even_damaged=True)
-            await self._forgetter.delete(info, cascade, keep_forks, updated_before)
+            await self._handover.outlast(
+                lambda: self._forgetter.delete(info, cascade, keep_forks, updated_before),
+                lambda: tree_of(self._context, info),
+            )
 
     @trio.lowlevel.enable_ki_protection
     async def erase_text(self, ref: SessionRef, text: str) -> int:
@@ -389,7 +410,11 @@ class Host:
         """
         eraser = Eraser(text)
         with self._context.operation():
-            return await self._forgetter.erase_text(await self._supervisor.find(ref), eraser)
+            info = await self._supervisor.find(ref)
+            return await self._handover.outlast(
+                lambda: self._forgetter.erase_text(info, eraser),
+                lambda: family_of(self._context, self._supervisor, info, 0),
+            )
 
     async def reduce(self, ref: SessionRef, reducer: Reducer[T]) -> T:
         """Fold a stored log, starting from its checkpoint, and leave a new checkpoint."""

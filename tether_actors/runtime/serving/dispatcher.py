@@ -213,7 +213,7 @@ class Dispatcher:
                 is_stuck = not await self._call(opened[0], job)
         except (SessionBusyError, SessionLostError, SessionNotFoundError, HostClosedError):
             pass  # It is another's to serve, or nobody's.
-        except TetherError as error:
+        except Exception as error:  # One session's trouble must not end the worker.
             self._context.reporter.report(candidate.id, None, "serve", error)
             is_stuck = True
         finally:

@@ -26,19 +26,19 @@ async def signed(context: Context, to: Header, queued: Enqueue) -> Enqueue:
         header = parent.header
     from_above = header.origin == "spawn" and header.parent_id == sender.id
     is_stopped = job.actor.journal.fold.work.is_stopping
+    if not is_stopped and to.id != sender.id:  # The store may have a Stop that the sender has not heard of.
+        info = await context.ask(context.store.find, sender.id, None)
+        is_stopped = info is None or info.is_stopping
     return attrs.evolve(queued, sender=str(sender.id), from_above=from_above, quiet=is_stopped)
 
 
 async def enqueue_on(handle: Handle, queued: Enqueue, key: str | None) -> Event:
     """Queue input for a session that is open here."""
-    context, job = handle.actor.context, calling_job(handle.actor.context)
-    queued = await signed(context, handle.actor.journal.header, queued)
+    context, to = handle.actor.context, handle.actor.journal.header
+    queued = await signed(context, to, queued)
     event = await _append(handle, queued, key, unless_stopped=queued.from_above)
-    if event is None and job is not None:
-        # The Stop that it has may be the sender's own, which the sender has not heard of yet.
-        sender = await context.ask(context.store.find, job.actor.life.id, None)
-        queued = attrs.evolve(queued, quiet=sender is None or sender.is_stopping)
-        event = await _append(handle, queued, key, unless_stopped=False)
+    if event is None:  # The Stop that it has may be the sender's own, which came after the signing.
+        event = await _append(handle, await signed(context, to, queued), key, unless_stopped=False)
     assert event is not None
     return event
 

@@ -108,7 +108,7 @@ class Job:
         except trio.Cancelled:
             raise
         except BaseException as error:
-            if not actor.journal.fold.work.is_stopping:
+            if not (actor.journal.fold.work.is_stopping and isinstance(error, Exception)):
                 context.blame(actor.life.id, actor.offset, source_of("agent", agent), error)
             is_cut_short = self.is_cancelled or context.interruption is not None
             return Ending("suspended") if is_cut_short else ending_for(error)

@@ -73,8 +73,8 @@ class Postman:
             await actor.mailbox.call(Deliver(fetch=False))
             if actor.has_unreadable_posts:
                 self._retry.call()
-        except TetherError as error:
-            if isinstance(error, StoreError):
+        except Exception as error:  # One session's trouble must not end the host.
+            if isinstance(error, StoreError) or not isinstance(error, TetherError):
                 self._context.reporter.report(actor.life.id, None, "post", error)
             if actor.life.is_serving and actor.life.loss is None:  # Otherwise they are its next owner's.
                 self._named.add(actor.token)

@@ -61,15 +61,15 @@ class Sender:
         self, ref: SessionRef, queued: Enqueue, key: str | None, new: NewSession | None
     ) -> None:
         """`new` is what to create if there is no such session."""
-        try:
-            info = await self._supervisor.find(ref)
-        except SessionNotFoundError:
-            if new is None:
-                raise
-            if not await self._create_with(new, queued, key):
+        while True:  # Another host may create or delete the session meanwhile.
+            try:
                 await self._add_input(await self._supervisor.find(ref), queued, key)
-        else:
-            await self._add_input(info, queued, key)
+                break
+            except SessionNotFoundError:
+                if new is None:
+                    raise
+            if await self._create_with(new, queued, key):
+                break
         if queued.is_timer:
             with trio.move_on_after(_TIMER_SECONDS), contextlib.suppress(TetherError):
                 info = await self._supervisor.find(ref)
