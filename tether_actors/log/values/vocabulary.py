@@ -440,8 +440,6 @@ TOOL_RESULT = EventType(
     project_message=lambda payload: payload.message,
     allows_replacement=_same_but_for_content,
 )
-# What a tool gave after its call had stopped being pending. No model sees it.
-LATE_RESULT = EventType("tether/late-result", ToolMessage, required_on_read=False)
 REQUEST_HEADER = EventType("request/header", RequestHeader)
 REQUEST_CONTEXT = EventType("request/context", RequestContext)
 MODEL_USAGE = EventType(
@@ -451,59 +449,26 @@ SESSION_TITLE = EventType("session/title", Title, required_on_read=False)
 SESSION_END_SEED = EventType("session/end-seed", EndSeed)
 HISTORY_RETRACT = EventType("history/retract", Retract, project_message=lambda _: None)
 MEDIA_OFFLOAD = EventType("media/offload", MediaOffload, requires_message_projection=True)
+# What a tool gave after its call had stopped being pending. No model sees it.
+LATE_RESULT = EventType("tether/late-result", ToolMessage, required_on_read=False)
+ERASURE = EventType("tether/erasure", Erasure, required_on_read=False)
+SOURCE = EventType("tether/source", Source, required_on_read=False)
 ENQUEUE = EventType("tether/enqueue", Enqueue, validate=_check_input)
 DEQUEUE = EventType("tether/dequeue", Dequeue)
 ATTEMPT = EventType("tether/attempt", Attempt)
-ATTEMPT_START = EventType("tether/attempt-start", Notice)
-ATTEMPT_END = EventType("tether/attempt-end", AttemptEnd)
-TICK = EventType("tether/tick", Tick)
-DECISION = EventType("tether/decision", Decision)
-DELEGATE = EventType("tether/delegate", Delegation)
-CHILD = EventType("tether/child", ChildNews)
-REPORT = EventType("tether/report", Report)
-BUDGET_CHANGE = EventType("tether/budget-change", Notice)
 REST = EventType("tether/rest", Rest)
 CHECKOUT = EventType("tether/checkout", Checkout)
-ERASURE = EventType("tether/erasure", Erasure, required_on_read=False)
-SOURCE = EventType("tether/source", Source, required_on_read=False)
+ATTEMPT_START = EventType("tether/attempt-start", Notice)
+ATTEMPT_END = EventType("tether/attempt-end", AttemptEnd)
+BUDGET_CHANGE = EventType("tether/budget-change", Notice)
+CHILD = EventType("tether/child", ChildNews)
+DECISION = EventType("tether/decision", Decision)
+DELEGATE = EventType("tether/delegate", Delegation)
+REPORT = EventType("tether/report", Report)
+TICK = EventType("tether/tick", Tick)
 
-ALL: tuple[EventType[Any], ...] = (
-    TURN_START,
-    TURN_END,
-    STEP_START,
-    STEP_END,
-    SYSTEM_MESSAGE,
-    DEVELOPER_MESSAGE,
-    USER_MESSAGE,
-    ASSISTANT_CHUNK,
-    ASSISTANT_MESSAGE,
-    TOOL_CALL,
-    TOOL_PARK,
-    TOOL_RESULT,
-    REQUEST_HEADER,
-    REQUEST_CONTEXT,
-    MODEL_USAGE,
-    SESSION_TITLE,
-    SESSION_END_SEED,
-    HISTORY_RETRACT,
-    MEDIA_OFFLOAD,
-    LATE_RESULT,
-    ERASURE,
-    SOURCE,
-    ENQUEUE,
-    DEQUEUE,
-    ATTEMPT,
-    REST,
-    CHECKOUT,
-    ATTEMPT_START,
-    ATTEMPT_END,
-    BUDGET_CHANGE,
-    CHILD,
-    DECISION,
-    DELEGATE,
-    REPORT,
-    TICK,
-)
+# All of the above, in that order.
+ALL: tuple[EventType[Any], ...] = tuple([each for each in globals().values() if isinstance(each, EventType)])
 
 _BARE_MESSAGE_TYPES = {"system": SYSTEM_MESSAGE, "developer": DEVELOPER_MESSAGE, "user": USER_MESSAGE}
 
