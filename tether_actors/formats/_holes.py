@@ -6,13 +6,13 @@ the stored format.
 """
 
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import orjson
 
 from tether_actors.log.values.event import Event
+from tether_actors.log.values.json_values import LONG_NUMBER
 from tether_actors.log.values.messages import (
     Block,
     Media,
@@ -21,7 +21,7 @@ from tether_actors.log.values.messages import (
     Reasoning,
     Text,
     ToolCall,
-    ToolResult,
+    innermost_blocks,
 )
 from tether_actors.log.values.sources import HOLE, from_text, message_in, to_text
 from tether_actors.log.values.vocabulary import Source
@@ -30,16 +30,6 @@ _FIRST_NUMBER = 0xF0000
 _MOST_BLOCKS = 30_000
 _SHORTEST_PIECE = 24
 _URL_SAFE = str.maketrans("+/", "-_")
-_LONG_NUMBER = re.compile(r"[0-9]{19}")
-
-
-def _blocks(messages: Iterable[Message]) -> Iterator[Block]:
-    for message in messages:
-        for block in message.content:
-            if type(block) is ToolResult:
-                yield from block.content
-            else:
-                yield block
 
 
 def _escaped(text: str) -> str:
@@ -82,12 +72,12 @@ def _can_cut(piece: str, text: str) -> bool:
 
 def read_exactly(text: str) -> Any:
     """For JSON that another program wrote. `from_text` would round an integer of over 64 bits in it."""
-    return from_text(" " + text if _LONG_NUMBER.search(text) else text)
+    return from_text(" " + text if LONG_NUMBER.search(text) else text)
 
 
 def source_of(format: str, value: object, seqs: Sequence[int], messages: Iterable[Message]) -> Source:
     text = to_text(value)
-    for index, block in enumerate(itertools.islice(_blocks(messages), _MOST_BLOCKS)):
+    for index, block in enumerate(itertools.islice(innermost_blocks(messages), _MOST_BLOCKS)):
         for second in (0, 1):
             if len(text) < _SHORTEST_PIECE:
                 break
@@ -105,7 +95,7 @@ def text_of(source: Source, events: Sequence[Event]) -> str:
 
 
 def filled(text: str, messages: Iterable[Message]) -> str:
-    blocks = list(_blocks(messages))
+    blocks = list(innermost_blocks(messages))
     start, *after_holes = text.split(HOLE)
     parts = [start]
     for part in after_holes:

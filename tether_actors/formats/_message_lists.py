@@ -22,7 +22,7 @@ from tether_actors.log.values.event import Event, data_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId, derived_id
 from tether_actors.log.values.json_values import Invalid
-from tether_actors.log.values.messages import Message, Opaque, ToolResult
+from tether_actors.log.values.messages import Message, Opaque, innermost_blocks
 
 PARSERS: dict[str, Callable[[Iterable[object]], list[Message]]] = {
     "openai-chat": openai_chat.parse,
@@ -97,11 +97,10 @@ def _check_format(item: dict[str, Any], messages: Sequence[Message], format: str
     """A parser keeps what it does not know as an opaque block, which is wrong for another API's message."""
     if declares_tools(item):
         return
-    for block in [block for message in messages for block in message.content]:
-        for part in block.content if type(block) is ToolResult else [block]:
-            if type(part) is Opaque and (part.kind in _NEVER_OPAQUE or _MESSAGE_FIELDS & part.data.keys()):
-                unknown = orjson.dumps(part.data.get("part", part.data)).decode()
-                raise Invalid(f"{path}: {format} has nothing like {unknown:.80}")
+    for block in innermost_blocks(messages):
+        if type(block) is Opaque and (block.kind in _NEVER_OPAQUE or _MESSAGE_FIELDS & block.data.keys()):
+            unknown = orjson.dumps(block.data.get("part", block.data)).decode()
+            raise Invalid(f"{path}: {format} has nothing like {unknown:.80}")
     if format == "openai-responses" and "role" not in item:
         kind = item.get("type") or "item_reference"
         if not _ITEM_KINDS.fullmatch(str(kind)):

@@ -13,7 +13,6 @@ from tether_actors.formats._providers.anthropic_request import KEY, Writer, stay
 from tether_actors.formats._providers.history import Late, Reply
 from tether_actors.formats._providers.reading import count, field, kept, take
 from tether_actors.formats._providers.writing import Json
-from tether_actors.log.fold.calls import placement_problem
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.fold.tokens import CONTEXT_TOKENS
 from tether_actors.log.values.json_values import Invalid
@@ -85,7 +84,7 @@ def parse_reply(response: object) -> Message:
     del fields["role"]
     content = fields.pop("content", None)
     parts = [{"type": "text", "text": content}] if type(content) is str else reading.listed(content)
-    blocks = list(map(reading.forgiving(_reply_block), parts))
+    blocks = list(map(reading.forgiving(_block), parts))
     marks = {**kept(KEY, fields), **reading.reply_mark(fields)}
     fallbacks = [at for at, block in enumerate(blocks) if type(block) is Opaque and block.kind == "fallback"]
     for index in range(max(fallbacks, default=0)):
@@ -104,29 +103,15 @@ def _stop(fields: Json) -> reading.Stop | None:
     return _STOPS.get(str(reason)) if reason else "failed"
 
 
-def _reply_block(part: Json) -> Block:
-    block = _block(part)
-    if type(block) is ToolResult:
-        raise Invalid("a reply holds no result")
-    return block
-
-
 def _messages(fields: Json) -> list[Message]:
     role: Any = take(fields, "role", str)
     if role not in ("system", "user", "assistant"):
         raise Invalid(f"the role {role!r:.40} is not supported").within("role")
     content = reading.take_content(fields, "content", _block)
     extra = {**kept(KEY, fields), **reading.reply_mark(fields)}
-    results = [block for block in content if type(block) is ToolResult and role == "user"]
-    rest = [block for block in content if type(block) is not ToolResult or role != "user"]
-    messages = [Message("tool", [result]) for result in results]
-    if role == "system" and not rest and fields.get("output_config"):
-        rest = [""]  # A log shows no system message that has no content.
-    if rest or not results:
-        messages.append(Message(role, rest))
-    for message in messages:
-        if problem := placement_problem(message):
-            raise Invalid(problem).within("content")
+    if role == "system" and not content and fields.get("output_config"):
+        content = [""]  # A log shows no system message that has no content.
+    messages = reading.with_results_apart(role, content, "content")
     return [attrs.evolve(message, extra=extra) for message in messages]
 
 

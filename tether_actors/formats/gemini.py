@@ -17,7 +17,6 @@ from tether_actors.formats._providers.gemini_request import (
 )
 from tether_actors.formats._providers.reading import kept, take
 from tether_actors.formats._providers.writing import REPLY_ID, UNREADABLE, Json
-from tether_actors.log.fold.calls import placement_problem
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.fold.tokens import CONTEXT_TOKENS
 from tether_actors.log.values.json_values import Invalid
@@ -86,11 +85,7 @@ def _snake_case(name: object) -> str:
 
 def parse(items: Iterable[object]) -> list[Message]:
     """The API's contents, given as dicts or SDK objects. Each function response becomes a message."""
-    if (
-        isinstance(items, Iterable)
-        and not isinstance(items, str | Mapping)
-        and not hasattr(items, "model_dump")
-    ):
+    if reading.is_list(items):
         items = map(_plain, items)
     return [message for messages in reading.read_each(items, _messages, KEY) for message in messages]
 
@@ -102,15 +97,7 @@ def _messages(fields: Json) -> list[Message]:
         raise Invalid(f"the role {name!r:.40} is not supported").within("role")
     if "parts" not in fields and (foreign := fields.keys() - {"role"}):
         raise Invalid(f"expected parts, and found {min(foreign)!r:.40}")
-    blocks = reading.take_each(fields, "parts", _block)
-    messages = [Message("tool", [block]) for block in blocks if type(block) is ToolResult and role == "user"]
-    rest = [block for block in blocks if type(block) is not ToolResult or role != "user"]
-    if rest or not messages:
-        messages.append(Message(role, rest))
-    for message in messages:
-        if problem := placement_problem(message):
-            raise Invalid(problem).within("parts")
-    return messages
+    return reading.with_results_apart(role, reading.take_each(fields, "parts", _block), "parts")
 
 
 def _block(part: Json) -> Block:
@@ -173,13 +160,6 @@ def _reply_parts(response: Json) -> list[Any]:
     return reading.listed(reading.field(_first_candidate(response), "content", "parts"))
 
 
-def _reply_block(part: Json) -> Block:
-    block = _block(part)
-    if type(block) is ToolResult:
-        raise Invalid("a reply holds no result")
-    return block
-
-
 def parse_reply(response: object) -> Message:
     """The assistant message of the first candidate of a response, or of the list of a stream's responses."""
     responses = _responses(response)
@@ -202,7 +182,7 @@ def parse_reply(response: object) -> Message:
         stop = "failed"
     if stop == "paused" and token:
         marks[KEY] = {CONTINUATION_TOKEN: token}
-    blocks = map(reading.forgiving(_reply_block), gemini_stream.with_text_joined(parts))
+    blocks = map(reading.forgiving(_block), gemini_stream.with_text_joined(parts))
     return reading.finished(Message.assistant(*blocks), stop, **marks)
 
 
@@ -243,7 +223,7 @@ def chunks(event: object) -> list[Chunk]:
         if type(call) is dict:
             found += _call_chunks(call)
             continue
-        block = reading.forgiving(_reply_block)(part)
+        block = reading.forgiving(_block)(part)
         if isinstance(block, Text | Reasoning):
             found += reading.chunk_of("text" if type(block) is Text else "reasoning", block.text)
     return found

@@ -33,7 +33,7 @@ from tether_actors.log.values.blobs import LACKS_DATA
 from tether_actors.log.values.event import Event, Replace, data_of, lacks_data, options_of
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.identity import SessionId
-from tether_actors.log.values.json_values import Invalid, JsonObject, thaw
+from tether_actors.log.values.json_values import Invalid, JsonObject
 
 __all__ = ["is_export", "read", "read_objects", "write"]
 
@@ -103,7 +103,7 @@ def session_lines(
     while shared < most and events[shared] == parents_events[shared]:
         shared += 1
     # Within the header, whose unknown fields every release ignores.
-    noted = {"notes": thaw(notes)} if notes else {}
+    noted = {"notes": notes} if notes else {}
     yield _line({"session": header.to_json() | noted, "events": len(events), "from_parent": shared})
     for event in events[shared:]:
         row = {"seq": event.seq, "type": event.type_name, "time": event.time, "data": data_of(event)}

@@ -3,12 +3,20 @@
 It knows no one format: a reader that is given a look-alike of its own would agree with itself.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tether_actors.formats._providers.writing import UNREADABLE
 from tether_actors.log.values.json_values import Invalid, is_count
-from tether_actors.log.values.messages import Block, Message, Opaque, Reasoning, Text, ToolCall, ToolResult
+from tether_actors.log.values.messages import (
+    Block,
+    Message,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    innermost_blocks,
+)
 from tether_actors.log.values.sanitize import sanitize
 
 # The fields under which programs keep what was said.
@@ -28,7 +36,7 @@ _ROLES = {
 
 def check_complete(record: Mapping[str, Any], messages: Sequence[Message], path: str = "$") -> None:
     """Raise `Invalid` if the messages lack a text or the calls of the record, or have another role."""
-    blocks = list(_blocks(block for message in messages for block in message.content))
+    blocks = list(innermost_blocks(messages))
     _check_texts(record, blocks, path)
     if type(record.get("message")) is dict:
         record, path = record["message"], f"{path}.message"
@@ -37,7 +45,7 @@ def check_complete(record: Mapping[str, Any], messages: Sequence[Message], path:
             raise _not_understood(f"{path}.{name}", "these calls")
     if declares_tools(record):
         return
-    if not blocks and not _says_nothing(record):
+    if not any(message.content for message in messages) and not _says_nothing(record):
         raise _not_understood(path, f"a message with the fields {', '.join(record):.120}")
     role = record.get("role")
     if role is not None and not {message.role for message in messages} <= _ROLES.get(str(role), set()):
@@ -71,13 +79,6 @@ def _check_texts(record: Mapping[str, Any], blocks: Sequence[Block], path: str) 
         # The parts of one thought are joined.
         if not any(type(block) is Reasoning and sanitize(text) in block.text for block in blocks):
             raise _not_understood(where, f"the text {text[:40]!r}")
-
-
-def _blocks(content: Iterable[Block]) -> Iterator[Block]:
-    for block in content:
-        yield block
-        if type(block) is ToolResult:
-            yield from block.content
 
 
 def _texts(value: object, path: str) -> Iterator[tuple[str, str]]:

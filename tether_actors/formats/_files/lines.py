@@ -8,12 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from tether_actors.errors import (
-    FormatError,
-    TetherError,
-    UnknownEventTypeError,
-    UnsupportedFormatError,
-)
+from tether_actors.errors import FormatError, TetherError, UnknownEventTypeError, UnsupportedFormatError
 from tether_actors.log.values.json_values import MAX_EVENT_BYTES, Invalid, mismatch, parse_foreign
 
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import attrs
+
 from tether_actors.errors import ArgumentError
 from tether_actors.formats._providers.placeholders import NO_RESULT, has_waited, placeholder
 from tether_actors.formats._providers.writing import NO_OUTPUT, REPLY_ID, has_text
@@ -11,36 +13,26 @@ from tether_actors.log.fold.calls import is_interim, pair_calls
 from tether_actors.log.fold.media import media_in, with_media
 from tether_actors.log.fold.snapshot import Snapshot, nodes_of, state_of
 from tether_actors.log.fold.state import Fold
-from tether_actors.log.values.messages import (
-    Media,
-    Message,
-    Text,
-    ToolCall,
-    ToolResult,
-)
+from tether_actors.log.values.messages import Media, Message, Text, ToolCall, ToolResult
 
 ResolveMedia: TypeAlias = Callable[[Media], Media | None]
 
 
+@attrs.define(eq=False)
 class Answer:
     """A call, the id that it is sent under, and the result that is sent right after its reply."""
 
-    __slots__ = ("call", "id", "result")
-
-    def __init__(self, call: ToolCall, id: str) -> None:
-        self.call = call
-        self.id = id
-        self.result = NO_RESULT
+    call: ToolCall
+    id: str
+    result: ToolResult = NO_RESULT
 
 
+@attrs.define(eq=False)
 class Reply:
     """The assistant messages that one request produced, by seq, and an answer for each call, in order."""
 
-    __slots__ = ("answers", "pieces")
-
-    def __init__(self, entry: tuple[int, Message]) -> None:
-        self.pieces = [entry]
-        self.answers: list[Answer] = []
+    pieces: list[tuple[int, Message]]
+    answers: list[Answer]
 
 
 class Late(NamedTuple):
@@ -97,7 +89,7 @@ def arrange(
             if reply is not None and _continues(state, reply.pieces[-1], entry):
                 reply.pieces.append(entry)
             else:
-                reply = Reply(entry)
+                reply = Reply([entry], [])
                 history.append(reply)
                 unseen.clear()
             for index, call in enumerate(message.tool_calls):

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
@@ -11,6 +11,7 @@ import orjson
 
 from tether_actors.errors import FormatError, PayloadError
 from tether_actors.formats._providers.writing import REPLY_ID, UNREADABLE, WITHHELD, Json
+from tether_actors.log.fold.calls import placement_problem
 from tether_actors.log.values.json_values import (
     MAX_DEPTH,
     MAX_EVENT_BYTES,
@@ -21,7 +22,7 @@ from tether_actors.log.values.json_values import (
     is_count,
     mismatch,
 )
-from tether_actors.log.values.messages import Block, Media, Message, Opaque, ToolCall, Usage
+from tether_actors.log.values.messages import Block, Media, Message, Opaque, Role, ToolCall, ToolResult, Usage
 from tether_actors.log.values.sanitize import sanitize
 from tether_actors.log.values.vocabulary import Chunk
 
@@ -97,9 +98,16 @@ def _checked(item: object) -> Json:
     return as_object(data)
 
 
+def is_list(items: object) -> bool:
+    """A text, an object and an SDK's object can be iterated over too."""
+    return isinstance(items, Iterable) and not (
+        isinstance(items, str | Mapping) or hasattr(items, "model_dump")
+    )
+
+
 def read_each(items: Iterable[object], read: Callable[[Json], T], provider: str) -> list[T]:
     """Apply `read`, which may take its argument apart, to a copy of each item."""
-    if isinstance(items, str | Mapping) or hasattr(items, "model_dump") or not isinstance(items, Iterable):
+    if not is_list(items):
         raise FormatError(f"{provider}: expected a list of items, got {type(items).__name__}")
     results: list[T] = []
     try:
@@ -137,13 +145,14 @@ def withheld(block: Block) -> Block:
 
 
 def forgiving(read: Callable[[Json], Block]) -> Callable[[Any], Block]:
-    """For the parts of a finished reply: one that makes no sense is kept as it came."""
+    """For the parts of a finished reply: a result, or one that makes no sense, is kept as it came."""
 
     def read_or_keep(part: Any) -> Block:
-        try:
-            return read(as_object(copy.deepcopy(part)))
-        except Invalid:
-            return Opaque(UNREADABLE, {"part": part})
+        with contextlib.suppress(Invalid):
+            block = read(as_object(copy.deepcopy(part)))
+            if type(block) is not ToolResult:
+                return block
+        return Opaque(UNREADABLE, {"part": part})
 
     return read_or_keep
 
@@ -193,6 +202,19 @@ def take_each(fields: Json, name: str, read: Callable[[Json], T]) -> list[T]:
 
 def take_content(fields: Json, name: str, read: Callable[[Json], T]) -> list[T] | list[str]:
     return [fields.pop(name)] if type(fields.get(name)) is str else take_each(fields, name, read)
+
+
+def with_results_apart(role: Role, content: Sequence[Block | str], name: str) -> list[Message]:
+    """A message, after one for each result that a user's has. `name` is the field that held the content."""
+    results = [block for block in content if type(block) is ToolResult and role == "user"]
+    rest = [block for block in content if type(block) is not ToolResult or role != "user"]
+    messages = [Message("tool", [result]) for result in results]
+    if rest or not results:
+        messages.append(Message(role, rest))
+    for message in messages:
+        if problem := placement_problem(message):
+            raise Invalid(problem).within(name)
+    return messages
 
 
 def kept(provider: str, fields: Json) -> JsonObject:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import attrs
 import orjson
 
+from tether_actors.log.values.json_values import LONG_NUMBER
 from tether_actors.log.values.messages import (
     Block,
     Media,
@@ -30,9 +31,6 @@ IMAGE_TYPES = frozenset({"image/jpeg", "image/png", "image/gif", "image/webp", "
 PDF = "application/pdf"
 # The kinds of the blocks that `parse_reply` leaves in place of a call that must not run, and of nonsense.
 WITHHELD, UNREADABLE = "withheld_call", "unreadable"
-# Text without this has no integer outside 64 bits, which orjson would read as a float.
-_LONG_NUMBER = re.compile(r"[0-9]{19}")
-
 # Rewording any of these changes the requests of stored sessions, which voids their caches and thinking.
 OPENING = "[The conversation begins.]"
 NO_OUTPUT = "[No output.]"
@@ -183,7 +181,7 @@ def arguments_object(arguments: str) -> Json | None:
         return None
     if type(value) is not dict:
         return None
-    return dict(json.loads(arguments)) if _LONG_NUMBER.search(arguments) else value
+    return dict(json.loads(arguments)) if LONG_NUMBER.search(arguments) else value
 
 
 def wrapped(arguments: str) -> Json:

@@ -4,10 +4,11 @@ import uuid
 from typing import Any, Literal, Self, TypeAlias
 
 import attrs
+import orjson
 
 from tether_actors.errors import ArgumentError, SeedError, UnsupportedFormatError
 from tether_actors.log.values.identity import SessionId, check_label, now_ms
-from tether_actors.log.values.json_values import EMPTY, JsonObject, frozen_object, is_count, thaw
+from tether_actors.log.values.json_values import EMPTY, JsonObject, frozen_object, is_count
 from tether_actors.log.values.messages import CallPlace, as_place
 
 FORMAT_VERSION = 1
@@ -76,12 +77,8 @@ class Header:
 
     def to_json(self) -> dict[str, Any]:
         """The header as plain JSON, without the fields that are None."""
-        fields = attrs.asdict(self, recurse=False) | {"parent_call": self.parent_call and [*self.parent_call]}
-        return {
-            name: str(value) if isinstance(value, SessionId) else thaw(value)
-            for name, value in fields.items()
-            if value is not None
-        }
+        fields = attrs.asdict(self, recurse=False, filter=lambda _, value: value is not None)
+        return dict(orjson.loads(orjson.dumps(fields, default=str)))
 
     @classmethod
     def from_json(cls, data: JsonObject) -> Self:

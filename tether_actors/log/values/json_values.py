@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self, TypeAlias
 
@@ -13,6 +14,8 @@ MAX_DEPTH = 128
 MAX_EVENT_BYTES = 32 * 2**20
 MAX_SAFE_INTEGER = 2**53 - 1
 INTEGERS = range(-(2**63), 2**64)
+# Text without this has no integer outside 64 bits, which orjson would read as a float.
+LONG_NUMBER = re.compile(r"[0-9]{19}")
 
 _TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels"
 
@@ -214,15 +217,6 @@ def freeze(value: Any) -> Any:
         return FrozenDict({key: freeze(member) for key, member in value.items()})
     if type(value) is list:
         return FrozenList(map(freeze, value))
-    return value
-
-
-def thaw(value: Any) -> Any:
-    """A plain, mutable copy of checked JSON."""
-    if isinstance(value, dict):
-        return {key: thaw(member) for key, member in value.items()}
-    if isinstance(value, list):
-        return list(map(thaw, value))
     return value
 
 

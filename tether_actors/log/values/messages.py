@@ -1,6 +1,6 @@
 """Messages and their blocks, in no provider's shape."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias, get_args
 
 import attrs
@@ -163,6 +163,16 @@ class Usage(Sparse):
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*[a + b for a, b in zip(attrs.astuple(self), attrs.astuple(other), strict=True)])
+
+
+def innermost_blocks(messages: Iterable[Message]) -> Iterator[Block]:
+    """The messages' blocks, with each result's content in its place."""
+    for message in messages:
+        for block in message.content:
+            if type(block) is ToolResult:
+                yield from block.content
+            else:
+                yield block
 
 
 def is_blank(text: str) -> bool:

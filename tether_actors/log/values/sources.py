@@ -10,9 +10,7 @@ import orjson
 from tether_actors.errors import FormatError
 from tether_actors.log.values import vocabulary
 from tether_actors.log.values.event import ERASED, Event, data_of
-from tether_actors.log.values.messages import (
-    Message,
-)
+from tether_actors.log.values.messages import Message
 from tether_actors.log.values.vocabulary import Source
 
 # In a record, it and the next character stand for a piece of a message. JSON text never has it.
