@@ -69,7 +69,7 @@ class Ending:
 
     def _check_waits(self):
         spent = {str(info.id): info.spent for info in self._infos() if info.budget is not None}
-        used_up = {str(info.id) for info in self._infos() if info.budget and info.spent.uses_up(info.budget)}
+        used_up = {str(info.id) for info in self._infos() if info.budget and info.spent._uses_up(info.budget)}
         for trail in self._audit.living():
             snapshot = trail.journal.snapshot()
             children = [self._audit.trails[id] for id in trail.delegations]

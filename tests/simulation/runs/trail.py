@@ -168,7 +168,7 @@ class Trail:
         self.reported = report.state
 
     def _enqueue(self, event, queued, now):
-        if queued.is_timer:
+        if queued._is_timer:
             self.timers[event.seq] = Timer(queued.at or 0, queued.every, queued.sender == self.id)
             self.timers[event.seq].is_over = self._is_stopped and queued.sender == self.id
         elif queued.sender is None:

@@ -36,7 +36,7 @@ def _enqueue(fold: Fold, event: Event, payload: vocabulary.Enqueue) -> None:
     # The Stop may have overtaken it on its way to the log.
     is_quiet = payload.quiet or (work.is_stopping and is_own)
     waiting = Waiting(event.seq, payload.when, len(payload.messages))
-    if payload.is_timer:
+    if payload._is_timer:
         if not is_quiet:
             timer = SetTimer(waiting, payload.at or 0, revives=revives or is_own)
             fold.work = evolve(work, timers=(*work.timers, timer))

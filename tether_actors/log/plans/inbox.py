@@ -76,7 +76,7 @@ def _tick_after(schedule: Enqueue, first: int, time: int) -> int:
 
 def is_same_input(first: Enqueue, again: Enqueue, key: str) -> bool:
     """Who sent it does not count, and a schedule may be named by any of its ticks."""
-    if split_key(key) is not None and first.is_timer and again.is_timer:
+    if split_key(key) is not None and first._is_timer and again._is_timer:
         again = attrs.evolve(again, at=first.at)  # A tool that is resumed works out "in an hour" anew.
     elif first.every is not None and first.at is not None and again.at is not None:
         is_a_tick = _tick_after(first, first.at, again.at - 1) == again.at

@@ -9,7 +9,7 @@ from tether_actors.log.values.event import Event
 def _brings_messages(event: Event) -> bool:
     if event.is_a(vocabulary.ENQUEUE):
         queued = event.read(vocabulary.ENQUEUE)
-        return bool(queued.messages) and not queued.is_timer
+        return bool(queued.messages) and not queued._is_timer
     return event.is_a(vocabulary.TICK)
 
 

@@ -27,7 +27,7 @@ class Spent:
     def __add__(self, other: "Spent") -> "Spent":
         return Spent(self.tokens + other.tokens, self.steps + other.steps)
 
-    def uses_up(self, budget: Budget) -> bool:
+    def _uses_up(self, budget: Budget) -> bool:
         if budget.tokens is not None and self.tokens >= budget.tokens:
             return True
         return budget.steps is not None and self.steps >= budget.steps

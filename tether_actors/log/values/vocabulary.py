@@ -227,7 +227,7 @@ class Enqueue(Sparse):
     quiet: bool = attrs.field(default=False, kw_only=True)
 
     @property
-    def is_timer(self) -> bool:
+    def _is_timer(self) -> bool:
         return self.at is not None or self.every is not None
 
 

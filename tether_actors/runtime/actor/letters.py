@@ -28,7 +28,7 @@ def post_record(
 def inputs_in(type: EventType[Any], data: Any) -> int | None:
     """For a post that can make its session due, the number of messages that it adds to the inbox."""
     if type is vocabulary.ENQUEUE:
-        return 0 if data.is_timer else len(data.messages)
+        return 0 if data._is_timer else len(data.messages)
     return 0 if type in _WAKING else None
 
 

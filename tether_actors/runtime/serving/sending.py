@@ -70,7 +70,7 @@ class Sender:
                     raise
             if await self._create_with(new, queued, key):
                 break
-        if queued.is_timer:
+        if queued._is_timer:
             with trio.move_on_after(_TIMER_SECONDS), contextlib.suppress(TetherError):
                 info = await self._supervisor.find(ref)
                 for post in (await self._context.ask(self._context.store.posts, info.token))[-1:]:

@@ -441,7 +441,7 @@ class MemoryConnection:
         return [each for each in line if each.budget is not None]
 
     def _is_spent(self, session: StoredSession) -> bool:
-        return any(each.budget and each.spent.uses_up(each.budget) for each in self._budgets(session))
+        return any(each.budget and each.spent._uses_up(each.budget) for each in self._budgets(session))
 
     async def is_spent(self, token: int) -> bool:
         return self._is_spent(self._session(token))
