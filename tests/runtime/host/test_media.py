@@ -13,6 +13,7 @@ import pytest
 import trio
 
 import tether_actors as ta
+from tests.support import Rigged
 from tests.support.cli import cli, cli_json, with_host
 from tether_actors import Media, Message, ToolCall, events
 from tether_actors.formats import anthropic, jsonl, openai_chat
@@ -357,3 +358,28 @@ async def test_a_fork_keeps_what_it_has_said_again_when_that_is_erased_from_its_
             pass
         await host.erase_text("erased", "secret")
         assert (await host.read("kept")).messages() == [Message.user(file)]
+
+
+@pytest.mark.trio
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda host: host.read("run"),
+        lambda host: host.read("run", 1, media_from=0),
+        lambda host: host.wait("run"),
+    ],
+    ids=["read", "at an offset", "wait"],
+)
+async def test_a_read_that_an_erasure_overtakes_finds_no_damage(store, read):
+    async def after_an_erasure(call):
+        await other.erase_text("run", "secret")
+        return await call()
+
+    file = Media("text/plain", data=base64.b64encode(b"secret" + b"." * 60_000).decode())
+    rig = Rigged(store)
+    async with ta.open_host(rig) as host, ta.open_host(store) as other:
+        async with await other.create(name="run") as session:
+            await session.add(Message.user(file))
+        rig.once("load_blob", after_an_erasure)
+        (message,) = (await read(host)).messages()
+        assert base64.b64decode(message.content[0].data).decode().startswith("⟦erased⟧")

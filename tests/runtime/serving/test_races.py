@@ -9,7 +9,7 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.runtime.serving.errands import DAY, Errands, ask
+from tests.runtime.serving.errands import DAY, Errands, ask, parked_key
 from tests.support import Rigged, reports, texts
 from tests.support.serving import looping, start
 from tether_actors import Message
@@ -187,3 +187,17 @@ async def test_a_session_that_cannot_be_served_here_does_not_end_the_worker(is_o
         await trio.sleep(0 if is_open else 3700)
         assert (await ask(host, "go")).answer().text == "finished"
         assert "Far/Away" in str(reports(host)[0].exception)
+
+
+async def test_a_wait_does_not_take_a_session_that_is_closing_for_one_that_is_held(autojump_clock):
+    async def slow_observer(session, event):
+        await trio.sleep(2)
+
+    store = MemoryStore()
+    async with ta.open_host(store) as worker, ta.open_host(store) as web, worker.serve(Errands()):
+        key = await parked_key(web, "pay")
+        web.observe(slow_observer)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(web.approve, key)
+            await trio.sleep(0.1)
+            assert (await web.wait("s")).answer().text == "saw(pay done)"

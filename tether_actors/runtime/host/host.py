@@ -9,7 +9,13 @@ from typing import Literal, TypeAlias, TypeVar, get_args
 import attrs
 import trio
 
-from tether_actors.errors import ArgumentError, SessionNotFoundError, StoreError, check_seconds
+from tether_actors.errors import (
+    ArgumentError,
+    CorruptSessionError,
+    SessionNotFoundError,
+    StoreError,
+    check_seconds,
+)
 from tether_actors.log.fold.calls import PendingCall, split_key
 from tether_actors.log.fold.catalog import Catalog, Registration
 from tether_actors.log.fold.holding import blobs_from
@@ -52,7 +58,7 @@ from tether_actors.runtime.host.session import Session, attach, subscribe
 from tether_actors.runtime.lifecycle.supervisor import Opened, Supervisor
 from tether_actors.runtime.reading import reducing
 from tether_actors.runtime.reading.feeds import Feed, StoreFeed
-from tether_actors.runtime.reading.loading import LogCache
+from tether_actors.runtime.reading.loading import LogCache, erased_since
 from tether_actors.runtime.reading.trees import tree_of
 from tether_actors.runtime.serving.dispatcher import Offer
 from tether_actors.runtime.serving.handover import Handover
@@ -240,15 +246,23 @@ class Host:
         if media_from is not None and not is_count(media_from):
             raise ArgumentError(f"media_from must be an offset, got {media_from!r:.40}")
         with self._context.operation():
-            info = await self._supervisor.find(ref)
-            if at is None:
-                snapshot = await self._supervisor.inspect(info, info.next_offset, Journal.snapshot)
-            else:
-                snapshot = await self._supervisor.read_at(info, check_offset("at", at, info.next_offset))
-            if media_from is None:
-                return snapshot
-            wanted = blobs_from(state_of(snapshot), media_from)
-            return holding(snapshot, await fetch(self._context, info.id, wanted, held_by(snapshot)))
+            while True:
+                info = await self._supervisor.find(ref)
+                try:
+                    return await self._read(info, at, media_from)
+                except CorruptSessionError:  # An erasure may have replaced media since the records were read.
+                    if not await erased_since(self._context, info, info.next_offset):
+                        raise
+
+    async def _read(self, info: SessionInfo, at: int | None, media_from: int | None) -> Snapshot:
+        if at is None:
+            snapshot = await self._supervisor.inspect(info, info.next_offset, Journal.snapshot)
+        else:
+            snapshot = await self._supervisor.read_at(info, check_offset("at", at, info.next_offset))
+        if media_from is None:
+            return snapshot
+        wanted = blobs_from(state_of(snapshot), media_from)
+        return holding(snapshot, await fetch(self._context, info.id, wanted, held_by(snapshot)))
 
     async def load(self, media: Media) -> Media:
         """Fetch the data of media that has a `digest` in its place. Any other is given back as it is."""

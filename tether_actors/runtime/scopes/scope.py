@@ -8,7 +8,13 @@ from typing import Any, Self
 import trio
 
 from tether_actors.backoff import pause_after
-from tether_actors.errors import StoreError, TetherError, TurnError
+from tether_actors.errors import (
+    CorruptSessionError,
+    StoreError,
+    TetherError,
+    TurnError,
+    UnsupportedFormatError,
+)
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values.event import Draft, Event, Prepared
 from tether_actors.log.values.event_type import EventType
@@ -17,13 +23,17 @@ from tether_actors.runtime.actor.handle import Handle
 from tether_actors.runtime.actor.requests import Request, Run
 
 _MAX_ERROR_TEXT = 10_000
+# The errors of a store that no waiting cures.
+DAMAGE = CorruptSessionError, UnsupportedFormatError
+
+
+def contains(error: BaseException | None, *kinds: type[BaseException]) -> bool:
+    return error is not None and BaseExceptionGroup("", [error]).subgroup(kinds) is not None
 
 
 def is_failure(error: BaseException | None) -> bool:
     """As against a cancellation or a Ctrl-C."""
-    if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(Exception) is not None
-    return isinstance(error, Exception)
+    return contains(error, Exception)
 
 
 def describe(error: BaseException | None) -> str:

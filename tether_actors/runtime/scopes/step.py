@@ -7,11 +7,7 @@ from typing import Any
 import attrs
 import trio
 
-from tether_actors.errors import (
-    GiveUp,
-    RunFailedError,
-    TurnError,
-)
+from tether_actors.errors import GiveUp, RunFailedError, TurnError
 from tether_actors.log.fold.calls import PendingCall, is_async
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
@@ -27,7 +23,7 @@ from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.handle import Handle
 from tether_actors.runtime.actor.requests import Plan
 from tether_actors.runtime.scopes.calls import AnyCall, park
-from tether_actors.runtime.scopes.scope import Scope, is_failure
+from tether_actors.runtime.scopes.scope import Scope, contains, is_failure
 from tether_actors.runtime.scopes.tool import Tool
 from tether_actors.stores.protocol import BudgetSpentError
 
@@ -36,8 +32,7 @@ def is_suspended_by(actor: Actor, error: BaseException | None) -> bool:
     service = actor.activity.service
     if service is None or error is None:
         return False
-    is_exit = BaseExceptionGroup("", [error]).subgroup((KeyboardInterrupt, SystemExit)) is not None
-    return is_exit or service.state == "suspending"
+    return contains(error, KeyboardInterrupt, SystemExit) or service.state == "suspending"
 
 
 def unanswered(actor: Actor, snapshot: Snapshot, since: int, error: BaseException | None) -> Drafts:

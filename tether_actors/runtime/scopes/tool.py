@@ -8,14 +8,12 @@ import attrs
 import trio
 
 from tether_actors.errors import (
-    CorruptSessionError,
     GiveUp,
     RetryLater,
     SessionExistsError,
     StoreError,
     TetherError,
     ToolCallError,
-    UnsupportedFormatError,
 )
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal
@@ -36,7 +34,7 @@ from tether_actors.runtime.actor.letters import post_record
 from tether_actors.runtime.actor.requests import Plan
 from tether_actors.runtime.scopes.calls import AnyCall, expiry, refuse_if_stopped, unstarted
 from tether_actors.runtime.scopes.children import child_id_for, spawned_header, spawned_log
-from tether_actors.runtime.scopes.scope import Scope, describe
+from tether_actors.runtime.scopes.scope import DAMAGE, Scope, contains, describe
 from tether_actors.stores.values import Letter, NewSession, Parent
 
 
@@ -46,15 +44,6 @@ class _SetAside(BaseException):
 
 def _consists_of(error: BaseException | None, kind: type[BaseException]) -> bool:
     return error is not None and BaseExceptionGroup("", [error]).split(kind)[1] is None
-
-
-def _contains(error: BaseException | None, kind: type[BaseException]) -> bool:
-    return error is not None and BaseExceptionGroup("", [error]).subgroup(kind) is not None
-
-
-def _is_an_outage(error: BaseException | None) -> bool:
-    is_damage = _contains(error, CorruptSessionError) or _contains(error, UnsupportedFormatError)
-    return _contains(error, StoreError) and not is_damage
 
 
 class Tool(Scope):
@@ -96,7 +85,7 @@ class Tool(Scope):
         self._is_open = False
         self._actor.life.finish(self)
         self._after()
-        if isinstance(error, BaseExceptionGroup) and _contains(error, _SetAside):
+        if isinstance(error, BaseExceptionGroup) and contains(error, _SetAside):
             _, others = error.split(_SetAside)
             if others is not None:
                 raise others
@@ -293,12 +282,13 @@ class Tool(Scope):
     def _is_the_tools(self, error: BaseException | None) -> bool:
         """Whether the error is the call's result."""
         is_served = self._actor.activity.service is not None
-        passes = _consists_of(error, RetryLater) or (is_served and _is_an_outage(error))
+        is_an_outage = contains(error, StoreError) and not contains(error, *DAMAGE)
+        passes = _consists_of(error, RetryLater) or (is_served and is_an_outage)
         is_to_be_resumed = self._resumable and passes
         return isinstance(error, Exception) and not self._holds_refusal(error) and not is_to_be_resumed
 
     def _absorbs(self, error: BaseException) -> bool:
-        gets_out = self._propagate or self._came_late or _contains(error, GiveUp)
+        gets_out = self._propagate or self._came_late or contains(error, GiveUp)
         return self._is_the_tools(error) and not gets_out
 
     def _closers(self, snapshot: Snapshot, error: BaseException | None) -> Drafts:

@@ -5,11 +5,7 @@ from types import TracebackType
 
 import trio
 
-from tether_actors.errors import (
-    DuplicateTurnError,
-    KeyConflictError,
-    TurnError,
-)
+from tether_actors.errors import DuplicateTurnError, KeyConflictError, TurnError
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.replies import owes_reply

@@ -10,17 +10,16 @@ from collections.abc import Iterator
 import trio
 
 from tether_actors.errors import (
-    CorruptSessionError,
     GiveUp,
     OutcomeUnknownError,
     RetryLater,
     SessionLostError,
     StoreError,
-    UnsupportedFormatError,
 )
 from tether_actors.log.plans.attempts import Ending
 from tether_actors.log.values.sanitize import sanitize
 from tether_actors.log.values.vocabulary import Failure
+from tether_actors.runtime.scopes.scope import DAMAGE
 
 _MAX_TEXT = 10_000
 _PASSING_STATUSES = 408, 409, 429
@@ -80,7 +79,7 @@ def _kind_of(error: BaseException, depth: int = 0) -> Ending:
     if isinstance(error, RetryLater):
         return Ending("passing", pause=error.seconds)
     if isinstance(error, StoreError | OutcomeUnknownError | SessionLostError):
-        return Ending("error" if isinstance(error, CorruptSessionError | UnsupportedFormatError) else "store")
+        return Ending("error" if isinstance(error, DAMAGE) else "store")
     status = _status_of(error)
     if status in _PASSING_STATUSES or status >= 500:
         return Ending("passing", pause=_retry_after(error) or _retry_after(error.__cause__))

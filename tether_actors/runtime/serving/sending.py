@@ -166,7 +166,7 @@ class Sender:
         receipt = await self.post(Letter(info.token, record, 0))
         await self.within_timeout("it is stored", self._see_delivered(info, receipt.post.id))
         now = await self._supervisor.find(info.id)
-        return await self._supervisor.inspect(now, now.next_offset, outcome)
+        return await self._supervisor.inspect(now, now.next_offset, outcome, with_media=False)
 
     async def within_timeout(self, what_is_sure: str, waiting: Awaitable[None]) -> None:
         timeout = self._context.settings.store_timeout
@@ -204,7 +204,7 @@ class Sender:
             if info.status != "stopped" and (info.status != "idle" or info.token == root.token):
                 with contextlib.suppress(SessionNotFoundError):
                     calls += await self._supervisor.inspect(
-                        info, info.next_offset, lambda log: log.fold.pending
+                        info, info.next_offset, lambda log: log.fold.pending, with_media=False
                     )
         waiting = [call for call in calls if call.waits_for in ("approval", "answer")]
         return [call for call in waiting if call.expires_at is None or call.expires_at > now]

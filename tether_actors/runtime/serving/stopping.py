@@ -66,7 +66,9 @@ class Stopper:
         if not info.is_stopping and info.status != "due":
             return info.status != "stopped" or await self._is_free(info)
         try:
-            work = await self._supervisor.inspect(info, info.next_offset, lambda log: log.fold.work)
+            work = await self._supervisor.inspect(
+                info, info.next_offset, lambda log: log.fold.work, with_media=False
+            )
             # If it only seems due, it has a post, such as one that a stopped run sent as it unwound.
             if not info.is_stopping and work.rest != "stopped":
                 return True

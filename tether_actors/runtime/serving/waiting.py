@@ -9,14 +9,12 @@ import trio
 from tether_actors.backoff import pause_after
 from tether_actors.errors import (
     ArgumentError,
-    CorruptSessionError,
     ReentrantAppendError,
     RunFailedError,
     SessionBusyError,
     SessionNotFoundError,
     StoreError,
     TetherError,
-    UnsupportedFormatError,
 )
 from tether_actors.log.fold.journal import Journal
 from tether_actors.log.fold.snapshot import Snapshot, state_of
@@ -28,6 +26,8 @@ from tether_actors.log.values.vocabulary import ChildNews, ChildState
 from tether_actors.runtime.actor.requests import Run
 from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.lifecycle.supervisor import Supervisor
+from tether_actors.runtime.reading.loading import erased_since
+from tether_actors.runtime.scopes.scope import DAMAGE
 from tether_actors.runtime.serving.job import Job, calling_job, stepping_aside
 from tether_actors.runtime.serving.workers import Workers
 from tether_actors.stores.protocol import gone
@@ -94,7 +94,7 @@ class Wait:
                         await self._tell(parent, _state_for_parent(snapshot))
                     is_in_the_log = self._info.status in ("waiting", "idle")
                 except StoreError as error:  # A wait outlasts a server's restart, but not damage.
-                    if isinstance(error, CorruptSessionError | UnsupportedFormatError):
+                    if isinstance(error, DAMAGE) and not await self._was_erased():
                         raise
                     is_in_the_log = False
                 self._refuse_if_held()
@@ -103,6 +103,10 @@ class Wait:
                 with trio.move_on_after(pause):
                     await changed.wait()
                     quiet_looks = itertools.count(1)
+
+    async def _was_erased(self) -> bool:
+        """Whether an erasure has overtaken the last look, and may have taken media from under it."""
+        return bool(await erased_since(self._context, self._info, self._info.next_offset))
 
     async def _look(self) -> Snapshot | None:
         info = await self._supervisor.find(self._info.id)
@@ -166,6 +170,7 @@ class Wait:
         info, actor = self._info, self._supervisor.actor_of(self._info.token)
         if (
             actor is None
+            or not actor.life.holds  # It is closing, once its observers have finished.
             or actor.journal.fold.status != "due"
             or self._workers.would_serve(info.token, info.labels)
         ):
