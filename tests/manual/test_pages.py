@@ -4,9 +4,11 @@ import ast
 import inspect
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import types
+from contextlib import closing
 
 import pytest
 import trio
@@ -15,6 +17,8 @@ from tests.manual.recipes import BLOCK
 from tests.support.cli import cli_json
 from tests.support.model_server import ModelServer, Reply
 from tests.support.outside import ROOT
+from tether_actors import open_host
+from tether_actors.stores import Connection, Effects
 
 TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [
@@ -76,3 +80,19 @@ def test_links_between_pages_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
                 assert anchor in anchors, f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_page_on_stores_names_every_method_and_effect():
+    words = set(re.findall(r"`(\w+)`", (ROOT / "docs/custom-stores.md").read_text()))
+    methods = {name for name in vars(Connection) if not name.startswith("_")}
+    assert {*methods, *Effects._fields} - words == set()
+
+
+async def test_the_storage_page_names_every_table_column_and_index(tmp_path):
+    async with open_host(tmp_path / "agents.db"):
+        pass
+    with closing(sqlite3.connect(tmp_path / "agents.db")) as database:
+        ours = "SELECT name FROM sqlite_master WHERE name NOT LIKE 'sqlite%' AND name NOT LIKE 'words_3_%'"
+        columns = f"SELECT field.name FROM ({ours}) AS each, pragma_table_xinfo(each.name) AS field"
+        names = {name for (name,) in database.execute(f"{ours} UNION {columns}")}
+    assert names - set(re.findall(r"\w+", (ROOT / "docs/storage.md").read_text())) == set()

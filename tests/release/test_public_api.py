@@ -91,8 +91,8 @@ def test_the_public_names_are_the_pinned_ones():
     assert list(public_api()) == (ROOT / "tests/release/public_api.txt").read_text().splitlines()
 
 
-def test_the_manual_names_all_that_is_exported():
-    words = {word for page in ROOT.glob("docs/*.md") for word in re.findall(r"\w+", page.read_text())}
+def test_the_api_page_names_all_that_is_exported():
+    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
     exported = {name for m in MODULES for name in importlib.import_module(f"tether_actors{m}").__all__}
     assert exported - words == set()
 
