@@ -304,7 +304,9 @@ async def test_a_commit_notifies_the_other_hosts_of_its_session(url, admin, sche
     async with ta.open_host(url) as host:
         session, told = await host.create(), trio.Event()
         token = (await host.info(session.id)).token
-        async with PostgresStore(url).connect(1, lambda changed: changed == token and told.set()):
+        async with PostgresStore(url).connect(
+            1, lambda changed, only_records: changed == token and told.set()
+        ):
             with trio.fail_after(20):
                 while not told.is_set():
                     await session.add(Message.user("a"))

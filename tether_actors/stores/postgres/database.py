@@ -15,7 +15,7 @@ from psycopg import sql
 
 from tether_actors.errors import StoreError
 from tether_actors.stores.forking import lock_descriptors
-from tether_actors.stores.postgres.pipeline import Pipeline
+from tether_actors.stores.postgres.pipeline import Pipeline, Statement
 from tether_actors.stores.protocol import ABANDONED, Notify, NotStoredError
 from tether_actors.stores.sql import migrations
 from tether_actors.stores.sql.database import Database, RowsRefusedError, Write, numbers
@@ -89,6 +89,7 @@ class PostgresDatabase(Database):
     dialect = "postgres"
     for_update = " FOR UPDATE"
     skip_locked = " FOR UPDATE OF s SKIP LOCKED"
+    may_be_dead = "pg_try_advisory_xact_lock_shared(owner)"
     is_among = "= ANY(translate(?, '[]', '{}')::bigint[])"
     as_object = "json_object_agg({})::text"
     types = MappingProxyType(
@@ -107,7 +108,7 @@ class PostgresDatabase(Database):
         self._connection: psycopg.Connection[Any] | None = None
         self._pipeline: Pipeline | None = None
         # The statements that go with the next one whose rows are needed.
-        self._queued: list[tuple[str, Sequence[object]]] = []
+        self._queued: list[Statement] = []
         self._descriptor = -1
         # Whether a transaction is open here, and whether the server has heard of it.
         self._in_transaction = self._has_begun = False
@@ -189,15 +190,19 @@ class PostgresDatabase(Database):
             connection.execute("SELECT pg_advisory_lock(%s)", lock)
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        statements, self._queued = [*self._queued, (sql, parameters)], []
-        return self._send(statements)
+        rows = self.run(sql, *parameters)
+        statements, self._queued = self._queued, []
+        self._send(statements)
+        return rows
 
-    def run(self, sql: str, *parameters: object) -> None:
-        self._queued.append((sql, parameters))
+    def run(self, sql: str, *parameters: object) -> list[Any]:
+        rows: list[Any] = []
+        self._queued.append(Statement(sql, parameters, rows))
+        return rows
 
-    def _send(self, statements: list[tuple[str, Sequence[object]]]) -> list[Any]:
+    def _send(self, statements: list[Statement]) -> None:
         # While nothing is at stake, a connection that has gone stale gets a second try.
-        is_committing = statements[-1][0] == "COMMIT"
+        is_committing = statements[-1].sql == "COMMIT"
         may_retry = self._connection is not None and not self._has_begun and not is_committing
         try:
             self._pipeline = self._pipeline or Pipeline(self.connected())
@@ -216,7 +221,7 @@ class PostgresDatabase(Database):
     @contextlib.contextmanager
     def transaction(self, durable: bool = True) -> Iterator[None]:
         """Always durable, since a host can outlive its server's crash."""
-        self._queued, self._in_transaction = [("BEGIN", ())], True
+        self._queued, self._in_transaction = [Statement("BEGIN", (), [])], True
         try:
             yield
             self.query("COMMIT")
@@ -351,12 +356,12 @@ class PostgresDatabase(Database):
 
     def announce(self, tokens: list[int], *, only_records: bool = False) -> None:
         named = " ".join(map(str, tokens)) if len(tokens) <= _TOKENS_A_NOTIFICATION else ""
-        self.run("SELECT pg_notify(?, ?) IS NULL", self.schema, f"{self.host_id} {int(only_records)} {named}")
+        self.run("SELECT FROM pg_notify(?, ?)", self.schema, f"{self.host_id} {int(only_records)} {named}")
 
     def lock_in_order(self, tokens: Sequence[int]) -> None:
         if tokens:
             self.run(
-                f"SELECT 1 FROM sessions_3 WHERE token {self.is_among} ORDER BY token FOR UPDATE",
+                f"SELECT FROM sessions_3 WHERE token {self.is_among} ORDER BY token FOR UPDATE",
                 numbers(tokens),
             )
 

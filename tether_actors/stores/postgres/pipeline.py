@@ -7,7 +7,7 @@ import itertools
 import re
 import selectors
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import pq
@@ -19,6 +19,20 @@ _MOST_COUNTED = 4096
 _PREPARED_AT_USE = 3
 
 _Key = tuple[str, tuple[int, ...]]
+
+
+class Statement(NamedTuple):
+    """It has `?` for each parameter, and those are None, bools, ints, strs and bytes."""
+
+    sql: str
+    parameters: Sequence[object]
+    # Filled once it has run.
+    rows: list[Any]
+
+
+class _Preparation(NamedTuple):
+    key: _Key
+    name: bytes
 
 
 def _numbered(sql: str, count: int) -> bytes:
@@ -34,8 +48,6 @@ def _as_bytes(value: object) -> bytes | None:
 
 
 class Pipeline:
-    """A statement has `?` for each parameter, and those are None, bools, ints, strs and bytes."""
-
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._pgconn = connection.pgconn
         self._loader = Transformer(connection)
@@ -48,13 +60,13 @@ class Pipeline:
     def close(self) -> None:
         self._selector.close()
 
-    def run(self, statements: Sequence[tuple[str, Sequence[object]]]) -> list[Any]:
-        """Gives the last one's rows. After an error, which this raises, the rest are skipped."""
-        pgconn, preparing = self._pgconn, list[tuple[_Key, bytes] | None]()
+    def run(self, statements: Sequence[Statement]) -> None:
+        """After an error, which this raises, the rest are skipped."""
+        pgconn, expected = self._pgconn, list[Statement | _Preparation]()
         pgconn.enter_pipeline_mode()
         try:
-            for sql, parameters in statements:
-                self._send(sql, parameters, preparing)
+            for statement in statements:
+                expected += self._send(statement)
             pgconn.pipeline_sync()
             self._flush()
             results = self._results()
@@ -62,19 +74,19 @@ class Pipeline:
         except BaseException:
             pgconn.finish()  # Nobody knows how much is still on its way.
             raise
-        for result, prepared in zip(results, preparing, strict=False):
+        for result, asked in zip(results, expected, strict=False):
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise psycopg.errors.error_from_result(result)
-            if prepared is not None:
-                self._prepared[prepared[0]] = prepared[1]
-        if not results[-1].ntuples:
-            return []
-        self._loader.set_pgresult(results[-1])
-        return self._loader.load_rows(0, results[-1].ntuples, tuple)
+            if isinstance(asked, _Preparation):
+                self._prepared[asked.key] = asked.name
+            elif result.nfields and result.ntuples:
+                self._loader.set_pgresult(result)
+                asked.rows.extend(self._loader.load_rows(0, result.ntuples, tuple))
 
-    def _send(
-        self, sql: str, parameters: Sequence[object], preparing: list[tuple[_Key, bytes] | None]
-    ) -> None:
+    def _send(self, statement: Statement) -> list[Statement | _Preparation]:
+        """Gives what the server will answer, in order."""
+        sql, parameters, _ = statement
+        expected: list[Statement | _Preparation] = [statement]
         types = tuple([_OIDS.get(type(value), 0) for value in parameters])
         values = [_as_bytes(value) for value in parameters]
         formats = [int(oid == _OIDS[bytes]) for oid in types]
@@ -83,14 +95,14 @@ class Pipeline:
         if name is None and self._is_worth_preparing(key):
             name = next(self._names)
             self._pgconn.send_prepare(name, _numbered(sql, len(types)), types)
-            preparing.append((key, name))
+            expected.insert(0, _Preparation(key, name))
         if name is None:
             self._pgconn.send_query_params(
                 _numbered(sql, len(types)), values, types, formats, pq.Format.BINARY
             )
         else:
             self._pgconn.send_query_prepared(name, values, formats, pq.Format.BINARY)
-        preparing.append(None)
+        return expected
 
     def _is_worth_preparing(self, key: _Key) -> bool:
         if len(self._uses) > _MOST_COUNTED:

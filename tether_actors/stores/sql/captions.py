@@ -8,17 +8,19 @@ from collections.abc import Iterable
 from tether_actors.log.values.gist import Caption, captions_in
 from tether_actors.log.values.identity import LabelChanges, Labels, merged_labels
 from tether_actors.log.values.records import has_type
-from tether_actors.stores.sql.database import Database, Write, numbers
+from tether_actors.stores.sql.database import Database, Write
 
 _TITLE = ("session/title",)
 _TITLE_OR_PREVIEW = "session/title", "user/message"
 _MOST_REMEMBERED = 100_000
+_IS_NO_SECOND_PREVIEW = """
+column2 != 'preview' OR NOT EXISTS (SELECT 1 FROM captions_3 WHERE session = column1 AND kind = 'preview')
+"""
 
 
 def add(db: Database, captions: Iterable[tuple[int, Caption]]) -> None:
-    db.insert_rows(
-        "captions_3 (session, kind, seq, text)", [(token, *caption) for token, caption in captions]
-    )
+    rows = [(token, *caption) for token, caption in captions]
+    db.insert_rows("captions_3 (session, kind, seq, text)", rows, where=_IS_NO_SECOND_PREVIEW)
 
 
 def _may_have_caption(write: Write, *, has_preview: bool) -> bool:
@@ -34,19 +36,13 @@ def note(db: Database, writes: list[Write]) -> None:
         return
     if len(known) > _MOST_REMEMBERED:
         known.clear()
-    if unknown := {write.token for write in writes} - known:
-        having = f"SELECT session FROM captions_3 WHERE session {db.is_among} AND kind = 'preview'"
-        known.update(token for (token,) in db.query(having, numbers(unknown)))
-    add(
-        db,
-        (
-            (write.token, caption)
-            for write in writes
-            for caption in captions_in(
-                enumerate(write.records, write.start), has_preview=write.token in known
-            )
-        ),
-    )
+    captions = [
+        (write.token, caption)
+        for write in writes
+        for caption in captions_in(enumerate(write.records, write.start), has_preview=write.token in known)
+    ]
+    add(db, captions)
+    known.update(token for token, caption in captions if caption.kind == "preview")
 
 
 def inherit(db: Database, token: int, base: int | None, shared: int) -> None:

@@ -24,32 +24,39 @@ class Release(NamedTuple):
     length: int
 
 
-def take(db: Database, owners: dict[int, int | None], *, to_serve: bool) -> dict[int, Claim]:
-    """Claim sessions that are locked, and have these owners."""
-    if not owners:
-        return {}
+class _Taken(NamedTuple):
+    rows: list[Any]
+    last_owner: int | None
+
+
+def take(db: Database, owners: dict[int, int | None], *, to_serve: bool) -> list[Any]:
+    """Claim sessions that are locked, and have these owners. The rows, for `claim_of`, come by the commit."""
     db.become_live()
-    rows = db.query(_TAKE.format(db.is_among), db.host_id, int(to_serve), numbers(owners))
+    rows = db.run(_TAKE.format(db.is_among), db.host_id, int(to_serve), numbers(owners))
     db.note_claims(owners)
     displaced = [token for token, owner in owners.items() if owner not in (None, ABANDONED, db.host_id)]
     if displaced:
         db.announce(displaced)
-    return {row[0]: _claim_of(row, was_clean=owners[row[0]] is None) for row in rows}
+    return rows
 
 
-def _claim_of(row: Sequence[Any], *, was_clean: bool) -> Claim:
+def claim_of(row: Sequence[Any], last_owner: int | None) -> Claim:
     token, epoch, next_offset, last_post, is_budgeted, last_record, status, inbox_size, wake_at, *flags = row
     mark = Mark(status, inbox_size, wake_at, *map(bool, flags))
+    was_clean = last_owner is None
     return Claim(token, epoch, next_offset, was_clean, bool(last_post), last_record, mark, bool(is_budgeted))
 
 
 def claim(db: Database, wanted: list[tuple[int, bool]]) -> Sequence[Claim | Exception]:
     """Each item is a token, and whether to take it over."""
-    return db.together(_claim, wanted, durable=False)
+    outcomes = db.together(_claim, wanted, durable=False)
+    return [
+        each if isinstance(each, Exception) else claim_of(each.rows[0], each.last_owner) for each in outcomes
+    ]
 
 
-def _claim(db: Database, wanted: list[tuple[int, bool]]) -> list[Claim | Exception]:
-    outcomes: dict[int, Claim | Exception] = {}
+def _claim(db: Database, wanted: list[tuple[int, bool]]) -> list[_Taken | Exception]:
+    outcomes: dict[int, _Taken | Exception] = {}
     for index, (token, takeover) in sorted(enumerate(wanted), key=lambda item: item[1]):
         rows = db.query(f"SELECT id, owner, is_served FROM sessions_3 WHERE token = ?{db.for_update}", token)
         if not rows:
@@ -57,7 +64,7 @@ def _claim(db: Database, wanted: list[tuple[int, bool]]) -> list[Claim | Excepti
             continue
         id, owner, is_served = rows[0]
         if takeover or owner == db.host_id or db.can_take_from(owner, is_served):
-            outcomes[index] = take(db, {token: owner}, to_serve=False)[token]
+            outcomes[index] = _Taken(take(db, {token: owner}, to_serve=False), owner)
         else:
             outcomes[index] = busy(id)
     return [outcomes[index] for index in range(len(wanted))]

@@ -53,6 +53,8 @@ class Database(abc.ABC):
 
     dialect: Literal["sqlite", "postgres"]
     for_update = skip_locked = ""
+    # A test of the column `owner` that spares asking `is_live` about most hosts that are.
+    may_be_dead = "TRUE"
     # To put after a column. Its one parameter is from `numbers`, so that the SQL is parsed only once.
     is_among: str
     types: Mapping[str, str]
@@ -76,9 +78,9 @@ class Database(abc.ABC):
     def query(self, sql: str, *parameters: object) -> list[Any]:
         """Give the rows of a statement with `?` placeholders."""
 
-    def run(self, sql: str, *parameters: object) -> None:
-        """`query` in a transaction, for a statement whose rows nobody needs. Its error may come later."""
-        self.query(sql, *parameters)
+    def run(self, sql: str, *parameters: object) -> list[Any]:
+        """Like `query`, but its rows and its error may come only with the next query or the commit."""
+        return self.query(sql, *parameters)
 
     @abc.abstractmethod
     def transaction(self, durable: bool = True) -> AbstractContextManager[None]:
@@ -91,11 +93,14 @@ class Database(abc.ABC):
     @abc.abstractmethod
     def insert(self, writes: list[Write]) -> None: ...
 
-    def insert_rows(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+    def insert_rows(self, table: str, rows: Sequence[Sequence[object]], where: str | None = None) -> None:
+        """`where` chooses among the rows, whose values are `column1`, `column2` and so on."""
         for at in range(0, len(rows), _ROWS_A_STATEMENT):
             part = rows[at : at + _ROWS_A_STATEMENT]
-            values = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
-            self.run(f"INSERT INTO {table} VALUES {values}", *itertools.chain.from_iterable(part))
+            source = "VALUES " + ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+            if where is not None:
+                source = f"SELECT * FROM ({source}) v WHERE {where}"
+            self.run(f"INSERT INTO {table} {source}", *itertools.chain.from_iterable(part))
 
     @abc.abstractmethod
     def add_words(self, rows: Sequence[tuple[int, str]]) -> None:
@@ -191,6 +196,7 @@ class Database(abc.ABC):
             with self.transaction(durable):
                 return action(self, items)
         except Exception as error:
+            self.previewed.clear()  # Some of those previews were not stored after all.
             if len(items) == 1 or _is_the_databases_fault(error):
                 return [error] * len(items)
             halves = items[: len(items) // 2], items[len(items) // 2 :]

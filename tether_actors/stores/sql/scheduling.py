@@ -4,7 +4,8 @@ A session's `due_at` is the earliest of three times: since when it has had work,
 a post woke it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from tether_actors.log.values.identity import Labels, SessionId
 from tether_actors.stores.sql import claims
@@ -21,6 +22,7 @@ status = ?, inbox_size = ?, wake_at = ?, is_served = ?, is_stopping = ? WHERE to
 """
 # The partial index is used only for a query that repeats its condition.
 _HAS_TIME = f"due_at < {NEVER}"
+_EARLIEST = f"SELECT min(due_at) FROM sessions_3 WHERE {_HAS_TIME}"
 _HAS_LABEL = " AND EXISTS (SELECT 1 FROM labels_3 l WHERE l.session = token AND l.name = ? AND l.value = ?)"
 _SHARE = "(SELECT l.value FROM labels_3 l WHERE l.session = token AND l.name = ?)"
 
@@ -50,44 +52,65 @@ def heartbeat(db: Database, seconds: float) -> None:
         )
 
 
-def _can_be_had(db: Database, now: int) -> str:
-    """The condition on a due session's owner."""
-    conditions = ["owner IS NULL", f"owner = {db.host_id} AND is_served = 0 AND status != 'running'"]
-    owners = "SELECT DISTINCT owner, is_served FROM sessions_3 WHERE owner IS NOT NULL AND due_at + 0 <= ?"
-    for owner, is_served in db.query(owners, now):
-        if db.can_take_from(owner, is_served):
-            conditions.append(f"owner = {int(owner)} AND is_served = {int(is_served)}")
-    return " OR ".join(conditions)
+def _ask_for_suspects(db: Database, now: int) -> list[Any]:
+    """Other hosts that own due sessions, and may have died or stalled. They come with the next query."""
+    owners = (
+        f"SELECT DISTINCT owner, is_served FROM sessions_3 WHERE ({_EARLIEST}) <= ?"
+        " AND owner IS NOT NULL AND owner + 0 != ? AND due_at + 0 <= ?"
+    )
+    has_stalled = "EXISTS (SELECT 1 FROM hosts_3 WHERE id = owner AND stalls_at < ?)"
+    suspects = f"SELECT * FROM ({owners}) o WHERE {db.may_be_dead} OR {has_stalled}"
+    return db.run(suspects, now, db.host_id, now, now)
 
 
-def _due_sessions(db: Database, labels: Labels, now: int) -> tuple[str, list[object]]:
-    """A query's FROM and WHERE, and their values."""
-    due = f"FROM sessions_3 WHERE {_HAS_TIME} AND due_at <= ? AND ({_can_be_had(db, now)})"
-    return due + _HAS_LABEL * len(labels), [now, *(part for pair in labels.items() for part in pair)]
+def _of_due_sessions(
+    db: Database, labels: Labels, now: int, ask: Callable[[str, list[object]], list[Any]]
+) -> list[Any]:
+    """`ask` gets the FROM and WHERE of the due sessions that we can have, and their values.
+
+    It is asked again if it turns out that some owner has died, so that the usual case is one round trip.
+    """
+    values: list[object] = [now, *(part for pair in labels.items() for part in pair)]
+
+    def ask_about(owners: list[str]) -> list[Any]:
+        due = f"FROM sessions_3 WHERE {_HAS_TIME} AND due_at <= ? AND ({' OR '.join(owners)})"
+        return ask(due + _HAS_LABEL * len(labels), values)
+
+    free = ["owner IS NULL", f"owner = {db.host_id} AND is_served = 0 AND status != 'running'"]
+    suspects = _ask_for_suspects(db, now)
+    rows = ask_about(free)
+    forfeited = [
+        f"owner = {int(owner)} AND is_served = {int(is_served)}"
+        for owner, is_served in suspects
+        if db.can_take_from(owner, is_served)
+    ]
+    return ask_about(free + forfeited) if forfeited else rows
 
 
 def count_due(db: Database, labels: Labels, now: int) -> Backlog:
-    due, values = _due_sessions(db, labels, now)
-    ((sessions, since),) = db.query(f"SELECT count(*), min(due_at) {due}", *values)
+    def count(due: str, values: list[object]) -> list[Any]:
+        return db.query(f"SELECT count(*), min(due_at) {due}", *values)
+
+    ((sessions, since),) = _of_due_sessions(db, labels, now, count)
     return Backlog(sessions, since, _LOOK_SECONDS)
 
 
 def list_due(db: Database, labels: Labels, share_by: str | None, limit: int, now: int) -> Due:
-    earliest = f"SELECT min(due_at) FROM sessions_3 WHERE {_HAS_TIME}"
-    ((first, next_time),) = db.query(f"SELECT ({earliest}), ({earliest} AND due_at > ?)", now)
-    seconds = _LOOK_SECONDS if next_time is None else min(_LOOK_SECONDS, (next_time - now) / 1000)
-    if first is None or first > now:
-        return Due([], seconds)
-    due, values = _due_sessions(db, labels, now)
-    if share_by is None:
-        rows = db.query(f"SELECT token, id, owner, NULL {due} ORDER BY due_at, token LIMIT ?", *values, limit)
-    else:
+    def oldest(due: str, values: list[object]) -> list[Any]:
+        return db.query(f"SELECT token, id, owner, NULL {due} ORDER BY due_at, token LIMIT ?", *values, limit)
+
+    def oldest_of_each_share(due: str, values: list[object]) -> list[Any]:
         shared = f"SELECT token, id, owner, due_at, {_SHARE} AS share {due}"
         ranked = (
             f"SELECT *, row_number() OVER (PARTITION BY share ORDER BY due_at, token) n FROM ({shared}) s"
         )
         chosen = f"SELECT token, id, owner, share FROM ({ranked}) r WHERE n <= ? ORDER BY due_at, token"
-        rows = db.query(chosen, share_by, *values, limit)
+        return db.query(chosen, share_by, *values, limit)
+
+    upcoming = db.run(f"{_EARLIEST} AND due_at > ?", now)
+    rows = _of_due_sessions(db, labels, now, oldest if share_by is None else oldest_of_each_share)
+    ((next_time,),) = upcoming
+    seconds = _LOOK_SECONDS if next_time is None else min(_LOOK_SECONDS, (next_time - now) / 1000)
     return Due([Candidate(token, SessionId(id), owner, share) for token, id, owner, share in rows], seconds)
 
 
@@ -109,6 +132,7 @@ def claim_due(db: Database, candidates: Sequence[Candidate], limit: int) -> list
         if not owners:
             return []
         taken = claims.take(db, owners, to_serve=True)
-        found = db.query(f"{select_infos(db)} WHERE token {db.is_among}", numbers(owners))
-        infos = {info.token: info for info in map(info_of, found)}
-        return [(infos[token], taken[token]) for token in owners]
+        found = db.run(f"{select_infos(db)} WHERE token {db.is_among}", numbers(owners))
+    infos = {info.token: info for info in map(info_of, found)}
+    made = {row[0]: claims.claim_of(row, owners[row[0]]) for row in taken}
+    return [(infos[token], made[token]) for token in owners]
