@@ -1,7 +1,12 @@
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.browser import CHROMIUM, open_browser
 from tests.support.outside import missing
+
+# The page takes seconds to learn of a death or a deletion, and more on a busy machine.
+expect.set_options(timeout=7_000)
+_NETWORK_NOISE = "Failed to load", "WebSocket connection to"
 
 
 @pytest.fixture(scope="module")
@@ -10,6 +15,11 @@ def browser():
         missing("there is no chromium on the PATH")
     with open_browser() as browser:
         yield browser
+
+
+@pytest.fixture(params=["file", "postgres"])
+def place(request, tmp_path):
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else tmp_path / "agents.db"
 
 
 @pytest.fixture
@@ -23,9 +33,7 @@ def new_page(browser):
         page, own = contexts[-1].new_page(), address.partition("#")[0]
         page.set_default_timeout(20_000)
         page.on("pageerror", lambda error: complaints.append(error))
-        page.on(
-            "console", lambda line: line.text.startswith("Failed to load") or complaints.append(line.text)
-        )
+        page.on("console", lambda line: line.text.startswith(_NETWORK_NOISE) or complaints.append(line.text))
         page.on("request", lambda request: request.url.startswith(own) or complaints.append(request.url))
         page.goto(address)
         return page

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import sqlite3
 
 import pytest
@@ -300,7 +301,7 @@ def test_a_change_of_view_keeps_the_place_or_goes_to_its_summary(view):
     )
     page = view(log)
     for turn, expected in ((40, "question 40"), (15, "in short")):
-        page.get_by_text(f"question {turn}", exact=True).click()
+        page.get_by_text(f"question {turn}", exact=True).first.click()
         press(page, "m")
         expect(page.locator(".row.current")).to_contain_text(expected)
         expect(page.locator(".row.current")).to_be_in_viewport()
@@ -346,3 +347,64 @@ def test_markdown_is_drawn_and_can_neither_run_nor_fetch(view):
     expect(drawn.locator("h3, li strong, pre .keyword")).to_have_text(["Plan", "one", "return"])
     expect(drawn.locator("a")).to_have_text(["safe", "picture"])
     expect(drawn.locator("img, b")).to_have_count(0)
+
+
+def test_arguments_go_by_field_and_a_users_text_is_never_changed(view):
+    log, asked = new_log("root"), "Fix pkg/__init__.py, *now*:\n```\nx = 1\n```\n"
+    edit = '{"path":"\\u4f60.py","n":12345678901234567890,"old_string":"a\\nb","new_string":"a\\nc"}'
+    log.add(Message.user(asked), Message.user("好 " + "长" * 3000))
+    log.add(Message.assistant("**注意：**这个 pkg/__init__.py", ToolCall("c", "Edit", edit)))  # noqa: RUF001
+    log.add(Message.tool("c", "\x1b[31mred\x1b[0m"))
+    page = view(log)
+    assert page.locator(".user .text").first.text_content() == asked
+    assert len(page.locator(".user .text").nth(1).text_content()) > 1000
+    expect(page.locator(".assistant strong")).to_have_text(["注意："])  # noqa: RUF001
+    expect(page.locator(".assistant .markdown")).to_contain_text("pkg/__init__.py")
+    expect(page.locator(".field .code")).to_have_text(["你.py", "12345678901234567890"])
+    expect(page.locator(".removed, .added")).to_have_text(["- b", "+ c"])
+    expect(page.locator(".result .code")).to_have_text("red")
+    page.get_by_role("button", name="Raw").last.click()
+    assert page.locator("#raw .code").all_text_contents()[1:] == [edit, "\x1b[31mred\x1b[0m"]
+
+
+def test_a_failed_command_and_a_refusal_are_problems_whose_text_is_shown(view):
+    log = new_log("root")
+    log.add(Message.assistant(ToolCall("c", "shell", json.dumps({f"k{n}": n for n in range(90)}))))
+    log.append(events.TOOL_CALL, events.CallMark("c", "shell"))
+    log.add(Message.tool("c", "Exit code: 1\nWall time: 0.1 seconds\nOutput:\nno such target"))
+    log.add(Message.assistant(extra={"stop": "refused"}))
+    page = view(log)
+    expect(page.locator("#next-problem")).to_contain_text("2 problems")
+    expect(page.locator(".span.tool.error")).to_have_count(1)
+    for words in ("no such target", "refused"):
+        press(page, "e")
+        expect(page.get_by_text(words)).to_be_in_viewport(ratio=1)
+
+
+def test_lanes_sort_and_a_fork_alone_names_its_parent(view, new_page, tmp_path):
+    root = long_log("root", 2)
+    page = view(root, long_log("dear", 5, parent=root), root.fork(name="copy"))
+    page.get_by_label("Order of the lanes").select_option("tokens")
+    page.reload()
+    expect(page.locator(".lane .name")).to_have_text(["dear", "root", "copy"])
+    cli("view", tmp_path / "agents.db", "copy", "-o", tmp_path / "copy.html")
+    alone = new_page((tmp_path / "copy.html").as_uri())
+    expect(alone.locator(".inherited > summary")).to_contain_text("Inherited from root")
+
+
+def test_an_imported_sub_agent_goes_by_its_own_words(view):
+    root = new_log("claude/project/demo")
+    helpers = [new_log(f"claude/project/demo/subagents/agent-{name}", parent=root) for name in "ab"]
+    for helper, task in zip(helpers, ("Map the themes", "Find the tests"), strict=True):
+        helper.add(Message.user(task))
+    names = view(root, *helpers).locator(".lane .name").all_text_contents()
+    assert sorted(names) == ["Find the tests", "Map the themes", "claude/project/demo"]
+
+
+def test_a_summary_counts_only_messages(view):
+    log = new_log("root")
+    log.add(*map(Message.user, "abc"))
+    log.append(events.HISTORY_RETRACT, events.Retract(), replace=ta.Replace(2, 2), sources=[2])
+    log.add(Message.user("d"))
+    log.append(events.USER_MESSAGE, Message.user("in short"), replace=ta.Replace(0, 4), sources=[0, 1, 3, 4])
+    expect(view(log).locator(".row.summary")).to_contain_text("hides 3 messages")

@@ -3,10 +3,12 @@
 import concurrent.futures
 import contextlib
 import json
+import socket
 
 import httpx
 import pytest
 import trio
+import wsproto
 from playwright.sync_api import expect
 
 import tether_actors as ta
@@ -41,8 +43,8 @@ def test_it_answers_only_its_own_page_and_only_reads(db, address):
             {"Origin": "null"},
         ):
             assert http.get("sessions", headers=headers).status_code == 403
-        assert http.post("sessions").status_code == 405
-        assert http.get("run?root=nobody").status_code == 404
+        assert http.post("act", headers={"Origin": f"http://127.0.0.1:{port}"}, json={}).status_code == 403
+        assert http.get("root?session=nobody").status_code == 404
         for path in ("request?session=root&provider=gemini&at=x", "request?provider=x", "sessions?label=%00"):
             assert http.get(path).status_code == 400
     assert cli("export", db).stdout == before
@@ -59,6 +61,7 @@ def test_listing_filtering_and_a_hit_that_opens_its_message(new_page, address, p
     choose(page.get_by_role("button", name="user=ada \N{MULTIPLICATION SIGN}"))
     page.get_by_label("Which sessions").select_option("roots")
     expect(names).to_have_text(["root"])
+    page.get_by_label("Which sessions").select_option("")
     page.get_by_label("Search all messages").fill("broke")
     choose(page.locator("#found a:has(mark)"))
     expect(page.locator(".result.current")).to_contain_text("it broke")
@@ -76,7 +79,7 @@ def test_the_request_of_a_step(new_page, address):
     assert "second question" in str(request["messages"][-1])
 
 
-def test_a_run_as_it_happens_and_after_a_reconnection(db, new_page, address):
+def test_a_run_as_it_happens(db, new_page, address):
     gates = [trio.Event() for _ in range(2)]
 
     async def agent(session):
@@ -109,11 +112,8 @@ def test_a_run_as_it_happens_and_after_a_reconnection(db, new_page, address):
             expect(page.locator(".streaming .text")).to_have_text("First words")
             background.call(lambda host: host.enqueue("live", Message.user("In euros"), when="turn"))
             expect(page.locator(".row.waiting")).to_contain_text("In euros")
-            page.evaluate("window.stop()")
-            expect(page.get_by_role("alert")).to_contain_text("connection was lost")
             background.call(open_gate, 0)
             expect(page.locator(".streaming .text")).to_have_text("First words and more")
-            expect(page.get_by_role("alert")).to_be_hidden()
             background.call(withdraw)
             expect(page.locator(".row.waiting")).to_have_count(0)
             background.call(open_gate, 1)
@@ -142,8 +142,23 @@ def test_it_ends_though_a_client_has_stopped_reading(db):
         await (await host.create(name="large")).add(*[Message.user("word " * 200_000)] * 20)
 
     with_host(db, write)
-    with httpx.Client(trust_env=False, timeout=30) as http, serving(db) as address:
-        response = http.send(http.build_request("GET", f"{address}run?root=large"), stream=True)
-        chunks = response.iter_raw()
-        assert next(chunks).startswith(b"retry")
-    chunks.close()
+    with socket.socket() as client, serving(db) as address:
+        assert open_socket(client, address, "large", address).startswith(b"HTTP/1.1 101")
+        assert client.recv(1)
+
+
+def open_socket(client, address, root, origin):
+    """Gives the head of the server's answer."""
+    url, origin = httpx.URL(address), f"http://{httpx.URL(origin).netloc.decode()}"
+    request = wsproto.events.Request(
+        url.netloc.decode(), f"{url.path}run?root={root}", extra_headers=[(b"origin", origin.encode())]
+    )
+    client.settimeout(30)
+    client.connect((url.host, url.port))
+    client.sendall(wsproto.WSConnection(wsproto.ConnectionType.CLIENT).send(request))
+    return client.recv(1000)
+
+
+def test_another_sites_page_gets_no_socket(address):
+    with socket.socket() as client:
+        assert open_socket(client, address, "root", "http://elsewhere.test").startswith(b"HTTP/1.1 403")

@@ -2,9 +2,11 @@
 
 import contextlib
 import re
+import unicodedata
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.tree import SyntaxTreeNode
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
@@ -20,6 +22,25 @@ _COLOURS = {
     Number: "number",
     Name.Function: "function",
 }
+_FENCED = re.compile(r"(^```.*\n(?:(?!```).*\n)*```$\n?)", re.MULTILINE)
+
+
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """Chinese and Japanese put no space beside their marks, and `__init__` is a name."""
+    start, count = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    before, after = state.src[start - 1 : start], state.src[state.pos : state.pos + 1]
+    is_among_wide = any(unicodedata.east_asian_width(each) in "WF" for each in before + after)
+    for delimiter in state.delimiters[count:]:
+        if state.src.startswith("__", start):
+            delimiter.open = delimiter.close = False
+        elif is_among_wide and state.src.startswith("**", start):
+            delimiter.open, delimiter.close = bool(after.strip()), bool(before.strip())
+    return True
+
+
+_PARSER.inline.ruler.at("emphasis", _emphasis)
 
 
 def _coloured(code: str, language: str) -> list[Any]:
@@ -52,6 +73,14 @@ def _parts(node: SyntaxTreeNode) -> list[Any]:
         case _ if node.type == "inline" or node.hidden:
             return _children(node)
     return [[node.tag, node.attrs.get("start"), *_children(node)]]
+
+
+def verbatim_tree_of(text: str) -> list[Any] | None:
+    """People do not write Markdown, but for their code. Every character is kept."""
+    parts = _FENCED.split(text) if len(text) <= _LONGEST else []
+    if len(parts) < 2:
+        return None
+    return [["pre", None, part] if index % 2 else part for index, part in enumerate(parts)]
 
 
 def tree_of(text: str) -> list[Any] | None:

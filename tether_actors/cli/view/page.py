@@ -13,10 +13,12 @@ _SCRIPTS = (
     "scale",
     "timeline",
     "content",
+    "calls",
     "rows",
     "conversation",
     "finder",
     "server",
+    "console",
     "totals",
     "page",
 )
@@ -31,7 +33,7 @@ def _hash(source: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}"
 
 
-def page(updates: object) -> bytes:
+def page(updates: object, *, control: bool = False) -> bytes:
     """With no updates, it asks its server for them."""
     style = "\n".join([_source(f"{name}.css") for name in _STYLES])
     script = "\n".join([_source(f"{name}.js") for name in _SCRIPTS])
@@ -40,4 +42,6 @@ def page(updates: object) -> bytes:
     hashes = {"style_hash": _hash(style), "script_hash": _hash(script)}
     connect = "self" if updates is None else "none"
     template = string.Template(_source("page.html"))
-    return template.substitute(hashes, style=style, script=script, data=data, connect=connect).encode()
+    access = "control" if control else "read"
+    parts = {"style": style, "script": script, "data": data, "connect": connect, "access": access}
+    return template.substitute(hashes | parts).encode()

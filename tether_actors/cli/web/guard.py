@@ -1,6 +1,7 @@
 """Who may ask: whoever has the address, from this machine, and no other site's page."""
 
 import hmac
+from collections.abc import Iterable
 
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
@@ -16,18 +17,21 @@ _HEADERS = [
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+    def __init__(self, app: ASGIApp, tokens: Iterable[str], port: int) -> None:
         self._app = app
-        self._token = token.encode()
+        self._tokens = [token.encode() for token in tokens]
         # A name that somebody else's server resolves to this machine is not among these.
         self._hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
 
     def _admits(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)
         own_origin = f"http://{headers.get('host')}"
-        is_ours = headers.get("host") in self._hosts and headers.get("origin", own_origin) == own_origin
-        token = f"{scope['path']}/".split("/")[1]
-        return is_ours and hmac.compare_digest(token.encode(errors="replace"), self._token)
+        # A browser names the origin of every socket and of every request that could change something.
+        may_omit = scope.get("method") in ("GET", "HEAD")
+        origin = headers.get("origin", own_origin if may_omit else None)
+        is_ours = headers.get("host") in self._hosts and origin == own_origin
+        given = f"{scope['path']}/".split("/")[1].encode(errors="replace")
+        return is_ours and any(hmac.compare_digest(given, token) for token in self._tokens)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:

@@ -1,104 +1,103 @@
 """What the page asks for."""
 
-import base64
-import contextlib
-import json
-from collections.abc import Callable
-from typing import Any
+import functools
 
 import attrs
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount, Route, WebSocketRoute
+from starlette.websockets import WebSocket
 
 import tether_actors as ta
+from tether_actors.cli import terminal
 from tether_actors.cli.command import explain
-from tether_actors.cli.view.contents import Json, heading
 from tether_actors.cli.view.page import page
+from tether_actors.cli.web.control import act
+from tether_actors.cli.web.finding import Filter, Finder
+from tether_actors.cli.web.requests import provider_of, request_text
+from tether_actors.cli.web.source import Source
 from tether_actors.cli.web.watching import RunStream, root_of
-from tether_actors.formats import anthropic, gemini, openai_chat, openai_responses
 
 _PAGE_SIZE = 50
-_RENDERERS: dict[str, Callable[[ta.Snapshot], Any]] = {
-    "openai-chat": openai_chat.render,
-    "openai-responses": openai_responses.render,
-    "anthropic": anthropic.render,
-    "gemini": gemini.render,
-}
+
+
+@functools.cache
+def _document(*, control: bool) -> bytes:
+    return page(None, control=control)
 
 
 def _json(value: object, status: int = 200) -> Response:
-    """Not with orjson, which refuses the integers over 64 bits that a call's arguments may hold."""
-    text = json.dumps(
-        value, default=lambda data: base64.b64encode(data).decode(), ensure_ascii=False, indent=2
-    )
-    return Response(text, status, media_type="application/json")
+    return Response(terminal.json_bytes(value), status, media_type="application/json")
 
 
-def _listed(info: ta.SessionInfo) -> Json:
-    status = "unfinished" if info.status == "running" and info.owner is None else info.status
-    return heading(info) | {
-        "status": status,
-        "updated": info.updated_at,
-        "labels": info.labels,
-    }
-
-
-def _labels(request: Request) -> dict[str, str]:
+def _filter(request: Request) -> Filter:
     pairs = [label.partition("=") for label in request.query_params.getlist("label")]
-    return {name: value for name, _, value in pairs}
+    return Filter(request.query_params.get("only", ""), {name: value for name, _, value in pairs})
 
 
-@attrs.frozen
+def _limit(request: Request) -> int:
+    """The page asks again for all that it shows, so that none of it goes stale."""
+    return _PAGE_SIZE * int(request.query_params.get("pages", 1))
+
+
+@attrs.define
 class _Endpoints:
-    host: ta.Host
+    source: Source
+    controlling_token: str | None
+    _finder: Finder | None = None
+
+    @property
+    def host(self) -> ta.Host:
+        return self.source.get().host
+
+    @property
+    def finder(self) -> Finder:
+        if self._finder is None or self._finder.opened is not self.source.get():
+            self._finder = Finder(self.source.get())
+        return self._finder
+
+    def _may_control(self, request: Request) -> bool:
+        return bool(request.path_params["token"] == self.controlling_token)
+
+    async def home(self, request: Request) -> Response:
+        return HTMLResponse(_document(control=self._may_control(request)))
 
     async def sessions(self, request: Request) -> Response:
-        query = request.query_params
-        infos = await self.host.list_sessions(
-            limit=_PAGE_SIZE,
-            order="updated",
-            before=query.get("before"),
-            labels=_labels(request),
-            roots=query.get("only") == "roots",
-            due=query.get("only") == "due",
-        )
-        return _json({"sessions": list(map(_listed, infos)), "more": len(infos) == _PAGE_SIZE})
+        return _json(await self.finder.sessions(_filter(request), _limit(request)))
+
+    async def attention(self, request: Request) -> Response:
+        return _json(await self.finder.attention(_filter(request).labels))
 
     async def search(self, request: Request) -> Response:
-        hits = await self.host.search(
-            request.query_params.get("text", ""), labels=_labels(request), limit=_PAGE_SIZE
-        )
-        infos = {}
-        for id in {hit.session_id for hit in hits}:
-            with contextlib.suppress(ta.SessionNotFoundError):
-                infos[id] = _listed(await self.host.info(id))
-        return _json(
-            [
-                {"session": infos[h.session_id], "seq": h.seq, "role": h.role, "snippet": h.snippet}
-                for h in hits
-                if h.session_id in infos
-            ]
-        )
+        text = request.query_params.get("q", "")
+        return _json(await self.finder.search(text, _filter(request), _limit(request)))
 
     async def root(self, request: Request) -> Response:
         info = await self.host.info(request.query_params.get("session", ""))
-        return _json({"session": str(info.id), "root": str((await root_of(self.host, info)).id)})
+        root = await root_of(self.host, info, request.query_params.get("run"))
+        return _json({"session": str(info.id), "root": str(root.id)})
 
-    async def run(self, request: Request) -> Response:
-        return RunStream(self.host, await self.host.info(request.query_params.get("root", "")))
+    async def run(self, socket: WebSocket) -> None:
+        await RunStream(self.source, socket).serve(socket.query_params.get("root", ""))
 
     async def request(self, request: Request) -> Response:
+        """The history ends `at` an offset. The settings may have been logged later, up to `until`."""
         query = request.query_params
-        render = _RENDERERS.get(query.get("provider", ""))
-        if render is None:
-            raise ta.ArgumentError(f"the provider must be one of {', '.join(_RENDERERS)}")
-        snapshot = await self.host.read(query.get("session", ""), int(query.get("at", "")))
-        settings = snapshot.latest(ta.events.REQUEST_HEADER)
-        logged = {} if settings is None else settings.data
-        tools = {"tools": logged["tools"]} if "tools" in logged else {}
-        return _json({**logged.get("config", {}), **tools, **render(snapshot)})
+        session, at = query.get("session", ""), int(query.get("at", ""))
+        history = await self.host.read(session, at)
+        answered = await self.host.read(session, int(query.get("until", at)))
+        provider = query.get("provider") or provider_of(answered)
+        text = request_text(history, answered, provider)
+        return _json({"provider": provider, "text": text})
+
+    async def act(self, request: Request) -> Response:
+        if not self._may_control(request):
+            return _json({"error": "this address only reads; use the one that web --control printed"}, 403)
+        order = await request.json()
+        if not isinstance(order, dict):
+            raise ta.ArgumentError("expected a JSON object")
+        return _json({"outcome": await act(self.host, order)})
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -111,22 +110,21 @@ async def _refuse(request: Request, error: Exception) -> Response:
     return _json({"error": explain(error)}, status)
 
 
-def application(host: ta.Host, token: str) -> Starlette:
-    document = page(None)
-
-    async def home(request: Request) -> Response:
-        return HTMLResponse(document)
-
-    endpoints = _Endpoints(host)
+def application(source: Source, controlling_token: str | None) -> Starlette:
+    """It goes behind a `Guard`, which checks the token that begins each path."""
+    endpoints = _Endpoints(source, controlling_token)
     routes = [
-        Route("/", home),
+        Route("/", endpoints.home),
         Route("/sessions", endpoints.sessions),
+        Route("/attention", endpoints.attention),
         Route("/search", endpoints.search),
         Route("/root", endpoints.root),
-        Route("/run", endpoints.run),
         Route("/request", endpoints.request),
+        # A browser makes only six HTTP connections to a server, which six tabs would use up.
+        WebSocketRoute("/run", endpoints.run),
+        Route("/act", endpoints.act, methods=["POST"]),
     ]
     return Starlette(
-        routes=[Mount(f"/{token}", routes=routes)],
+        routes=[Mount("/{token}", routes=routes)],
         exception_handlers={ta.TetherError: _refuse, ValueError: _refuse},
     )

@@ -1,17 +1,16 @@
 """A session and its descendants, as a stream of updates. A page that connects again is sent it all again."""
 
 import contextlib
-import itertools
 
 import attrs
 import trio
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
 import tether_actors as ta
 from tether_actors.cli import terminal
 from tether_actors.cli.command import explain
 from tether_actors.cli.view import contents
+from tether_actors.cli.web.source import Source
 from tether_actors.runtime.reading.loading import with_pauses
 
 _MOST_SESSIONS = 500
@@ -19,17 +18,20 @@ _GATHER_SECONDS = 0.025
 _POLL_SECONDS = 0.08
 _HEAD_START_SECONDS = 0.4
 _NEWEST = 20
-_POLLS_A_LISTING_OF_CHILDREN = 5
+_POLLS_A_LISTING = 5
+_SESSIONS_LISTED_A_POLL = 10
 
 
-async def root_of(host: ta.Host, info: ta.SessionInfo) -> ta.SessionInfo:
-    """The session whose run this one is a part of."""
-    seen = {info.id}
+async def root_of(host: ta.Host, info: ta.SessionInfo, wanted: str | None) -> ta.SessionInfo:
+    """The `wanted` ancestor, if it is one still. Otherwise the session whose run this one is a part of."""
+    line = {info.id: info}
     with contextlib.suppress(ta.SessionNotFoundError):
-        while info.header.origin == "spawn" and info.header.parent_id and info.header.parent_id not in seen:
-            info = await host.info(info.header.parent_id)
-            seen.add(info.id)
-    return info
+        while (wanted or info.header.origin == "spawn") and info.header.parent_id not in (None, *line):
+            info = await host.info(str(info.header.parent_id))
+            line[info.id] = info
+    named = [each for each in line.values() if str(each.id) == wanted]
+    unspawned = [each for each in line.values() if each.header.origin != "spawn"]
+    return [*named, *unspawned, info][0]
 
 
 @attrs.define
@@ -37,64 +39,86 @@ class _Watched:
     info: ta.SessionInfo
     changed: trio.Event = attrs.Factory(trio.Event)
     reader: contents.Reader | None = None
+    is_dead: bool = False
 
 
-class RunStream(Response):
-    media_type = "text/event-stream"
+class RunStream:
+    """Beside updates it sends the run's `members`, by which the page learns that one has been deleted."""
 
-    def __init__(self, host: ta.Host, root: ta.SessionInfo) -> None:
-        self.init_headers()
-        self._host = host
-        self._root = root
+    def __init__(self, source: Source, socket: WebSocket) -> None:
+        self._source = source
+        self._socket = socket
         self._tree: dict[ta.SessionId | None, _Watched] = {}
         self._sending = trio.StrictFIFOLock()
         self._is_full = False
+        self._outline: contents.Json = {}
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send = send
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+    async def serve(self, root: str) -> None:
+        await self._socket.accept()
         # After a failure of the store the stream ends, and the page connects again.
-        try:
-            async with trio.open_nursery() as self._nursery:
-                self._nursery.start_soon(self._poll)
-                while (await receive())["type"] != "http.disconnect":
-                    pass
-                self._nursery.cancel_scope.cancel()
-        except* ta.TetherError:
-            await send({"type": "http.response.body", "body": b""})
+        with contextlib.suppress(WebSocketDisconnect):
+            try:
+                async with trio.open_nursery() as self._nursery:
+                    self._nursery.start_soon(self._poll, root)
+                    while (await self._socket.receive())["type"] != "websocket.disconnect":
+                        pass
+                    self._nursery.cancel_scope.cancel()
+            except* (ta.TetherError, trio.ClosedResourceError, WebSocketDisconnect):
+                await self._socket.close()
 
     async def _emit(self, update: contents.Json) -> None:
         async with self._sending:
-            body = b"retry: 500\ndata: %b\n\n" % terminal.json_bytes(update).strip()
-            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+            await self._socket.send_text(terminal.json_bytes(update).decode())
 
-    async def _poll(self) -> None:
-        """For what no event tells of: new children, posts, and owners that have died."""
-        await self._add(self._root)
-        for poll in itertools.count():
-            await trio.sleep(_POLL_SECONDS)
-            tree = list(self._tree.values())
-            infos = await self._host.list_sessions(limit=_NEWEST)
-            next_in_turn = tree[poll % len(tree)].info.id
+    async def _poll(self, root: str) -> None:
+        if self._source.opened is not None:
+            self._opened = self._source.opened
+            self._host = self._opened.host
             with contextlib.suppress(ta.SessionNotFoundError):
-                infos += [await self._host.info(id) for id in {self._root.id, next_in_turn}]
-            listing, polls_since = divmod(poll, _POLLS_A_LISTING_OF_CHILDREN)
-            if polls_since == 0:  # In a busy store, a new child may never be among the newest.
-                parent = tree[listing % len(tree)].info.id
-                with contextlib.suppress(ta.SessionNotFoundError):
-                    infos += await self._host.list_sessions(parent=parent, limit=_MOST_SESSIONS)
-            for info in reversed(infos):
+                self._root = await self._host.info(root)
+                await self._add(self._root)
+                await self._keep_polling()
+        await self._emit({"members": []})
+
+    async def _keep_polling(self) -> None:
+        """For what no event tells of: new children, posts, deletions, and owners that have died."""
+        polls_left = 0
+        while self._source.opened is self._opened:
+            if polls_left:
+                infos = [*reversed(await self._host.list_sessions(limit=_NEWEST))]
+                infos.append(await self._host.info(self._root.id))
+                polls_left -= 1
+            else:
+                infos = await self._list_members()
+                polls_left = max(_POLLS_A_LISTING, len(infos) // _SESSIONS_LISTED_A_POLL)
+            for info in infos:
                 watched = self._tree.get(info.id)
-                if watched is None and info.header.parent_id in self._tree:
-                    await self._add(info)
-                elif watched is not None and _state(info) != _state(watched.info):
+                if watched is None:
+                    if info.header.parent_id in self._tree and not self._is_full:
+                        await self._add(info)
+                elif _state(info) != _state(watched.info) or self._is_dead(info) != watched.is_dead:
                     watched.changed.set()
+            await trio.sleep(_POLL_SECONDS)
+
+    def _is_dead(self, info: ta.SessionInfo) -> bool:
+        return self._opened.dead_workers.had(info)
+
+    async def _list_members(self) -> list[ta.SessionInfo]:
+        infos = await self._host.tree(self._root.id)
+        outline = {
+            "members": [str(info.id) for info in infos],
+            "source": await contents.source_of(self._host, self._root),
+        }
+        if outline != self._outline:
+            self._outline = outline
+            await self._emit(outline)
+        return infos
 
     async def _add(self, first: ta.SessionInfo) -> None:
         try:
             tree = await self._host.tree(first.id)
-        except ta.SessionNotFoundError:  # Watching it tells the page so.
-            tree = [first]
+        except ta.SessionNotFoundError:
+            return
         for info in tree:
             if len(self._tree) == _MOST_SESSIONS and not self._is_full:
                 self._is_full = True
@@ -115,10 +139,12 @@ class RunStream(Response):
                         is_first = False
                     await watched.changed.wait()
                     await trio.sleep(_GATHER_SECONDS)
-        except* (ta.EventError, ta.CorruptSessionError, ta.SessionNotFoundError) as group:
+        except* ta.SessionNotFoundError:
+            self._outline = {}  # So that the page is told of the members again.
+        except* (ta.EventError, ta.CorruptSessionError) as group:
             await self._emit(contents.unreadable(watched.info, explain(group.exceptions[0])))
-            if is_first:
-                task_status.started()
+        if is_first:
+            task_status.started()
 
     async def _follow(self, watched: _Watched) -> None:
         assert watched.reader is not None
@@ -129,6 +155,7 @@ class RunStream(Response):
     async def _update(self, watched: _Watched, nursery: trio.Nursery) -> None:
         watched.changed = trio.Event()
         watched.info = info = await self._host.info(watched.info.id)
+        watched.is_dead = self._is_dead(info)
         reader = watched.reader
         snapshot = await self._host.read(info.id, media_from=0 if reader is None else reader.offset)
         erasure = snapshot.latest(ta.events.ERASURE)
@@ -142,7 +169,7 @@ class RunStream(Response):
                 nursery.start_soon(
                     self._read_whole, watched, snapshot, contents.Reader(shared, shared), reader
                 )
-        await self._emit(await with_pauses(reader.update(info, snapshot)))
+        await self._emit(await with_pauses(reader.update(info, snapshot, is_dead=watched.is_dead)))
 
     async def _parent_of(self, info: ta.SessionInfo) -> ta.Snapshot | None:
         if info.header.inherited_event_count and info.id != self._root.id:
@@ -155,7 +182,7 @@ class RunStream(Response):
     ) -> None:
         """The preview goes on being live, so this sends only what is settled."""
         await trio.sleep(_HEAD_START_SECONDS)
-        update = await with_pauses(whole.update(watched.info, snapshot))
+        update = await with_pauses(whole.update(watched.info, snapshot, is_dead=watched.is_dead))
         if watched.reader is preview:
             await self._emit({name: update[name] for name in ("id", "erasure", "items", "spans", "whole")})
             watched.reader = whole
@@ -163,4 +190,4 @@ class RunStream(Response):
 
 
 def _state(info: ta.SessionInfo) -> object:
-    return info.status, info.inbox_size, info.owner, info.title, info.next_offset
+    return info.status, info.inbox_size, info.owner, info.title, info.next_offset, info.budget, info.spent

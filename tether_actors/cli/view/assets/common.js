@@ -61,7 +61,15 @@ const clock = timeFormat({ timeStyle: "medium" });
 const dateAndClock = timeFormat({ dateStyle: "medium", timeStyle: "medium" });
 
 const nameOf = (session) =>
-  (session.named && session.label) || session.title || session.label || opening(session) || session.id.slice(-12);
+  (session.named && ownName(session)) || session.title || session.label || opening(session) || session.id.slice(-12);
+
+// An import names a session by an id, and its sub-agents by longer ones. Their words tell them apart better.
+function ownName(session) {
+  const isId = /[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/i.test(session.label);
+  const isPath = session.origin === "spawn" && session.label.includes("/");
+  return isId || isPath ? session.title || opening(session) || session.label : session.label;
+}
+
 // A fork begins as its parent does.
 const opening = ({ origin, preview }) => origin !== "fork" && preview;
 
@@ -69,12 +77,14 @@ const STATUS_TONES = new Map([
   ["running", "live"],
   ["due", "plain"],
   ["error", "error"],
+  ["failed", "error"],
+  ["dead", "error"],
   ["waiting", "plain"],
   ["unreadable", "error"],
 ]);
 const STATUS_WORDS = new Map([
   ["due", "waiting to run"],
-  ["parked", "awaiting approval or an answer"],
+  ["dead", "its worker died"],
 ]);
 
 function statusBadge({ status }) {

@@ -10,7 +10,8 @@ function prose(text, className = "text", preview = PREVIEW, keepsEnd = false) {
   const part = (words) => Object.assign(element("div", className, words), { dir: "auto" });
   const whole = (at) => (text.codePointAt(at - 1) > 0xffff ? at + 1 : at);
   const head = text.slice(0, preview.characters).split("\n", preview.lines).join("\n");
-  const cut = whole((head.length === preview.characters && head.lastIndexOf(" ") + 1) || head.length);
+  const space = head.length === preview.characters ? head.lastIndexOf(" ") + 1 : 0;
+  const cut = whole(space > head.length - 40 && space ? space : head.length);
   const tail = keepsEnd ? text.slice(-400).split("\n").slice(-4).join("\n") : "";
   const resume = whole(text.length - tail.length);
   if (resume < cut + 200) return part(text);
@@ -19,6 +20,27 @@ function prose(text, className = "text", preview = PREVIEW, keepsEnd = false) {
   const more = element("details", "more", summary, part(text.slice(cut, resume)));
   return element("div", "", part(text.slice(0, cut)), more, tail && part(text.slice(resume)));
 }
+
+const withoutColours = (text) => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
+
+// Marks the words wherever they are in a node, opens what folds them away, and gives the first.
+function markWords(node, words) {
+  const [ranges, texts] = [[], document.createTreeWalker(node, NodeFilter.SHOW_TEXT)];
+  while (words.length > 0 && texts.nextNode()) {
+    const text = texts.currentNode;
+    if (!text.parentElement.closest(".text, .code")) continue;
+    for (const { index, 0: word } of text.data.matchAll(patternOf(words))) {
+      ranges.push(new Range());
+      ranges.at(-1).setStart(text, index);
+      ranges.at(-1).setEnd(text, index + word.length);
+      for (let fold = text; (fold = fold.parentElement.closest("details")); ) fold.open = true;
+    }
+  }
+  CSS.highlights?.set("found", new Highlight(...ranges.slice(0, 1000)));
+  return ranges[0];
+}
+
+const patternOf = (words) => new RegExp(`(${words.map((word) => word.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&")).join("|")})`, "giu");
 
 function markdown(node) {
   if (typeof node === "string") return node;

@@ -85,8 +85,11 @@ class Conversation {
         chunks.at(-1).classList.toggle("chunk", at + ROWS_A_CHUNK < rows.length);
       }
       if (!inherited) return chunks;
-      const parent = run.byId.get(this.session.parent);
-      const from = element("bdi", "", parent ? nameOf(parent) : (this.session.parent ?? "its parent"));
+      const parent = run.byId.get(this.session.parent) ?? run.source;
+      const name = parent && element("bdi", "", nameOf(parent));
+      const isInReach = parent && (isServed || run.byId.has(parent.id));
+      const link = isInReach && Object.assign(element("a", "", name), { href: addressOf(parent.id) });
+      const from = link || name || "a session that is not in the store";
       const summary = element("summary", "", "Inherited from ", from, ` · #${rows[0].seq} to #${rows.at(-1).seq}`);
       const open = rows.length <= MOST_INHERITED_ROWS_LEFT_OPEN;
       const group = box(`inherited ${rows[0].seq}`, () => Object.assign(element("details", "inherited"), { open }));
@@ -104,8 +107,12 @@ class Conversation {
 
   // The seq that the reader is at: the marked one if it is in sight, or else the one at the top.
   get place() {
-    const [box, pane] = [this.target, this.pane].map((node) => node?.getBoundingClientRect());
-    return box && box.bottom > pane.top && box.top < pane.bottom ? this.seq : this.topRow()?.seq;
+    return this.isInSight(this.target) ? this.seq : this.topRow()?.seq;
+  }
+
+  isInSight(node) {
+    const [box, pane] = [node, this.pane].map((each) => each?.getBoundingClientRect());
+    return box && box.bottom > pane.top && box.top < pane.bottom;
   }
 
   get seq() {
@@ -133,7 +140,7 @@ class Conversation {
     if (frames) requestAnimationFrame(() => this.settling === scroll && this.settle(scroll, frames - 1));
   }
 
-  goTo(seq, { focus = false, block = "nearest" } = {}) {
+  goTo(seq, { focus = false, block = "nearest", words = [] } = {}) {
     const [row, target] = this.find(this.mode === "seen" ? this.session.standIn(seq) : seq);
     if (!row) return;
     const group = row.closest(".inherited");
@@ -141,12 +148,32 @@ class Conversation {
     this.follows = false;
     this.mark(row, target);
     if (focus) row.focus({ preventScroll: true });
-    // The whole row if it fits, and in any case the part that is meant.
-    this.settle(() => (row.scrollIntoView({ block }), target.scrollIntoView({ block: "nearest" })));
+    const found = markWords(target, words);
+    // The whole row if it fits, and in any case the start of the part that is meant.
+    this.settle(() => {
+      row.scrollIntoView({ block });
+      target.scrollIntoView({ block: target.offsetHeight > this.pane.clientHeight - 48 ? "start" : "nearest" });
+      const [box, pane] = [found, this.pane].map((each) => each?.getBoundingClientRect());
+      if (box && (box.top < pane.top || box.bottom > pane.bottom)) this.pane.scrollTop += box.top - pane.top - pane.height / 2;
+    });
+  }
+
+  // Where the reader has scrolled to, in a form that outlasts a reload.
+  get scroll() {
+    const row = !this.follows && this.topRow();
+    return row ? { seq: row.seq, offset: row.getBoundingClientRect().top - this.pane.getBoundingClientRect().top } : null;
+  }
+
+  set scroll({ seq, offset }) {
+    const [row] = this.find(seq);
+    if (!row) return;
+    this.follows = false;
+    this.settle(() => (this.pane.scrollTop += row.getBoundingClientRect().top - this.pane.getBoundingClientRect().top - offset));
   }
 
   step(by) {
-    const row = this.rows[clamp(this.rows.indexOf(this.current) + by, 0, this.rows.length - 1)];
+    const inSight = this.follows ? this.rows.at(-1) : this.topRow();
+    const row = this.isInSight(this.current) ? this.rows[clamp(this.rows.indexOf(this.current) + by, 0, this.rows.length - 1)] : inSight;
     if (row) this.goTo(row.seq, { focus: true });
   }
 

@@ -1,12 +1,14 @@
 // The side panel: a store's sessions, and the messages that a search finds.
 
-const MOST_HITS = 50;
+const PAGE_SIZE = 50;
 const REFRESH_MS = 1500;
+const ATTENTION = { failed: "failed", dead: "worker died", parked: "parked", paused: "paused" };
 
 const wordsOf = (text) => text.toLowerCase().split(/\s+/).filter(Boolean);
 
-function searchRun(text) {
+function searchRun(text, limit) {
   const [words, hits] = [wordsOf(text), []];
+  const sessions = run.sessions.filter((session) => words.every((word) => nameOf(session).toLowerCase().includes(word)));
   const textOf = (block) => block.text ?? block.content?.map(textOf).join(" ") ?? facts(block.name, block.arguments);
   for (const session of run.sessions) {
     for (const { seq, role, content } of [...session.own.values()].filter((item) => item.role)) {
@@ -15,16 +17,14 @@ function searchRun(text) {
       if (!words.every((word) => folded.includes(word))) continue;
       const from = Math.max(0, folded.indexOf(words[0]) - 30);
       const snippet = `${from ? "…" : ""}${said.slice(from, from + 160)}`.toWellFormed();
-      if (hits.push({ session, seq, role, snippet }) === MOST_HITS) return hits;
+      if (hits.length === limit) return { sessions, hits, more: true };
+      hits.push({ session, seq, role, snippet });
     }
   }
-  return hits;
+  return { sessions, hits };
 }
 
-function highlighted(text, words) {
-  const pattern = new RegExp(`(${words.map((word) => word.replace(/[^\p{L}\p{N}_]/gu, ".")).join("|")})`, "giu");
-  return text.split(pattern).map((part, index) => (index % 2 ? element("mark", "", part) : part));
-}
+const highlighted = (text, words) => text.split(patternOf(words)).map((part, index) => (index % 2 ? element("mark", "", part) : part));
 
 function ago(time) {
   const minutes = Math.floor((Date.now() - time) / 60_000);
@@ -36,22 +36,49 @@ class Finder {
   labels = new Set();
   pages = 1;
   entries = new Map();
+  found = null;
+  attention = null;
 
-  constructor() {
+  // `onChange` is told whether the change deserves a step in the browser's history.
+  constructor(onChange) {
+    this.onChange = onChange;
+    this.more = button("", () => this.change({ pages: this.pages + 1, isStep: false }), "More");
+    this.counts = Object.keys(ATTENTION).map((status) => Object.assign(button("", () => this.toggle(status)), { status }));
     byId("filters").hidden = !isServed;
-    byId("words").addEventListener("input", () => this.ask(isServed ? 200 : 0));
-    byId("only").addEventListener("change", () => this.ask());
+    byId("words").addEventListener("input", () => this.change({ isStep: false, delay: isServed ? 200 : 0 }));
+    byId("only").addEventListener("change", () => this.change());
     byId("label").addEventListener("change", ({ target }) => {
-      if (target.value) this.filter(target.value, true);
+      const isLabel = /^[^=]+=/.test(target.value);
+      byId("label-hint").hidden = isLabel || !target.value;
+      if (!isLabel) return;
+      this.filter(target.value, true);
       target.value = "";
     });
     byId("found").addEventListener("click", ({ target }) => target.closest("a") && isNarrow() && this.open(false));
-    if (isServed) setInterval(() => this.isIdle() && this.load(), REFRESH_MS);
   }
 
-  isIdle() {
-    const isShown = !document.hidden && document.body.classList.contains("finding");
-    return isShown && !this.asking && this.pages === 1 && !byId("words").value.trim();
+  get text() {
+    return byId("words").value.trim();
+  }
+
+  // As the address and the server both take them.
+  get parameters() {
+    const given = [["q", this.text], ["only", byId("only").value], ["pages", this.pages > 1 && this.pages]];
+    return [...given.filter(([, value]) => value), ...[...this.labels].map((label) => ["label", label])];
+  }
+
+  restore(parts, scroll) {
+    const before = String(this.parameters);
+    byId("words").value = parts.get("q") ?? "";
+    byId("only").value = parts.get("only") ?? "";
+    [this.labels, this.pages] = [new Set(parts.getAll("label")), Math.max(1, parseInt(parts.get("pages")) || 1)];
+    if (before === String(this.parameters)) {
+      this.draw();
+      if (scroll !== undefined) byId("found").scrollTop = scroll;
+      return;
+    }
+    this.scroll = scroll;
+    this.ask();
   }
 
   open(isOpen) {
@@ -59,71 +86,122 @@ class Finder {
     if (isOpen) this.ask();
   }
 
+  toggle(status) {
+    byId("only").value = byId("only").value === status ? "" : status;
+    this.change();
+  }
+
   filter(label, isOn) {
     const name = label.split("=")[0];
     for (const each of this.labels) if (each.split("=")[0] === name) this.labels.delete(each);
     if (isOn) this.labels.add(label);
-    place(byId("chips"), [...this.labels].map((each) => button("chip", () => this.filter(each, false), `${each} ×`)));
-    this.ask();
+    this.change();
+  }
+
+  change({ pages = 1, isStep = true, delay = 0 } = {}) {
+    this.pages = pages;
+    if (pages === 1) this.scroll = 0;
+    this.onChange(isStep);
+    this.ask(delay);
   }
 
   ask(delay = 0) {
     clearTimeout(this.timer);
-    this.pages = 1;
+    this.asking?.abort();
+    place(byId("chips"), [...this.labels].map((each) => button("chip", () => this.filter(each, false), `${each} ×`)));
+    byId("found").ariaBusy = true;
     this.timer = setTimeout(() => this.load(), delay);
   }
 
-  async load(earlier = []) {
-    this.asking?.abort();
-    const asking = (this.asking = new AbortController());
-    const [text, labels] = [byId("words").value.trim(), [...this.labels].map((label) => ["label", label])];
-    const say = (words) => [element("p", "empty quiet", words)];
-    try {
-      if (text) {
-        if (isServed) place(byId("found"), say("Searching…"));
-        const hits = isServed ? await ask("search", [["text", text], ...labels], asking.signal) : searchRun(text);
-        place(byId("found"), hits.length ? hits.map((hit) => this.hit(hit, text)) : say("No message has all of these words."));
-      } else if (isServed) {
-        const before = earlier.length ? [["before", earlier.at(-1).id]] : [];
-        const found = await ask("sessions", [["only", byId("only").value], ...labels, ...before], asking.signal);
-        this.list([...earlier, ...found.sessions], found.more, say("There are no such sessions."));
-      } else place(byId("found"), say("Search the messages of all the sessions on this page."));
-    } catch (error) {
-      if (!asking.signal.aborted) place(byId("found"), say(error.message));
+  async load() {
+    const { signal } = (this.asking = new AbortController());
+    const [began, { text, parameters }] = [performance.now(), this];
+    const take = async (name, asked) => {
+      const answer = await asked.catch((error) => ({ error: error.message, sessions: [] }));
+      if (signal.aborted) return;
+      this[name] = { ...answer, text };
+      this.draw();
+    };
+    if (!isServed) await take("found", Promise.resolve(text ? searchRun(text, PAGE_SIZE * this.pages) : { sessions: [] }));
+    else if (!this.found || (!document.hidden && document.body.classList.contains("finding"))) {
+      await take("found", ask(text ? "search" : "sessions", parameters, signal));
+      await take("attention", ask("attention", parameters, signal));
     }
-    if (this.asking === asking) this.asking = null;
+    if (signal.aborted) return;
+    byId("found").ariaBusy = null;
+    if (this.scroll !== undefined) [byId("found").scrollTop, this.scroll] = [this.scroll, undefined];
+    // What is slow to answer is asked less often.
+    if (isServed) this.timer = setTimeout(() => this.load(), Math.max(REFRESH_MS, 3 * (performance.now() - began)));
   }
 
-  list(sessions, hasMore, none) {
-    const keyed = sessions.map((session) => [JSON.stringify([session, ago(session.updated)]), session]);
-    this.entries = new Map(keyed.map(([key, session]) => [key, this.entries.get(key) ?? this.session(session)]));
-    const more = hasMore && button("", () => ((this.pages += 1), this.load(sessions)), "More");
-    place(byId("found"), sessions.length ? [...this.entries.values(), more].filter(Boolean) : none);
+  drawCounts() {
+    const { counts = {} } = this.attention ?? {};
+    const shown = this.counts.filter(({ status }) => (counts[status] ?? "0") !== "0");
+    for (const each of shown) {
+      each.className = `count ${STATUS_TONES.get(each.status) ?? "warn"}`;
+      each.textContent = `${counts[each.status]} ${ATTENTION[each.status]}`;
+      each.ariaPressed = byId("only").value === each.status;
+    }
+    place(byId("attention"), shown);
+  }
+
+  // An entry is built again only if it has changed, and then it keeps the focus.
+  draw() {
+    if (!this.found) return;
+    const { sessions, hits = [], more, is_cut, error, text } = this.found;
+    const [kept, focused] = [new Map(), document.activeElement.closest(".entry")?.firstChild.hash];
+    const entry = (row, build) => {
+      const key = JSON.stringify([row, addressOf("")]);
+      return kept.set(key, this.entries.get(key) ?? build()).get(key);
+    };
+    const session = (each) => entry([each.id, nameOf(each), isServed && each, ago(each.reason?.since ?? each.updated)], () => this.session(each));
+    const hit = (each) => entry(isServed ? each : [each.session.id, each.seq], () => this.hit(each, text));
+    const say = (words, className = "empty quiet") => entry(words, () => element("p", className, words));
+    const urgent = text || error || byId("only").value ? [] : (this.attention?.sessions ?? []);
+    const rest = sessions.filter(({ id }) => !urgent.some((each) => each.id === id));
+    const none = text ? "No name or message has all of these words." : isServed ? "There are no such sessions." : "Search the messages of all the sessions on this page.";
+    const nodes = [
+      urgent.length > 0 && say("Needs attention", "group quiet"),
+      ...urgent.map(session),
+      urgent.length > 0 && rest.length > 0 && say("By last activity", "group quiet"),
+      ...rest.map(session),
+      ...hits.map(hit),
+      more && this.more,
+      is_cut && say("Only the best 1,000 messages were looked at. Add a word or a label."),
+      sessions.length + hits.length === 0 && say(error ?? none),
+    ];
+    place(byId("found"), nodes.filter(Boolean));
+    this.entries = kept;
+    this.drawCounts();
     this.choose(this.chosen);
+    if (focused && document.activeElement === document.body) {
+      [...byId("found").querySelectorAll("a")].find((link) => link.hash === focused)?.focus({ preventScroll: true });
+    }
   }
 
   choose(id) {
     this.chosen = id;
-    for (const entry of this.entries.values()) entry.classList.toggle("chosen", entry.sessionId === id);
+    for (const entry of this.entries.values()) entry.classList.toggle("chosen", Boolean(id) && entry.sessionId === id);
   }
 
   entry(session, href, aside, text) {
     const name = element("bdi", "name", session.title || nameOf(session));
     const title = element("div", "title", name, statusBadge(session), element("span", "quiet", aside));
     const link = Object.assign(element("a", "", title, element("p", "quiet", text)), { href });
-    return Object.assign(element("div", "entry", link), { sessionId: session.id });
+    const labels = Object.entries(session.labels ?? {}).map((pair) => pair.join("="));
+    const chips = labels.map((label) => button("chip", () => this.filter(label, true), label));
+    return Object.assign(element("div", "entry", link, chips), { sessionId: session.id });
   }
 
   session(session) {
-    const kind = { spawn: "sub-agent", fork: "fork" }[session.origin];
-    const entry = this.entry(session, `#${session.id}`, ago(session.updated ?? session.created), facts(kind, session.preview !== nameOf(session) && session.preview));
-    const labels = Object.entries(session.labels).map((pair) => pair.join("="));
-    entry.append(...labels.map((label) => button("chip", () => this.filter(label, true), label)));
-    return entry;
+    const { id, origin, preview, reason, updated, created } = session;
+    const kind = { spawn: "sub-agent", fork: "fork" }[origin];
+    const text = facts(kind, reason?.text ?? (preview !== nameOf(session) && preview));
+    return this.entry(session, addressOf(id), ago(reason?.since ?? updated ?? created), text);
   }
 
   hit({ session, seq, role, snippet }, text) {
-    return this.entry(session, `#${session.id}&at=${seq}`, `${role} #${seq}`, highlighted(snippet, wordsOf(text)));
+    return this.entry(session, addressOf(session.id, seq), `${role} #${seq}`, highlighted(snippet, wordsOf(text)));
   }
 }
 

@@ -2,7 +2,8 @@
 
 const conversation = new Conversation(byId("conversation"), { jump, request: showRequest });
 const timeline = new Timeline((session, span) => go(session, { seq: span?.seq, span }));
-const finder = new Finder();
+const finder = new Finder(writeAddress);
+const operatorConsole = new Console();
 const modes = [...document.getElementsByName("mode")];
 const { style } = document.documentElement;
 let watch = null;
@@ -11,19 +12,39 @@ let awaited = null;
 
 const chosenMode = () => modes.find((mode) => mode.checked).value;
 
+function addressOf(id, seq, mode, root) {
+  const order = byId("order").value;
+  const lanes = byId("overview").classList.contains("tall") && "tall";
+  const parts = { at: seq, run: root, view: mode === "seen" && mode, theme: style.colorScheme, order: order !== "tree" && order, lanes };
+  const given = Object.entries(parts).filter(([, value]) => value || value === 0);
+  const rest = String(new URLSearchParams([...given, ...finder.parameters]));
+  return `#${encodeURIComponent(id)}${rest && `&${rest}`}`;
+}
+
 function writeAddress(isNewPlace) {
   const { session, seq, mode } = conversation;
-  if (!session) return;
-  const parts = { at: seq, view: mode === "seen" && mode, theme: style.colorScheme };
-  const given = Object.entries(parts).filter(([, value]) => value || value === 0);
-  const address = [`#${session.id}`, ...given.map((pair) => pair.join("="))].join("&");
-  if (address !== location.hash) history[isNewPlace ? "pushState" : "replaceState"](null, "", address);
+  // A fork is a run of its own, unless the address names the one in which it was chosen.
+  const [root] = run.sessions;
+  const isFork = session && isServed && !run.spawnedFrom(root).includes(session);
+  const address = session ? addressOf(session.id, seq, mode, isFork && root.id) : addressOf(awaited?.id ?? "", awaited?.seq, awaited?.mode, awaited?.root);
+  if (address !== (location.hash || "#")) history[isNewPlace ? "pushState" : "replaceState"](null, "", address);
+  rememberScroll();
+}
+
+// Browsers limit how often the history may be written.
+function rememberScroll() {
+  clearTimeout(rememberScroll.timer);
+  rememberScroll.timer = setTimeout(() => {
+    if (awaited?.id) return;
+    history.replaceState({ list: byId("found").scrollTop, conversation: conversation.session && conversation.scroll }, "");
+  }, 150);
 }
 
 function show(session, { seq, span, mode = chosenMode(), ...how }) {
   for (const each of modes) each.checked = each.value === mode;
   if (session !== conversation.session || mode !== conversation.mode) conversation.show(session, mode);
   showFacts(session);
+  operatorConsole.show(session);
   finder.choose(session.id);
   timeline.select(session, span);
   if (seq !== undefined) conversation.goTo(seq, how);
@@ -55,18 +76,51 @@ function changeTheme() {
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
   writeAddress(false);
+  finder.draw();
+}
+
+// Once chosen, a theme outlasts Back and Forward, whose addresses may name another.
+function keepTheme(named) {
+  if (!style.colorScheme && ["light", "dark"].includes(named)) style.colorScheme = named;
+  if (!style.colorScheme || style.colorScheme === named) return;
+  const rest = (location.hash || "#").replace(/&theme=[^&]*/, "");
+  history.replaceState(history.state, "", `${rest}&theme=${style.colorScheme}`);
+}
+
+function makeLanesTall(isTall) {
+  byId("taller").ariaPressed = byId("overview").classList.toggle("tall", isTall);
 }
 
 function arrive() {
   const session = run.byId.get(awaited?.id);
   if (!session) return;
-  const isThere = awaited.seq === undefined || session.isWhole || session.derived.bySeq.has(awaited.seq);
-  show(session, { ...awaited, seq: isThere ? awaited.seq : undefined, block: "center" });
-  if (isThere) awaited = null;
+  const needed = [awaited.seq, awaited.scroll?.seq].filter((seq) => seq !== undefined);
+  const isThere = session.isWhole || needed.every((seq) => session.derived.bySeq.has(seq));
+  show(session, { ...awaited, seq: isThere ? awaited.seq : undefined, block: "center", words: wordsOf(finder.text) });
+  if (!isThere) return;
+  if (awaited.scroll) conversation.scroll = awaited.scroll;
+  awaited = null;
+}
+
+// After a deletion the run is read afresh, since what is left of it may be another run.
+function takeMembers({ members, source }) {
+  const ids = new Set(members);
+  if (ids.size === 0 || run.sessions.some(({ id }) => !ids.has(id))) {
+    leaveRun();
+    return setTimeout(readAddress, RECONNECT_MS);
+  }
+  run.source = source;
+  if (conversation.session?.inherited) conversation.refresh();
 }
 
 function take(update) {
   if (update.notice) return notify(update.notice);
+  if (update.members) return takeMembers(update);
+  const known = run.byId.get(update.id);
+  if (known && known.erasure !== update.erasure) {
+    closeCopies();
+    if (byId("request").open) byId("request").reload();
+  }
   const hasChanged = run.merge(update);
   const { session } = conversation;
   if (hasChanged) {
@@ -74,38 +128,60 @@ function take(update) {
     timeline.refresh();
     showTotals(session);
   }
-  if (session && hasChanged && [session.id, session.shared && session.parent].includes(update.id)) conversation.refresh();
-  else if (session && hasChanged && update.parent === session.id) conversation.refresh();
-  else if (session?.id === update.id) conversation.refreshTail();
+  if (session) {
+    const isRelated = [session.id, session.parent].includes(update.id) || update.parent === session.id;
+    if (hasChanged && (isRelated || session.derived !== conversation.maker.derived)) conversation.refresh();
+    else if (session.id === update.id) conversation.refreshTail();
+    operatorConsole.show(session);
+  }
   arrive();
+}
+
+// These hold a copy of what may have been erased.
+function closeCopies() {
+  for (const id of ["raw", "picture"]) byId(id).close();
+  for (const id of ["raw-body", "picture", "request-body"]) byId(id).replaceChildren();
 }
 
 function leaveRun() {
   watch?.close();
   [watch, run, conversation.session, timeline.isFitted] = [null, new Run(), null, true];
   document.body.classList.add("home");
+  document.title = "tether-actors";
+  closeCopies();
+  byId("request").close();
+  place(conversation.column, []);
+  for (const id of ["lanes", "standing", "run-name", "session-name", "session-facts"]) byId(id).replaceChildren();
 }
 
 async function watchRunOf(wanted) {
   try {
-    const { session, root } = await ask("root", { session: wanted.id });
+    const { session, root } = await ask("root", { session: wanted.id, run: wanted.root ?? "" });
     if (awaited !== wanted) return;
     leaveRun();
+    notify(null);
     [awaited.id, watch] = [session, new Watch(root, take)];
   } catch (error) {
     if (awaited !== wanted) return;
     leaveRun();
     notify(error.message);
-    finder.open(!isNarrow());
+    // The server, the store or the session may come back.
+    setTimeout(() => awaited === wanted && watchRunOf(wanted), REFRESH_MS);
   }
 }
 
 function readAddress() {
   const parts = new URLSearchParams(location.hash.slice(1));
-  const [id] = parts.keys();
+  const [id] = /^#[^&]/.test(location.hash) ? parts.keys() : [];
+  clearTimeout(rememberScroll.timer);
   const seq = /^\d+$/.test(parts.get("at")) ? Number(parts.get("at")) : undefined;
-  if (["light", "dark"].includes(parts.get("theme"))) style.colorScheme = parts.get("theme");
-  awaited = { id, seq, mode: parts.get("view") === "seen" ? "seen" : "said" };
+  keepTheme(parts.get("theme"));
+  makeLanesTall(parts.get("lanes") === "tall");
+  awaited = { id, seq, root: parts.get("run"), mode: parts.get("view") === "seen" ? "seen" : "said", scroll: history.state?.conversation };
+  byId("order").value = Object.hasOwn(LANE_WEIGHTS, parts.get("order")) ? parts.get("order") : "tree";
+  finder.restore(parts, history.state?.list);
+  if (!isServed && finder.text && !isNarrow()) finder.open(true);
+  if (run.sessions.length > 0) timeline.refresh();
   notify(null);
   if (run.byId.has(id)) arrive();
   else if (!isServed) {
@@ -141,7 +217,7 @@ const KEYS = new Map([
 ]);
 
 addEventListener("keydown", (event) => {
-  const isTyping = event.target.matches("input:not([type=radio]), select, dialog *");
+  const isTyping = event.target.matches("input:not([type=radio]), select, textarea, dialog *");
   if (isTyping && event.key === "Escape") event.target.blur();
   if (isTyping || event.altKey || event.ctrlKey || event.metaKey || !KEYS.has(event.key)) return;
   event.preventDefault();
@@ -154,6 +230,11 @@ byId("done").onclick = () => finder.open(false);
 byId("latest").onclick = () => conversation.toEnd();
 byId("picture").onclick = () => byId("picture").close();
 byId("close-request").onclick = () => byId("request").close();
+byId("close-raw").onclick = () => byId("raw").close();
+byId("show-sessions").onclick = () => finder.open(true);
+byId("order").onchange = () => (timeline.refresh(), writeAddress(false), finder.draw());
+byId("taller").onclick = () => (makeLanesTall(byId("taller").ariaPressed !== "true"), writeAddress(false), finder.draw());
+for (const id of ["found", "conversation"]) byId(id).addEventListener("scroll", rememberScroll);
 byId("modes").onchange = changeMode;
 byId("conversation").addEventListener("click", () => writeAddress(false));
 addEventListener("hashchange", readAddress);
@@ -161,14 +242,16 @@ addEventListener("hashchange", readAddress);
 if (isServed) {
   byId("find").textContent = "Sessions";
   leaveRun();
+  finder.scroll = history.state?.list;
   finder.open(!isNarrow());
   setInterval(() => {
-    if (document.hidden || !run.sessions.some((session) => session.isRunning)) return;
+    if (document.hidden || watch?.isLost || !run.sessions.some((session) => session.isRunning)) return;
     timeline.refresh();
     showTotals(conversation.session);
   }, 500);
 } else {
   for (const update of embedded) run.merge(update);
+  run.source = embedded[0].source;
   timeline.refresh();
   showTotals();
 }

@@ -8,6 +8,8 @@ const UNANSWERED = {
   waiting: "not started",
 };
 
+const STOPS = { length: "cut off at the token limit", refused: "refused", failed: "the provider did not finish it" };
+
 const isSummary = (item) => item.role && item.hides?.length > 1;
 const mediaOf = (message) =>
   message.content.flatMap((block) => block.content ?? [block]).filter((block) => block.type === "media");
@@ -25,7 +27,8 @@ class Rows {
     const ofCall = (call, index) => [
       ...state(this.results.get(call)),
       this.results.has(call) || this.unanswered(item, index),
-      this.childrenOf(item, index).length,
+      this.childrenOf(item, index).map(nameOf).join(),
+      this.session.resumed.includes(`${item.seq} ${index}`),
     ];
     return [...state(item), ...calls.flatMap(ofCall)];
   }
@@ -53,7 +56,10 @@ class Rows {
     return button("link", () => this.actions.jump(this.session, seq, mode), text);
   }
 
-  hidden({ hides }) {
+  hidden(item) {
+    // An edit also cites the earlier rewinds in its range, which are no messages.
+    const { bySeq } = this.derived;
+    const hides = item.hides?.filter((seq) => (bySeq.has(seq) ? bySeq.get(seq).role : !this.session.isWhole));
     if (!hides?.length) return null;
     const [first, last] = [hides.reduce((a, b) => Math.min(a, b)), hides.reduce((a, b) => Math.max(a, b))];
     const text = first === last ? `#${first}` : `${counted(hides.length, "message")}, #${first} to #${last}`;
@@ -62,20 +68,34 @@ class Rows {
 
   request(item) {
     const at = item.asked_at ?? null;
-    return isServed && at !== null && button("link", () => this.actions.request(this.session, at), "Request");
+    const show = () => this.actions.request(this.session, at, Math.min(item.seq + 1, this.session.length));
+    return isServed && at !== null && button("link", show, "Request");
+  }
+
+  raw(item) {
+    const textOf = (block) => block.text ?? block.arguments ?? block.content?.map(textOf).join("\n") ?? `[${block.type}]`;
+    const show = () => {
+      const results = callsOf(item).flatMap((call) => this.results.get(call)?.content ?? []);
+      place(byId("raw-body"), [...item.content, ...results].map((block) => element("div", "code", textOf(block))));
+      byId("raw").showModal();
+    };
+    return button("link raw", show, "Raw");
   }
 
   note(item) {
-    const title = element("div", "title", element("b", "", item.text), this.hidden(item), this.request(item));
+    const retry = item.retry_at && element("span", "quiet", `next try ${dateAndClock(item.retry_at)}`);
+    const title = element("div", "title", element("b", "", item.text), retry, this.hidden(item), this.request(item));
     const detail = item.detail && prose(item.detail, "text", PREVIEW, true);
-    const body = element("div", "body", title, detail, item.lost && this.blocks(item.lost.content, item.lost));
+    const traceback = item.traceback && folded("Traceback", element("div", "code", item.traceback));
+    if (traceback) traceback.open = item.tone === "error" && !item.retry_at;
+    const body = element("div", "body", title, detail, traceback, item.lost && this.blocks(item.lost.content, item.lost));
     return element("article", `row note ${item.tone}`, body);
   }
 
   edit(item) {
     const row = this.note({ ...item, tone: "plain", text: item.role === "tool" ? "A result was shortened" : "A message was edited" });
     const content = item.content.flatMap((block) => block.content ?? [block]);
-    row.firstChild.append(folded("What the model gets instead", element("div", "", this.blocks(content, item))));
+    row.firstChild.append(folded("What the model gets instead", element("div", "", this.blocks(content, item), this.raw(item))));
     return row;
   }
 
@@ -86,7 +106,7 @@ class Rows {
     const marks = item.role === "tool" || className ? [] : this.marks(item);
     const parts = [...marks, spent && element("span", "", spent), this.request(item)].filter(Boolean);
     const footer = parts.length > 0 && element("footer", "quiet", parts);
-    const row = element("article", `row ${role} ${className}`, element("header", "", element("b", "", role), when));
+    const row = element("article", `row ${role} ${className}`, element("header", "", element("b", "", role), when, this.raw(item)));
     row.classList.toggle("unseen", !className && !this.derived.visible.has(item.seq));
     row.append(element("div", "body", this.blocks(item.content, item), footer));
     return row;
@@ -95,9 +115,11 @@ class Rows {
   marks(message) {
     const [cutShort, hider] = [CUT_SHORT.get(message.code), this.derived.hiders.get(message.seq)];
     const isHidden = !this.derived.visible.has(message.seq);
-    const by = hider && (isSummary(hider) ? "the summary" : hider.role ? "the edit" : "the rewind");
+    const by = hider && (isSummary(hider) ? "the summary" : hider.role ? "the edit" : hider.is_checkout ? "the checkout" : "the rewind");
     return [
       message.content[0]?.is_error && (cutShort ? badge(cutShort, "warn") : badge("error", "error")),
+      message.exit_code && badge(`exit code ${message.exit_code}`, "error"),
+      message.stop && badge(STOPS[message.stop], "error"),
       message.interrupted && badge("interrupted", "warn"),
       message.hides && !isSummary(message) && badge("edited"),
       this.hidden(message),
@@ -114,7 +136,7 @@ class Rows {
         case "text":
           if (block.tree && !isInstruction) return formatted(block.tree);
           if (message === this.session.stream) return element("div", "text", block.text);
-          return prose(block.text, textClass, isInstruction ? PREVIEW_OF_INSTRUCTIONS : PREVIEW, Boolean(textClass));
+          return prose(textClass ? withoutColours(block.text) : block.text, textClass, isInstruction ? PREVIEW_OF_INSTRUCTIONS : PREVIEW, Boolean(textClass));
         case "reasoning":
           if (message === this.session.stream) return element("div", "text quiet", block.text);
           return folded("Reasoning", prose(block.text));
@@ -136,17 +158,18 @@ class Rows {
     const children = this.childrenOf(message, index).map((child) =>
       element("div", "", button("link", () => this.actions.jump(child), "Sub-agent: ", nameOf(child))),
     );
+    const resumed = this.session.resumed.includes(`${message.seq} ${index}`) && badge("interrupted, then resumed", "warn");
     const state = this.unanswered(message, index);
     const waiting = () => element("div", "result", badge(state, state === "running" ? "live" : "warn"));
     const result = answer ? this.result(answer, "result") : waiting();
-    return element("div", "call", element("div", "arguments", title, prose(block.arguments, "code"), children), result);
+    return element("div", "call", element("div", "arguments", title, resumed, drawArguments(block.arguments), children), result);
   }
 
   result(message, caption) {
     const [{ content, is_error }] = message.content;
     const title = element("div", "title", element("span", "quiet", `${caption} #${message.seq}`), this.marks(message));
     const result = element("div", "result", title, this.blocks(content, message, "code"));
-    if (is_error) result.classList.add(CUT_SHORT.has(message.code) ? "warn" : "error");
+    if (is_error || message.exit_code) result.classList.add(CUT_SHORT.has(message.code) ? "warn" : "error");
     return Object.assign(result, { seq: message.seq });
   }
 
@@ -157,9 +180,8 @@ class Rows {
       const header = element("header", "", element("b", "", "Inbox"), element("span", "quiet", text));
       return element("article", "row user waiting", header, element("div", "body", body));
     };
-    const lost = { tone: "warn", text: "Streamed, but never finished", lost: stream };
     return [
-      stream && (isRunning ? this.message(stream, "streaming") : this.note(lost)),
+      stream && isRunning && this.message(stream, "streaming"),
       ...inbox.map((text) => waiting("waiting", prose(text))),
       on_the_way > 0 && waiting("sent", `${counted(on_the_way, "input")} that no worker has taken yet`),
     ].filter(Boolean);

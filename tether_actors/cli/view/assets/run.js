@@ -7,7 +7,7 @@ const CUT_SHORT = new Map([
 
 class Session {
   constructor(run) {
-    Object.assign(this, { run, seen: [], projected: [], unsettled: [], pending: {}, inbox: [], shared: 0 });
+    Object.assign(this, { run, seen: [], projected: [], unsettled: [], pending: {}, inbox: [], resumed: [], shared: 0 });
     this.forget();
   }
 
@@ -20,7 +20,10 @@ class Session {
     // A store that was restored from a backup can have other events at the same seqs.
     const differs = (item) => this.own.has(item.seq) && this.own.get(item.seq).time !== item.time;
     if (rest.erasure !== this.erasure || rest.length < this.length || items.some(differs)) this.forget();
-    const outline = () => JSON.stringify([this.own.size, this.settled.size, this.status, this.pending, this.title]);
+    const outline = () => {
+      const { own, settled, unsettled, status, pending, title, preview, resumed } = this;
+      return JSON.stringify([own.size, settled.size, unsettled.length, status, pending, title, preview, resumed]);
+    };
     const before = outline();
     for (const item of items) if (!this.own.has(item.seq)) this.own.set(item.seq, item);
     for (const span of spans) if (!this.settled.has(span.first)) this.settled.set(span.first, span);
@@ -41,6 +44,7 @@ class Session {
       if (span.outcome === "unfinished") span.outcome = "running";
       if (span.outcome === "running") span.end = Math.max(span.end, Date.now());
     }
+    for (const span of isServed ? open : []) if (span.outcome === "open") span.end = Math.max(span.end, Date.now());
     return [...this.settled.values(), ...open].sort((a, b) => a.first - b.first);
   }
 
@@ -50,9 +54,18 @@ class Session {
     return this.cached;
   }
 
+  // What no event says: that the log breaks off.
+  ending() {
+    const [isDead, lost] = [this.status === "dead", !this.isRunning && this.stream];
+    const text = isDead ? "Its worker died" : "Streamed, but never finished";
+    return isDead || lost ? [{ seq: this.length, tone: isDead ? "error" : "warn", text, lost, asked_at: lost?.asked_at }] : [];
+  }
+
   derive(parent) {
     const inherited = parent?.items.filter((item) => item.seq < this.shared) ?? [];
-    const items = [...inherited, ...this.own.values()].sort((a, b) => a.seq - b.seq);
+    const all = [...inherited, ...this.own.values(), ...this.ending()].sort((a, b) => a.seq - b.seq);
+    // An attempt's end tells the same as its turn's, and more.
+    const items = all.filter((item, at) => !(item.ends_turn && all[at + 1]?.ends_attempt && all[at + 1].tone !== "plain"));
     const hiders = new Map();
     for (const item of items) for (const seq of item.hides ?? []) hiders.set(seq, item);
     const said = items.filter((item) => item.role && !item.hides);
@@ -63,6 +76,8 @@ class Session {
       item.role
         ? !item.hides &&
           (item.interrupted ||
+            item.stop ||
+            item.exit_code ||
             item.content[0]?.is_error ||
             callsOf(item).some((call, index) => !results.has(call) && !isAwaited(item.seq, index)))
         : item.tone !== "plain";
@@ -121,6 +136,13 @@ class Run {
       this.sessions.splice(at, 0, session);
     }
     return hasChanged;
+  }
+
+  // A session and its sub-agents.
+  spawnedFrom(session) {
+    const found = new Map([[session.id, session]]);
+    for (const each of this.sessions) if (each.origin === "spawn" && found.has(each.parent)) found.set(each.id, each);
+    return [...found.values()];
   }
 
   // The first after a place, going on through the later sessions and round to the start.

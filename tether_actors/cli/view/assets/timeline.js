@@ -2,13 +2,26 @@
 
 function describeSpan(span) {
   return facts(
-    span.name,
+    span.kind === "wait" ? `${span.outcome === "open" ? "waiting" : "waited"} for ${span.name}` : span.name,
     duration(span.end - span.start),
     span.first_token !== null && `first token after ${duration(Math.max(0, span.first_token - span.start))}`,
-    span.outcome !== "ok" && span.outcome,
+    span.kind !== "wait" && span.outcome !== "ok" && span.outcome,
     `began ${clock(span.start)}`,
   );
 }
+
+const LONGEST_WAIT_DRAWN_MS = 1500;
+
+// A long wait is cut short like idle time, or a night's wait for a person would leave no room for the work.
+const drawnTimes = ({ kind, start, end }) =>
+  kind === "wait" ? [{ start, end: Math.min(end, start + LONGEST_WAIT_DRAWN_MS) }, { start: end, end }] : { start, end };
+
+const LANE_WEIGHTS = {
+  tree: () => 0,
+  tokens: (session) => session.stats.usage.total_tokens,
+  time: ({ spans }) => timeIn(spans, "model") + timeIn(spans, "tool"),
+  problems: (session) => session.problems.length,
+};
 
 class Timeline {
   constructor(choose) {
@@ -21,10 +34,13 @@ class Timeline {
   refresh() {
     const spans = run.sessions.flatMap((session) => session.spans);
     this.isEmpty = spans.length === 0;
-    this.scale = timeScale(spans);
+    this.scale = timeScale(spans.flatMap(drawnTimes));
     for (const span of spans) [span.from, span.to] = [span.start, span.end].map(this.scale.position);
     if (this.isFitted) [this.from, this.width] = [0, this.scale.length];
-    this.lanes = new Map(run.sessions.map((session) => [session, this.lane(session)]));
+    const weights = new Map(run.sessions.map((session) => [session, LANE_WEIGHTS[byId("order").value](session)]));
+    this.order = run.sessions.toSorted((a, b) => weights.get(b) - weights.get(a));
+    this.lanes = new Map(this.order.map((session) => [session, this.lane(session)]));
+    byId("arrange").hidden = run.sessions.length < 3;
     place(byId("lanes"), [...this.lanes.values()]);
     byId("overview").classList.toggle("untimed", this.isEmpty);
     byId("idle-key").hidden = this.scale.cuts.length === 0;
@@ -121,7 +137,7 @@ class Timeline {
     const bar = element(
       "div",
       `span ${span.kind} ${span.outcome}`,
-      span.kind === "tool" && right - left > 48 && span.name,
+      span.kind !== "model" && right - left > 48 && span.name,
     );
     bar.span = span;
     bar.classList.toggle("chosen", span === this.span);
@@ -158,10 +174,10 @@ class Timeline {
   onKey(event) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     const { session } = this;
-    const index = run.sessions.indexOf(session);
+    const index = this.order.indexOf(session);
     const other = { ArrowUp: index - 1, ArrowDown: index + 1, Home: 0, End: Infinity }[event.key];
     const along = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (other !== undefined) this.choose(run.sessions[clamp(other, 0, run.sessions.length - 1)]);
+    if (other !== undefined) this.choose(this.order[clamp(other, 0, run.sessions.length - 1)]);
     else if (along) {
       const next = clamp(session.spans.indexOf(this.span) + along, 0, session.spans.length - 1);
       this.choose(session, session.spans[next]);

@@ -1,0 +1,108 @@
+// How the chosen session stands, and what an operator can do about it.
+
+const canControl = document.body.dataset.access === "control";
+const STOPPABLE = ["running", "due", "waiting", "parked", "paused", "dead"];
+
+const input = (label, properties = {}, tag = "input") =>
+  Object.assign(element(tag), { ariaLabel: label, placeholder: label, ...properties });
+
+// While one order is on its way no other is taken, and the second click of a double click is none.
+function action(label, makeOrder, onDone) {
+  const send = async (event) => {
+    const order = event.detail < 2 && !byId("console").ariaBusy && makeOrder();
+    if (!order) return;
+    byId("console").ariaBusy = true;
+    byId("outcome").textContent = "…";
+    try {
+      byId("outcome").textContent = (await tell(order)).outcome;
+      onDone?.();
+    } catch (error) {
+      byId("outcome").textContent = `${error.status < 500 ? "Not done" : "It may not have been done"}: ${error.message}`;
+    }
+    // Its button may be about to go, and the keyboard's place with it.
+    if (!onDone) byId("outcome").focus();
+    byId("console").ariaBusy = null;
+  };
+  return button("", send, label);
+}
+
+function parkedCard(session, call) {
+  const { key, name, waits_for, expires_at } = call;
+  const expiry = expires_at && `until ${dateAndClock(expires_at)}`;
+  const about = element("span", "quiet", facts(`awaits an ${waits_for}`, expiry, `in ${nameOf(session)}`));
+  const card = element("div", "card warn", element("div", "title", element("b", "", name), about));
+  card.append(drawArguments(call.arguments, { isWhole: true }), folded("Raw", element("div", "code", call.arguments)));
+  if (!canControl) return card;
+  const text = input(waits_for === "approval" ? "Reason for a denial" : "The answer");
+  const decide = (label, verb) => action(label, () => ({ action: verb, key, text: text.value, arguments: call.arguments }));
+  const controls =
+    waits_for === "approval"
+      ? [decide("Approve", "approve"), text, decide("Deny", "deny")]
+      : [text, decide("Answer", "answer"), decide("Answer as an error", "fail")];
+  card.append(element("div", "controls", controls));
+  return card;
+}
+
+function budgetForm(session) {
+  const limits = ["tokens", "steps"].map((name) =>
+    input(`Most ${name}`, { type: "number", min: 0, value: session.budget?.[name] ?? "" }),
+  );
+  const makeOrder = () => {
+    const [tokens, steps] = limits.map((limit) => (limit.value === "" ? null : Number(limit.value)));
+    return limits.every((limit) => limit.reportValidity()) && { action: "budget", session: session.id, tokens, steps };
+  };
+  const form = folded("Budget", element("p", "controls", limits, action("Set the budget", makeOrder)));
+  return Object.assign(form, { open: session.status === "paused" });
+}
+
+function messageForm(session) {
+  const text = input("A message", { rows: 1 }, "textarea");
+  // The same draft has the same key, so that sending it again adds nothing.
+  let key = null;
+  text.oninput = () => (key = `page:${crypto.randomUUID()}`);
+  const makeOrder = () => text.value.trim() && { action: "send", session: session.id, text: text.value, key };
+  return element("div", "controls message", text, action("Send", makeOrder, () => (text.value = "")));
+}
+
+function describeBudget({ budget, spent }) {
+  const used = (name) => budget[name] !== null && `${number(spent?.[name] ?? 0)} of ${number(budget[name])} ${name}`;
+  return budget && facts(used("tokens"), used("steps"));
+}
+
+class Console {
+  parts = new Map();
+
+  // A part is built again only when what it shows has changed, so that typing and focus survive.
+  show(session) {
+    if (session.id !== this.id) byId("outcome").textContent = "";
+    this.id = session.id;
+    const kept = new Map();
+    const part = (inputs, build) => {
+      const key = JSON.stringify([session.id, inputs]);
+      return kept.set(key, this.parts.get(key) ?? build()).get(key);
+    };
+    const line = (text, className = "quiet") => part(text, () => element("p", className, text));
+    const { reason, status, timers = [], wake_at } = session;
+    const retry = status === "waiting" && wake_at && `next try ${dateAndClock(wake_at)}`;
+    const timer = ({ key, at, every, text }) =>
+      line(facts(`Timer: ${dateAndClock(at)}`, every && `every ${duration(every)}`, key, text.slice(0, 120)));
+    const cards = run.spawnedFrom(session).flatMap((each) =>
+      (each.parked ?? []).map((call) => part([call, nameOf(each)], () => parkedCard(each, call))),
+    );
+    const lines = [
+      reason && line(facts(reason.text, `since ${dateAndClock(reason.since)}`, retry), `reason ${STATUS_TONES.get(status) ?? "warn"}`),
+      describeBudget(session) && line(`Budget: ${describeBudget(session)}`),
+      ...timers.map(timer),
+    ];
+    place(byId("standing"), [...lines, ...cards].filter(Boolean));
+    const order = (label, verb) => part(verb, () => action(label, () => ({ action: verb, session: this.id, length: run.byId.get(this.id).length })));
+    const controls = canControl && [
+      part("message", () => messageForm(session)),
+      ["failed", "waiting", "paused"].includes(status) && order("Retry", "retry"),
+      run.spawnedFrom(session).some((each) => STOPPABLE.includes(each.status)) && order("Stop", "stop"),
+      part(["budget", session.budget, status === "paused"], () => budgetForm(session)),
+    ];
+    place(byId("actions"), (controls || []).filter(Boolean));
+    this.parts = kept;
+  }
+}

@@ -1,0 +1,63 @@
+"""What an operator can do. Each action is safe to repeat, and gives the words that say what came of it."""
+
+import tether_actors as ta
+from tether_actors.cli.view.spans import Json
+
+_AT_REST = "idle", "stopped", "failed"
+_TOO_LATE = "Too late: this call was already decided, or has expired or been stopped."
+
+
+def _text(order: Json, name: str) -> str:
+    value = order.get(name)
+    if not isinstance(value, str):
+        raise ta.ArgumentError(f"{name} must be text")
+    return value
+
+
+async def _approve(host: ta.Host, order: Json) -> str:
+    key = _text(order, "key")
+    snapshot = await host.read((await host.info(key)).id)
+    shown = _text(order, "arguments")
+    if any(call.key == key and call.arguments != shown for call in snapshot.pending_calls):
+        return "Not approved: the call's arguments have changed. Read them again."
+    return "Approved." if await host.approve(key) else _TOO_LATE
+
+
+async def _retry(host: ta.Host, order: Json) -> str:
+    info = await host.info(_text(order, "session"))
+    if info.status not in ("failed", "waiting", "paused") or info.next_offset != order.get("length"):
+        return "Too late: the session has moved on."
+    await host.enqueue(info.id, key=f"retry:{info.next_offset}")
+    return "A worker will try it again."
+
+
+async def _stop(host: ta.Host, order: Json) -> str:
+    run = await host.tree(_text(order, "session"), forks=False)
+    if all(info.status in _AT_REST for info in run):
+        return "Too late: the run has already ended."
+    await host.cancel(run[0].id)
+    return "Stopped."
+
+
+async def act(host: ta.Host, order: Json) -> str:
+    match order.get("action"):
+        case "approve":
+            return await _approve(host, order)
+        case "deny":
+            return "Denied." if await host.deny(_text(order, "key"), _text(order, "text")) else _TOO_LATE
+        case "answer" | "fail" as action:
+            counts = await host.answer(_text(order, "key"), _text(order, "text"), is_error=action == "fail")
+            return "Answered." if counts else _TOO_LATE
+        case "stop":
+            return await _stop(host, order)
+        case "retry":
+            return await _retry(host, order)
+        case "budget":
+            budget = ta.Budget(tokens=order.get("tokens"), steps=order.get("steps"))
+            await host.update(_text(order, "session"), budget=budget)
+            return "The budget is set."
+        case "send":
+            message = ta.Message.user(_text(order, "text"))
+            await host.enqueue(_text(order, "session"), message, key=_text(order, "key"))
+            return "Sent."
+    raise ta.ArgumentError("there is no such action")
