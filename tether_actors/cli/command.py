@@ -17,6 +17,7 @@ import click
 import trio
 
 import tether_actors as ta
+from tether_actors.cli import sessions
 from tether_actors.stores.places import store_at
 
 
@@ -59,6 +60,11 @@ class Place:
         return ta.open_host(
             store_at(self.store, read_only=not write), catalog=self.load_catalog(), **settings
         )
+
+    async def find(self, ref: str, *, whole: bool = False) -> ta.SessionInfo:
+        """It only reads. Call it before opening the store to write, which would create a missing one."""
+        async with self.open() as host:
+            return await sessions.find(host, ref, whole=whole)
 
     def load_catalog(self) -> ta.Catalog | None:
         return None if self.catalog is None else _load_catalog(self.catalog)

@@ -109,7 +109,7 @@ async def export_command(place: Place, session: str | None, tree: bool, format: 
         if output != DASH:
             _copy(draft, output)
             count = terminal.counted(len(infos), "session")
-            terminal.print_lines([terminal.inert(f"Wrote {count} to {output}.")], err=True)
+            terminal.tell(f"Wrote {count} to {output}.")
 
 
 def _copy(draft: IO[bytes], output: Path) -> None:

@@ -47,8 +47,7 @@ async def label_command(
     place: Place, session: str, labels: dict[str, str], remove: list[str], title: str | None, as_json: bool
 ) -> None:
     """Show or change a session's labels and title."""
-    async with place.open() as host:
-        info = await sessions.find(host, session)
+    info = await place.find(session)
     if labels or remove or title is not None:
         async with place.open(write=True) as host:
             info = await host.update(info.id, title=title, labels={**dict.fromkeys(remove), **labels})

@@ -6,21 +6,19 @@ import click
 
 import tether_actors as ta
 from tether_actors.cli import sessions, terminal
-from tether_actors.cli.command import Exit, Place, age_option, command, labels_option
+from tether_actors.cli.command import Place, age_option, command, labels_option
 from tether_actors.cli.listing import tree_lines
 from tether_actors.cli.terminal import counted
 from tether_actors.log.plans.erasure import MAX_TEXT
 
 
-def _confirm(question: str) -> bool:
+def _confirm(question: str) -> None:
     click.echo(f"{question} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline()
     if not answer or not sys.stdin.isatty():
         click.echo(err=True)
-    is_yes = answer.strip().lower() in ("y", "yes")
-    if not is_yes:
-        terminal.error("nothing was deleted; answer y, or give --yes")
-    return is_yes
+    if answer.strip().lower() not in ("y", "yes"):
+        raise ta.TetherError("nothing was deleted; answer y, or give --yes")
 
 
 @command("rm")
@@ -28,7 +26,7 @@ def _confirm(question: str) -> bool:
 @click.option("--cascade", is_flag=True, help="Delete its descendants too.")
 @click.option("--keep-forks", is_flag=True, help="Leave its forks whole, as sessions of their own.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask. SESSION must then be a whole name or id.")
-async def rm_command(place: Place, session: str, cascade: bool, keep_forks: bool, yes: bool) -> Exit | None:
+async def rm_command(place: Place, session: str, cascade: bool, keep_forks: bool, yes: bool) -> None:
     """Delete a session for good."""
     async with place.open() as host:
         # A script that deletes "job-4" twice must not take "job-42" the second time.
@@ -36,19 +34,16 @@ async def rm_command(place: Place, session: str, cascade: bool, keep_forks: bool
         doomed = await host.tree(root.id, forks=not keep_forks)
     terminal.print_lines(tree_lines(sessions.outline(doomed)), err=True)
     if len(doomed) > 1 and not cascade:
-        terminal.error(f"it has {counted(len(doomed) - 1, 'descendant')}; --cascade deletes them too")
-        return Exit.FAILURE
+        raise ta.TetherError(f"it has {counted(len(doomed) - 1, 'descendant')}; --cascade deletes them too")
     what = counted(len(doomed), "session")
-    if not yes and not _confirm(f"Delete {what}?"):
-        return Exit.FAILURE
+    if not yes:
+        _confirm(f"Delete {what}?")
     async with place.open(write=True) as host:
         now = await host.tree(root.id, forks=not keep_forks)
         if {info.token for info in now} - {info.token for info in doomed}:
-            terminal.error("nothing was deleted: it has gained a descendant since it was listed")
-            return Exit.FAILURE
+            raise ta.TetherError("nothing was deleted: it has gained a descendant since it was listed")
         await host.delete(root.id, cascade=cascade, keep_forks=keep_forks)
-    terminal.print_lines([f"Deleted {what}."], err=True)
-    return None
+    terminal.tell(f"Deleted {what}.")
 
 
 def _has_work_to_come(info: ta.SessionInfo) -> bool:
@@ -74,7 +69,7 @@ async def _old_trees(host: ta.Host, cutoff: int, labels: dict[str, str]) -> list
 @age_option(required=True, help="How long ago the last append must be, such as 30d.")
 @labels_option
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-async def prune_command(place: Place, cutoff: int, labels: dict[str, str], yes: bool) -> Exit | None:
+async def prune_command(place: Place, cutoff: int, labels: dict[str, str], yes: bool) -> None:
     """Delete old sessions.
 
     A session goes together with its ancestors and descendants, and only when all of them are that old and
@@ -83,12 +78,12 @@ async def prune_command(place: Place, cutoff: int, labels: dict[str, str], yes: 
     async with place.open() as host:
         trees = await _old_trees(host, cutoff, labels)
     if not trees:
-        terminal.print_lines(["Nothing is that old."], err=True)
-        return None
+        terminal.tell("Nothing is that old.")
+        return
     nodes = [node for tree in trees for node in tree]
     terminal.print_lines(tree_lines(nodes), err=True)
-    if not yes and not _confirm(f"Delete {counted(len(nodes), 'session')}?"):
-        return Exit.FAILURE
+    if not yes:
+        _confirm(f"Delete {counted(len(nodes), 'session')}?")
     deleted = 0
     async with place.open(write=True) as host:
         with terminal.progress("Deleting", len(nodes)) as advance:
@@ -99,8 +94,7 @@ async def prune_command(place: Place, cutoff: int, labels: dict[str, str], yes: 
                 except (ta.SessionBusyError, ta.SessionNotFoundError) as error:
                     terminal.warning(f"{sessions.describe(tree[0].info.header)} is left: {error}")
                 advance(len(tree))
-    terminal.print_lines([f"Deleted {counted(deleted, 'session')}."], err=True)
-    return None
+    terminal.tell(f"Deleted {counted(deleted, 'session')}.")
 
 
 @command("erase-text")
@@ -110,8 +104,7 @@ async def erase_text_command(place: Place, session: str) -> None:
 
     The text is asked for, or read from standard input, so that it stays out of the shell's history.
     """
-    async with place.open() as host:
-        root = await sessions.find(host, session, whole=not sys.stdin.isatty())
+    root = await place.find(session, whole=not sys.stdin.isatty())
     if sys.stdin.isatty():
         asking = terminal.inert(f"Text to erase from {sessions.describe(root.header)}")
         text = click.prompt(asking, hide_input=True, err=True)
@@ -120,4 +113,4 @@ async def erase_text_command(place: Place, session: str) -> None:
         text = given.removesuffix("\n").removesuffix("\r")
     async with place.open(write=True) as host:
         changed = await host.erase_text(root.id, text)
-    terminal.print_lines([f"Changed {counted(changed, 'event')}."], err=True)
+    terminal.tell(f"Changed {counted(changed, 'event')}.")

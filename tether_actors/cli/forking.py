@@ -13,9 +13,7 @@ from tether_actors.cli.command import COUNT, Place, command, json_option
 @json_option
 async def fork_command(place: Place, session: str, at: int | None, name: str | None, as_json: bool) -> None:
     """Fork a session, and print the fork's id."""
-    # Found first, since opening a store to write would create it.
-    async with place.open() as host:
-        parent = await sessions.find(host, session)
+    parent = await place.find(session)
     async with place.open(write=True) as host, await host.fork(parent.id, at, name=name) as fork:
         info = await host.info(fork.id)
     if as_json:

@@ -7,13 +7,13 @@ import click
 
 import tether_actors as ta
 from tether_actors.cli import sessions, standing, terminal
-from tether_actors.cli.command import COUNT, Exit, Place, command, json_option, labels_option
+from tether_actors.cli.command import COUNT, Place, command, json_option, labels_option
 from tether_actors.log.fold.calls import split_key
 
 
 async def _decide(
     place: Place, key: str, decide: Callable[[ta.Host], Awaitable[bool]], done: str, awaited: str
-) -> Exit | None:
+) -> None:
     if split_key(key) is None:
         raise ta.ArgumentError(f"{key!r:.80} is not a call's key; 'tether-actors show' gives each call's")
     async with place.open() as host:  # Found first, since opening a store to write would create it.
@@ -21,34 +21,34 @@ async def _decide(
     async with place.open(write=True) as host:
         counts = await decide(host)
     if not counts:
-        terminal.error(f"the call is not waiting for {awaited}; 'tether-actors show' gives those that wait")
-        return Exit.FAILURE
-    terminal.print_lines([done], err=True)
-    return None
+        raise ta.TetherError(
+            f"the call is not waiting for {awaited}; 'tether-actors show' gives those that wait"
+        )
+    terminal.tell(done)
 
 
 @command("approve")
 @click.argument("key")
-async def approve_command(place: Place, key: str) -> Exit | None:
+async def approve_command(place: Place, key: str) -> None:
     """Let a worker run a call that waits for approval."""
-    return await _decide(place, key, lambda host: host.approve(key), "Approved.", "approval")
+    await _decide(place, key, lambda host: host.approve(key), "Approved.", "approval")
 
 
 @command("deny")
 @click.argument("key")
 @click.argument("reason", required=False)
-async def deny_command(place: Place, key: str, reason: str | None) -> Exit | None:
+async def deny_command(place: Place, key: str, reason: str | None) -> None:
     """Refuse a call that waits for approval. The model is told the reason."""
-    return await _decide(place, key, lambda host: host.deny(key, reason), "Denied.", "approval")
+    await _decide(place, key, lambda host: host.deny(key, reason), "Denied.", "approval")
 
 
 @command("answer")
 @click.argument("key")
 @click.argument("text")
 @click.option("--error", "is_error", is_flag=True, help="The job has failed.")
-async def answer_command(place: Place, key: str, text: str, is_error: bool) -> Exit | None:
+async def answer_command(place: Place, key: str, text: str, is_error: bool) -> None:
     """Give its result to a call that waits for an answer."""
-    return await _decide(
+    await _decide(
         place, key, lambda host: host.answer(key, text, is_error=is_error), "Answered.", "an answer"
     )
 
@@ -57,20 +57,17 @@ async def answer_command(place: Place, key: str, text: str, is_error: bool) -> E
 @click.argument("session")
 async def stop_command(place: Place, session: str) -> None:
     """Stop a session and its sub-agents. SESSION must be a whole name or id."""
-    async with place.open() as host:
-        info = await sessions.find(host, session, whole=True)
+    info = await place.find(session, whole=True)
     async with place.open(write=True) as host:
         await host.cancel(info.id)
-    terminal.print_lines([terminal.inert(f"Stopped {sessions.describe(info.header)}.")], err=True)
+    terminal.tell(f"Stopped {sessions.describe(info.header)}.")
 
 
 @command("retry")
 @click.argument("session", required=False)
 @click.option("--failed", is_flag=True, help="All that have failed, but for sub-agents.")
 @labels_option
-async def retry_command(
-    place: Place, session: str | None, failed: bool, labels: dict[str, str]
-) -> Exit | None:
+async def retry_command(place: Place, session: str | None, failed: bool, labels: dict[str, str]) -> None:
     """Wake a session that has failed, so that a worker tries it again."""
     if failed == (session is not None) or (labels and not failed):
         raise ta.ArgumentError("give a SESSION, or --failed with any labels")
@@ -82,13 +79,11 @@ async def retry_command(
         else:
             infos = [await sessions.find(host, session, whole=True)]
             if infos[0].status not in ("failed", "waiting", "paused"):
-                terminal.error(f"there is nothing to try again: the session is {infos[0].status}")
-                return Exit.FAILURE
+                raise ta.TetherError(f"there is nothing to try again: the session is {infos[0].status}")
     async with place.open(write=True) as host:
         for info in infos:
             await host.enqueue(info.id)
-    terminal.print_lines([f"Woke {terminal.counted(len(infos), 'session')}."], err=True)
-    return None
+    terminal.tell(f"Woke {terminal.counted(len(infos), 'session')}.")
 
 
 @command("budget")
@@ -103,8 +98,7 @@ async def budget_command(
     """Print or change what a session and its sub-agents may spend."""
     limits = {name: limit for name, limit in (("tokens", tokens), ("steps", steps)) if limit is not None}
     is_change = clear or bool(limits)
-    async with place.open() as host:
-        info = await sessions.find(host, session, whole=is_change)
+    info = await place.find(session, whole=is_change)
     if is_change:
         kept = ta.Budget() if clear or info.budget is None else info.budget
         async with place.open(write=True) as host:

@@ -73,6 +73,11 @@ def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
     click.echo(text, nl=False, file=sys.stderr if err else sys.stdout, color=False if plain else None)
 
 
+def tell(text: str) -> None:
+    """A line for the user, which is no part of the command's output."""
+    print_lines([inert(text)], err=True)
+
+
 def error(text: str) -> None:
     print_lines([f"{click.style('error:', fg='red', bold=True)} {inert(text)}"], err=True)
 

@@ -31,5 +31,5 @@ async def trace_command(place: Place, session: str, endpoint: str | None, conten
         reports = [host.errors.receive_nowait() for _ in range(host.errors.statistics().current_buffer_used)]
     for why in dict.fromkeys(str(report.exception) for report in reports):
         terminal.error(why)
-    terminal.print_lines([f"Sent {terminal.counted(telemetry.statistics().exported, 'span')}."], err=True)
+    terminal.tell(f"Sent {terminal.counted(telemetry.statistics().exported, 'span')}.")
     return Exit.FAILURE if reports else None

@@ -17,4 +17,4 @@ async def upgrade_command(place: Place) -> None:
     # An upgrade takes as long as the store is large.
     async with ta.open_host(store_at(place.store, upgrade=True), store_timeout=86_400):
         pass
-    terminal.print_lines([outcome], err=True)
+    terminal.tell(outcome)
