@@ -99,7 +99,7 @@ class IndexedSession(Generic[IndexT]):
 
     async def write(
         self, host: ta.Host, change: Callable[[IndexT, Mirror], T], create: Create | None
-    ) -> tuple[T, list[ta.Event]] | None:
+    ) -> T | None:
         """`change` keeps the index in step with its drafts. None if there is no session to change."""
         begun: list[ta.SessionId] = []
         answers: list[T] = []
@@ -122,7 +122,7 @@ class IndexedSession(Generic[IndexT]):
         self._reach(begun[0], events)
         self._written.set()
         self._written = trio.Event()
-        return answers[0], events
+        return answers[0]
 
     async def until(self, host: ta.Host, condition: Callable[[IndexT], bool]) -> None:
         """Once it has read the log, it hears only of this host's writes."""

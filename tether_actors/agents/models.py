@@ -66,8 +66,8 @@ class _Provider:
 
     async def __call__(self, step: _Step, instructions: str, tools: _Tools) -> ta.Message:
         response = await self.ask(step, instructions, tools)
-        reply: ta.Message | None = self.format.parse_reply(response) if response else None
-        if reply is None or reply.extra.get("stop") == "failed":
+        reply: ta.Message = self.format.parse_reply(response)
+        if reply.extra.get("stop") == "failed":
             raise ConnectionError(f"the reply of {self.name} broke off")
         await step.reply(reply, usage=self.format.usage(response), model=self.name)
         return reply

@@ -10,17 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 import trio
 
-from tether_actors import (
-    ArgumentError,
-    Event,
-    Header,
-    Host,
-    Session,
-    SessionId,
-    SessionNotFoundError,
-    StoreError,
-    TetherError,
-)
+import tether_actors as ta
 from tether_actors.backoff import pause_after
 from tether_actors.log.fold.activity import outline
 from tether_actors.telemetry._sinks import ExportError, Sink
@@ -34,10 +24,10 @@ _SLICE_SECONDS = 0.001
 
 
 # Gives the records or the spans that an event calls for.
-Describe: TypeAlias = Callable[[Header, Event], Awaitable[Sequence[object]]]
+Describe: TypeAlias = Callable[[ta.Header, ta.Event], Awaitable[Sequence[object]]]
 
 
-class TelemetryError(TetherError):
+class TelemetryError(ta.TetherError):
     """Records were lost. It goes to `host.errors`, is never raised, and holds no user data."""
 
 
@@ -68,14 +58,14 @@ class Settings:
         for field in attrs.fields(Settings):
             value = getattr(self, field.name)
             if type(value) not in (int, field.type) or not 0 <= value < math.inf:
-                raise ArgumentError(f"{field.name} cannot be {value!r:.40}")
+                raise ta.ArgumentError(f"{field.name} cannot be {value!r:.40}")
         if not (self.capacity and self.batch_size and self.export_timeout):
-            raise ArgumentError("capacity, batch_size and export_timeout must be above 0")
+            raise ta.ArgumentError("capacity, batch_size and export_timeout must be above 0")
 
 
 class Pipeline:
     def __init__(
-        self, host: Host, settings: Settings, describe: Describe, is_wanted: Callable[[str], bool]
+        self, host: ta.Host, settings: Settings, describe: Describe, is_wanted: Callable[[str], bool]
     ) -> None:
         self._host = host
         self._settings = settings
@@ -83,7 +73,7 @@ class Pipeline:
         self._is_wanted = is_wanted
         self._has_room = trio.Event()
         self._capacity = settings.capacity
-        self._queue: deque[tuple[Header, Event]] = deque()
+        self._queue: deque[tuple[ta.Header, ta.Event]] = deque()
         self._wake = trio.Event()
         self._wake_at = 0
         self._leaving = trio.Event()
@@ -99,12 +89,12 @@ class Pipeline:
         pending = len(self._queue) + self._in_flight
         return TelemetryStatistics(pending, self._exported, self._overflowed, self._withheld, self._failed)
 
-    def observe(self, session: Session, event: Event) -> None:
+    def observe(self, session: ta.Session, event: ta.Event) -> None:
         """Every append waits for this, so all other work is the reader's."""
         if self._is_wanted(event.type_name):
             self._offer(session.header, event)
 
-    def _offer(self, header: Header, event: Event) -> None:
+    def _offer(self, header: ta.Header, event: ta.Event) -> None:
         length = len(self._queue)
         if length == self._capacity:
             self._overflowed += 1
@@ -113,7 +103,7 @@ class Pipeline:
         if length + 1 == self._wake_at:
             self._wake.set()
 
-    async def replay(self, ref: SessionId | str) -> None:
+    async def replay(self, ref: ta.SessionId | str) -> None:
         """It leaves half of the queue to what happens meanwhile."""
         for info in await self._host.tree(ref, forks=False):
             snapshot = await self._host.read(info.id)
@@ -186,7 +176,7 @@ class Pipeline:
             refusals = [
                 f"it is larger than {_MAX_BATCH_BYTES} bytes" for _, n in encoded if n > _MAX_BATCH_BYTES
             ]
-        except (SessionNotFoundError, StoreError) as error:
+        except (ta.SessionNotFoundError, ta.StoreError) as error:
             encoded, refusals = [], [f"reading its session failed with {type(error).__name__}"]
         except Exception as error:
             encoded, refusals = [], [f"redacting it failed with {type(error).__name__}"]
@@ -256,7 +246,7 @@ class Telemetry:
     def statistics(self) -> TelemetryStatistics:
         return self._pipeline.statistics()
 
-    async def export(self, ref: SessionId | str) -> None:
+    async def export(self, ref: ta.SessionId | str) -> None:
         """Export what is stored of a session and its sub-agents, and wait until it has been sent or lost."""
         await trio.lowlevel.checkpoint()
         if self.enabled:

@@ -1,5 +1,6 @@
 """Spans, as read from a log. Their ids follow from it too, so that any host, at any time, gives the same."""
 
+import contextlib
 import hashlib
 import itertools
 from collections.abc import Mapping
@@ -171,14 +172,12 @@ class Tracer:
     async def _ancestry(self, header: ta.Header) -> _Ancestry:
         lineage = [header]
         trace_id = call = None
-        try:
-            while lineage[-1].origin == "spawn" and lineage[-1].parent_id not in (
-                None,
-                *[h.id for h in lineage],
-            ):
-                lineage.append((await self._host.info(str(lineage[-1].parent_id))).header)
-        except ta.SessionNotFoundError:
-            pass
+        with contextlib.suppress(ta.SessionNotFoundError):
+            while lineage[-1].origin == "spawn":
+                parent_id = lineage[-1].parent_id
+                if parent_id is None or any(each.id == parent_id for each in lineage):
+                    break
+                lineage.append((await self._host.info(parent_id)).header)
         linked = list(itertools.takewhile(lambda pair: pair[0].parent_call, itertools.pairwise(lineage)))
         if linked:
             top, root = linked[-1]

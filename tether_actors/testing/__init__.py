@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Replay", "StoreContract", "crash_everywhere", "replay"]
 
-_SUITES = "_finding", "_logs", "_sessions", "_work"
+_SUITES = "_blobs", "_finding", "_logs", "_sessions", "_work"
 
 
 def __getattr__(name: str) -> object:

@@ -99,8 +99,7 @@ class SessionTests:
             token = (await create(first, header)).token
             await first.claim(token, False)
             await first.release(header.id, None, clean)
-            info = await second.find(header.id, None)
-            assert info is not None
+            info = await info_of(second, header.id)
             assert (info.owner is None) == clean
             assert (await second.claim(token, False)).was_clean == clean
 

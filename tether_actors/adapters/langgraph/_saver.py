@@ -138,14 +138,13 @@ class TetherSaver(BaseCheckpointSaver[str]):
     async def _write(self, host: ta.Host, config: RunnableConfig, change: Callable[[Writing], T]) -> T | None:
         thread_id = _thread_id(config)
         name = session_name(thread_id)
-        written = await _threads.get(host, name).write(
+        return await _threads.get(host, name).write(
             host,
             lambda thread, mirror: change(Writing(thread, mirror, self.serde, self._channel)),
             lambda host: host.create(
                 name=name, labels=LABELS, metadata={"thread_id": ta.sanitize(thread_id)}
             ),
         )
-        return written[0] if written else None
 
     def _attempts(
         self, config: RunnableConfig, checkpoint: Any, metadata: CheckpointMetadata, new: ChannelVersions

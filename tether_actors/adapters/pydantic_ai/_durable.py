@@ -8,16 +8,14 @@ from pydantic_ai import messages as theirs
 from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.models import Model
-from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.models.wrapper import WrapperModel
 
 import tether_actors as ta
 from tether_actors.adapters._durable.history import Then
 from tether_actors.adapters._durable.run import BrokenReplyError, ForSession, Served, served
 from tether_actors.adapters.pydantic_ai import _hooks as hooks
 from tether_actors.adapters.pydantic_ai._dialect import PydanticDialect, answers_in, content_of, said_by
-from tether_actors.adapters.pydantic_ai._finish_reasons import FinishReasons, is_broken_stream
+from tether_actors.adapters.pydantic_ai._finish_reasons import FinishReasons, is_broken_stream, models_in
 from tether_actors.runtime.serving.failures import ending_for
 
 _OPTIONS = (
@@ -66,7 +64,7 @@ def durable(
     async def drive(run: hooks.PydanticRun, dependencies: Any) -> None:
         capabilities = [*given, hooks.Tools(run, run.state.get("retries", {})), hooks.Parking(run)]
         capabilities.append(FinishReasons(run))
-        if stream and _can_stream(options.get("model") or agent.model):
+        if stream and all(map(_can_stream, models_in(options.get("model") or agent.model))):
             capabilities.append(hooks.Streaming(run))
         history, prompt = _history_and_prompt(run)
         async with agent.iter(
@@ -88,10 +86,6 @@ def durable(
 
 
 def _can_stream(model: object) -> bool:
-    if isinstance(model, WrapperModel):
-        return _can_stream(model.wrapped)
-    if isinstance(model, FallbackModel):
-        return all(map(_can_stream, model.models))
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return not isinstance(model, Model) or type(model).request_stream is not Model.request_stream

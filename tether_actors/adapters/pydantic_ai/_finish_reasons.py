@@ -51,14 +51,19 @@ class FinishReasons(AbstractCapability[Any]):
 def _is_cut(response: ModelResponse, model: Model) -> bool:
     if "finish_reason" in (response.provider_details or {}):
         return False
-    return response.state == "incomplete" or _hides_a_cut(model, response)
+    return response.state == "incomplete" or any(_hides_a_cut(each, response) for each in models_in(model))
+
+
+def models_in(model: Any) -> list[Any]:
+    """Those that may answer for it, behind any wrappers and fallbacks."""
+    if isinstance(model, WrapperModel):
+        return models_in(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return [found for each in model.models for found in models_in(each)]
+    return [model]
 
 
 def _hides_a_cut(model: Model, response: ModelResponse) -> bool:
-    if isinstance(model, WrapperModel):
-        return _hides_a_cut(model.wrapped, response)
-    if isinstance(model, FallbackModel):
-        return any(_hides_a_cut(each, response) for each in model.models)
     # Snowflake's server never gives a reason.
     if model.system != response.provider_name or model.system == "snowflake":
         return False

@@ -181,9 +181,9 @@ async def write_record(host: ta.Host, record: Record, new: list[Entry], expected
         except _LeftoverError as leftover:
             await _conversations.delete(host, leftover.args[0])
             continue
-        if written is None or written[0] is None:
+        if written is None:
             raise ConversationConflict(conversation_id)
-        missing, has_moved = written[0]
+        missing, has_moved = written
         if not missing:
             break
     if has_moved:
@@ -200,9 +200,9 @@ async def write_details(host: ta.Host, conversation_id: str, details: Record, ex
         return stored | details
 
     written = await _indexed(host, conversation_id).write(host, change, None)
-    if written is None or written[0] is None:
+    if written is None:
         raise ConversationConflict(conversation_id)
-    return written[0]
+    return written
 
 
 async def delete_record(host: ta.Host, conversation_id: str, expected: str) -> None:
@@ -215,7 +215,7 @@ async def delete_record(host: ta.Host, conversation_id: str, expected: str) -> N
         return index.header
 
     written = await _indexed(host, conversation_id).write(host, change, None)
-    if written is None or written[0] is None:
+    if written is None:
         raise ConversationConflict(conversation_id)
     with trio.CancelScope(shield=True):
-        await _conversations.delete(host, written[0].id)
+        await _conversations.delete(host, written.id)
