@@ -29,6 +29,8 @@ from tether_actors.log.values.sources import from_text, to_text
 Served: TypeAlias = Callable[[Any], Awaitable[None]]
 ForSession: TypeAlias = Callable[[Any], object]
 
+NO_KEY = "this call is in no log, so it has no key: call_key is for the tools of an agent that durable serves"
+
 
 class StartAgain(Exception):
     """The framework is about to ask the model, and its history is not the log's."""

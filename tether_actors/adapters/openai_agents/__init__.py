@@ -3,7 +3,8 @@
 from tether_actors.extras import needs_extra
 
 with needs_extra("openai-agents"):
+    from tether_actors.adapters.openai_agents._driver import call_key
     from tether_actors.adapters.openai_agents._durable import durable
     from tether_actors.adapters.openai_agents._session import TetherSession
 
-__all__ = ["TetherSession", "durable"]
+__all__ = ["TetherSession", "call_key", "durable"]

@@ -15,7 +15,7 @@ from agents.tool_context import ToolContext
 
 import tether_actors as ta
 from tether_actors.adapters._durable.history import Then
-from tether_actors.adapters._durable.run import BrokenReplyError, Run, StartAgain, says
+from tether_actors.adapters._durable.run import NO_KEY, BrokenReplyError, Run, StartAgain, says
 from tether_actors.adapters.openai_agents._finish_reasons import WatchedProvider, is_broken_stream, watched
 from tether_actors.adapters.openai_agents._stand_ins import StoredReply, stand_in_for
 from tether_actors.adapters.openai_agents._team import member_of, sub_agent_of
@@ -23,6 +23,8 @@ from tether_actors.formats import openai_responses
 from tether_actors.log.values.sources import from_text
 
 _COUNTS = "requests", "input_tokens", "output_tokens", "total_tokens"
+# Where the context of one call holds that call's key.
+_KEY = "_tether_call_key"
 
 
 class Options(NamedTuple):
@@ -237,12 +239,20 @@ class Driver(RunHooks[Any]):
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         context.run_config = self._options.config  # An agent that runs inside the tool inherits this.
-        await self._run.begin(context.tool_call_id)
+        vars(context)[_KEY] = (await self._run.begin(context.tool_call_id)).key
         await self._options.hooks.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
         await self._run.finish(_results_in([_output_item(context, tool, result)])[0])
         await self._options.hooks.on_tool_end(context, agent, tool, result)
+
+
+def call_key(context: RunContextWrapper[Any]) -> str:
+    """Names the call that a tool is running, and no other. Give it to a service as an idempotency key."""
+    key: str | None = vars(context).get(_KEY)
+    if key is None:
+        raise ta.ArgumentError(NO_KEY)
+    return key
 
 
 def _output_item(context: ToolContext[Any], tool: agents.FunctionTool, result: object) -> Any:

@@ -20,7 +20,7 @@ from pydantic_ai.usage import RunUsage
 
 import tether_actors as ta
 from tether_actors.adapters._durable.history import WAITING, Result
-from tether_actors.adapters._durable.run import Run
+from tether_actors.adapters._durable.run import NO_KEY, Run
 from tether_actors.adapters.pydantic_ai._dialect import parts_of, said_by
 
 PydanticRun: TypeAlias = Run[theirs.ModelMessage]
@@ -147,6 +147,14 @@ class Tools(AbstractCapability[Any]):
             None if is_plain and not others else [request],
             {name: value for name, value in progress.items() if value != self.run.state.get(name)},
         )
+
+
+def call_key(ctx: RunContext[Any]) -> str:
+    """Names the call that a tool is running, and no other. Give it to a service as an idempotency key."""
+    for capability in ctx.capabilities.values():
+        if isinstance(capability, Tools) and ctx.tool_call_id in capability.run.calls:
+            return capability.run.calls[ctx.tool_call_id].key
+    raise ta.ArgumentError(NO_KEY)
 
 
 @dataclasses.dataclass
