@@ -50,7 +50,7 @@ def test_an_operator_finds_what_needs_attention_and_acts(place, new_page):
         expect(page.locator(".lane .badge:not(.count)")).to_have_text("stopped")
 
         page.goto(f"{address}#thrifty")
-        expect(page.locator("#standing")).to_contain_text("1 of 1 steps")
+        expect(page.locator("#standing p")).to_contain_text(["Its budget is used up", "1 of 1 steps"])
         page.get_by_label("Most steps").fill("5")
         press("Set the budget")
         expect(page.locator("#standing")).to_contain_text("1 of 5 steps")

@@ -28,6 +28,12 @@ def _decidable(snapshot: ta.Snapshot) -> list[ta.PendingCall]:
     return [call for call in snapshot.pending_calls if call.waits_for in ("approval", "answer")]
 
 
+def _has_spent_its_budget(info: ta.SessionInfo) -> bool:
+    budget, spent = info.budget or ta.Budget(), info.spent or ta.Spent()
+    pairs = (spent.tokens, budget.tokens), (spent.steps, budget.steps)
+    return any(limit is not None and used >= limit for used, limit in pairs)
+
+
 def reason_for(status: str | None, info: ta.SessionInfo, snapshot: ta.Snapshot) -> Json | None:
     """Why it does not go on, and since when."""
     failure, cause = snapshot.failure, snapshot.latest(vocabulary.ATTEMPT_END)
@@ -45,7 +51,7 @@ def reason_for(status: str | None, info: ta.SessionInfo, snapshot: ta.Snapshot) 
         cause = snapshot.latest(vocabulary.TOOL_PARK)
     elif status == "parked":
         text, cause = "A sub-agent awaits an approval or an answer", last
-    elif status == "paused" and info.budget and info.spent and info.spent.uses_up(info.budget):
+    elif status == "paused" and _has_spent_its_budget(info):
         text = "Its budget is used up"
     elif status == "paused":
         text = "It has reached its limit of steps, or a budget that it shares"
