@@ -265,6 +265,54 @@ async def test_old_media_go_first(autojump_clock):
     assert [picture.offloaded for picture in pictures] == [True, True, False]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["tool", "user"])
+async def test_the_bytes_of_media_are_bounded_and_go_in_batches(autojump_clock, source):
+    picture = ta.Media("image/png", data="A" * 2_500_000)
+    script = scripted(*[call("shot")] * 11, "Done.") if source == "tool" else scripted("Nice.")
+    sent = []
+
+    @tool
+    async def shot():
+        return picture
+
+    async def model(step, instructions, tools):
+        blocks = [(each.tool_result or each).content[0] for each in step.snapshot.messages()]
+        sent.append(blocks.count(picture))
+        return await script(step, instructions, tools)
+
+    async with serving(Agent(model, tools=[shot])) as host:
+        await say(host, "Go")
+        for _ in range(11 if source == "user" else 0):
+            await say(host, picture)
+    assert sent == [0, 1, 2, 3, 4, 5, 6, 3, 4, 5, 6, 3]
+
+
+@pytest.mark.slow
+async def test_media_that_the_model_has_yet_to_see_are_sent_however_large(autojump_clock):
+    picture = ta.Media("image/png", data="A" * 6_000_000)
+
+    @tool
+    async def shot():
+        return picture
+
+    ending = await chat(Agent(scripted(call("shot"), [call("shot")] * 2, "Done."), tools=[shot]))
+    seen = [message.tool_result.content[0] for message in ending.messages() if message.role == "tool"]
+    assert [each.offloaded for each in seen] == [True, False, False]
+
+
+@pytest.mark.slow
+async def test_media_that_can_never_be_sent_fail_their_run_and_not_the_next(autojump_clock):
+    async def model(step, instructions, tools):
+        if step.snapshot.messages()[0].content[0].data:
+            raise ta.GiveUp("the picture is too large")
+        return await scripted("Done.")(step, instructions, tools)
+
+    async with serving(Agent(model)) as host:
+        assert (await say(host, *[ta.Media("image/png", data="A" * 6_000_000)] * 3)).status == "failed"
+        assert (await say(host, "Sorry")).answer().text == "Done."
+
+
 async def test_a_message_that_can_never_fit_fails_its_run_and_not_the_next(autojump_clock):
     sizes = []
     async with serving(Agent(limited(scripted("Done."), 1000, sizes), context_window=1000)) as host:

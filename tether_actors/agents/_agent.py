@@ -97,6 +97,8 @@ class Agent:
         logged = snapshot.latest(events.REQUEST_HEADER)
         if logged is None or logged.read(events.REQUEST_HEADER) != self._header:
             await session.append(events.REQUEST_HEADER, self._header)
+        if await _window.limit_media(session, snapshot):
+            snapshot = await session.snapshot()
         limit = int(self.context_window * _SHARE_OF_WINDOW)
         if _window.size_of(snapshot, self._preamble) > limit:
             await _window.shrink(session, self.model, limit, self._preamble)

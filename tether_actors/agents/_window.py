@@ -1,8 +1,9 @@
 """Keeping a request within a model's context window."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 
 import attrs
 
@@ -13,6 +14,8 @@ from tether_actors.agents.models import SUMMARY_INSTRUCTIONS, Model
 # Fewer than prose has, since code and JSON have fewer.
 _BYTES_A_TOKEN = 3
 _TOKENS_A_MEDIUM = 1000
+# In characters of base64. Gemini takes requests of 20 MB, and Anthropic of 32 MB.
+_MOST_MEDIA = 16_000_000
 _SHORTEST_TEXT = 100
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) is too long|input token count|request_too_large",
@@ -37,6 +40,20 @@ def size_of(snapshot: ta.Snapshot, preamble: int) -> int:
     return snapshot.context_tokens + waiting + (0 if is_counted else preamble)
 
 
+async def limit_media(session: ta.Session, snapshot: ta.Snapshot) -> bool:
+    """Offload the oldest media if the next request would have too many bytes. Gives whether it did.
+
+    Half of the room is freed at once, since each edit costs a miss in the provider's prompt cache.
+    """
+    sizes = _media_sizes(snapshot.messages())
+    waiting = sum(_media_sizes(entry.message for entry in snapshot.inbox))
+    if waiting + sum(sizes) <= _MOST_MEDIA:
+        return False
+    fitting = sum(waiting + total <= _MOST_MEDIA // 2 for total in accumulate(reversed(sizes)))
+    unseen = _count_media(_yet_to_be_tried(snapshot))
+    return await session.offload_media(keep=max(fitting, unseen)) is not None
+
+
 async def shrink(session: ta.Session, model: Model, limit: int, preamble: int) -> bool:
     """Edit the history until the next request has at most `limit` tokens. Gives whether anything changed."""
     before = await session.snapshot()
@@ -46,7 +63,7 @@ async def shrink(session: ta.Session, model: Model, limit: int, preamble: int) -
         return size_of(await session.snapshot(), preamble) <= limit
 
     unseen = _since_the_last_reply(before.entries())
-    await session.offload_media(keep=sum(_count_media(entry.message.content) for entry in unseen))
+    await session.offload_media(keep=_count_media(unseen))
     if not await fits():
         await _shorten_results(session, unseen, room // 2)
         await _shorten_failed_requests(session, before, unseen, room // 2)
@@ -60,6 +77,15 @@ async def shrink(session: ta.Session, model: Model, limit: int, preamble: int) -
 def _since_the_last_reply(entries: list[ta.Entry]) -> list[ta.Entry]:
     replies = [index for index, entry in enumerate(entries) if entry.message.role == "assistant"]
     return entries[max(replies, default=-1) + 1 :]
+
+
+def _yet_to_be_tried(snapshot: ta.Snapshot) -> list[ta.Entry]:
+    """What the model has not seen. Once the user has written again, what failed a run must not fail more."""
+    unseen, rest = _since_the_last_reply(snapshot.entries()), snapshot.latest(events.REST)
+    if rest is None or rest.read(events.REST).reason != "failed":
+        return unseen
+    newer = [entry for entry in unseen if entry.seq > rest.seq]
+    return newer if newer or snapshot.inbox else unseen
 
 
 def _how_many_to_keep(entries: list[ta.Entry], room: int) -> int:
@@ -106,18 +132,25 @@ def _clipped(text: str, tokens: int) -> str:
     return data[:half].decode(errors="ignore") + gap + data[-half:].decode(errors="ignore")
 
 
-def _count_media(blocks: Iterable[ta.Block]) -> int:
-    count = 0
+def _media_sent(blocks: Iterable[ta.Block]) -> Iterator[ta.Media]:
     for block in blocks:
         if isinstance(block, ta.ToolResult):
-            count += _count_media(block.content)
+            yield from _media_sent(block.content)
         elif isinstance(block, ta.Media) and not block.offloaded:
-            count += 1
-    return count
+            yield block
+
+
+def _media_sizes(messages: Iterable[ta.Message]) -> list[int]:
+    blocks = (block for message in messages for block in message.content)
+    return [len(media.data or "") for media in _media_sent(blocks)]
+
+
+def _count_media(entries: list[ta.Entry]) -> int:
+    return len(_media_sizes(entry.message for entry in entries))
 
 
 def _tokens(message: ta.Message) -> int:
-    return tokens_in(_as_text(message)) + _TOKENS_A_MEDIUM * _count_media(message.content)
+    return tokens_in(_as_text(message)) + _TOKENS_A_MEDIUM * len(_media_sizes([message]))
 
 
 def _as_text(message: ta.Message) -> str:
