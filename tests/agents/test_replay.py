@@ -35,6 +35,21 @@ async def test_the_same_code_gives_the_same_run_and_runs_no_tool(stored):
     assert (again.answer(), results(again), asked) == (stored.answer(), results(stored), [])
 
 
+async def test_pictures_whose_data_stayed_in_the_store_are_not_needed():
+    pictures = (ta.Media("image/png", data=letter * 80_000) for letter in "ABCDE")
+
+    @tool
+    async def shot():
+        return next(pictures)
+
+    script = scripted(*[call("shot")] * 3, "Done.")
+    stored = await chat(Agent(script, tools=[shot], context_window=3000), next(pictures))
+    assert stored.transcript()[0].message.content[0].data is None
+    recording = replay(stored)
+    agent = Agent(recording.model, tools=[recording.stand_in(shot)], context_window=3000)
+    assert (await chat(agent, next(pictures))).answer().text == "Done."
+
+
 def changed_weather(description):
     async def weather(city: str) -> str:
         return "snowing"

@@ -2,11 +2,13 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tether_actors as ta
 from tether_actors import events
+from tether_actors.log.values.blobs import unnamed
+from tether_actors.log.values.event import data_of, lacks_data, with_payload
 
 if TYPE_CHECKING:
     from tether_actors.agents import FunctionTool
@@ -31,15 +33,15 @@ class Replay:
     """Get one from `replay`. It keeps no state, so it serves any number of sessions."""
 
     def __init__(self, snapshot: ta.Snapshot, catalog: ta.Catalog | None) -> None:
-        self._snapshot = snapshot
+        self._events = list(map(_standing_alone, snapshot.events))
         self._catalog = catalog
-        self._exchanges = list(_exchanges_in(snapshot))
+        self._exchanges = list(_exchanges_in(self._events))
 
     async def model(self, step: Any, instructions: str, tools: Sequence[Mapping[str, Any]]) -> ta.Message:
         """For an `Agent`. The first request that differs from the stored one fails the run, saying how."""
         if step.snapshot.open_turn is None:
             raise ta.GiveUp("a summary was asked for, which a replay cannot give")
-        number = len(list(_exchanges_in(step.snapshot))) + 1
+        number = len(list(_exchanges_in(step.snapshot.events))) + 1
         if number > len(self._exchanges):
             raise ta.GiveUp(f"request {number} is new: the stored session has {len(self._exchanges)}")
         offset, header, reply = self._exchanges[number - 1]
@@ -48,7 +50,7 @@ class Replay:
             stored_tools = [tool.get("function", tool) for tool in header.tools]
             for position, (was, now) in enumerate(itertools.zip_longest(stored_tools, tools), 1):
                 _compare(number, f"tool {position}", was, now)
-        stored = ta.derive_messages(self._snapshot.events_between(0, offset), self._catalog)
+        stored = ta.derive_messages(self._events[:offset], self._catalog)
         pairs = itertools.zip_longest(_outline(stored), _outline(step.snapshot.messages()))
         for position, (said, says) in enumerate(pairs, 1):
             _compare(number, f"message {position}", said, says)
@@ -60,13 +62,14 @@ class Replay:
         from tether_actors.agents import Call, FunctionTool
 
         async def give_result(_call: Call, **arguments: object) -> ta.ToolResult:
-            number = len(list(_exchanges_in(await _call.session.snapshot())))
+            snapshot = await _call.session.snapshot()
+            number = len(list(_exchanges_in(snapshot.events)))
             return self._result_of(_call.scope.call, self._exchanges[number - 1])
 
         return FunctionTool(tool.name, tool.schema, give_result, description=tool.description, resumable=True)
 
     def _result_of(self, call: ta.ToolCall, exchange: _Exchange) -> ta.ToolResult:
-        for event in self._snapshot.events_between(exchange.offset):
+        for event in self._events[exchange.offset :]:
             result = (
                 event.read(events.TOOL_RESULT).message.tool_result if event.is_a(events.TOOL_RESULT) else None
             )
@@ -75,9 +78,14 @@ class Replay:
         raise ta.GiveUp(f"the stored session has no result for the call {call.id!r} of {call.name}")
 
 
-def _exchanges_in(snapshot: ta.Snapshot) -> Iterator[_Exchange]:
+def _standing_alone(event: ta.Event) -> ta.Event:
+    """Media are not compared, so those whose data has stayed in the store are replayed without any."""
+    return with_payload(event, unnamed(data_of(event))) if lacks_data(event) else event
+
+
+def _exchanges_in(log: Iterable[ta.Event]) -> Iterator[_Exchange]:
     offset, header = 0, None
-    for event in snapshot.events:
+    for event in log:
         if event.is_a(events.REQUEST_HEADER):
             header = event.read(events.REQUEST_HEADER)
         elif event.is_a(events.STEP_START):

@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 LARGE = 64 * 1024
 # A payload's JSON that lacks this names no blob.
 DIGEST_FIELD = b'"digest":'
-LACKS_DATA = "it has media whose data is kept beside a log; fetch that with host.load, or use host.follow"
+LACKS_DATA = (
+    "it has media whose data is kept beside a log; fetch that with host.load(media),"
+    " or read the session with host.read(ref, media_from=0)"
+)
 
 # A user's own type keeps its media inline, since its callbacks may read the data at any replay.
 _TYPES = frozenset(
@@ -64,6 +67,10 @@ def _digest_in(media: dict[str, Any]) -> str | None:
     return digest if type(digest) is str and "data" not in media else None
 
 
+def _without_digest(media: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in media.items() if name != "digest"}
+
+
 def named_in(type_name: str, data: Any) -> tuple[str, ...]:
     """The digests that stand for data in a payload."""
     digests: dict[str, None] = {}
@@ -108,3 +115,8 @@ def joined(data: Any, texts: Mapping[str, str]) -> Any:
         return media if digest is None else _swapped(media, "digest", "data", texts[digest])
 
     return _mapped(data, put)
+
+
+def unnamed(data: Any) -> Any:
+    """The payload without the digests that stand for data, so that those media plainly have none."""
+    return _mapped(data, _without_digest)
