@@ -10,6 +10,8 @@ import tether_actors as ta
 from tests.support.cli import cli, cli_json, refusal, with_host
 from tests.support.waiting import agent, start
 from tether_actors import Message, ToolCall
+from tether_actors.agents import Agent
+from tether_actors.agents.models import call, scripted
 from tether_actors.cli import forgetting
 
 
@@ -80,10 +82,35 @@ def test_stop_and_retry(db):
 def test_a_budget_is_shown_and_raised(db):
     serve(db, chat="look", budget=ta.Budget(steps=1))
     assert cli("show", db, "chat").stdout.endswith("It has used 1 of 1 steps.\nThe session is paused.\n")
+    said = cli("retry", db, "chat").stderr
+    assert ("Woke" in said, "its budget is used up" in said, "tether-actors budget" in said) == (
+        False,
+        True,
+        True,
+    )
     assert cli_json("budget", db, "chat", "--tokens", 9000)["budget"] == {"tokens": 9000, "steps": 1}
     assert cli_json("budget", db, "chat", "--steps", 5, "--clear")["budget"] == {"tokens": None, "steps": 5}
     serve(db)
     assert (named(db, "idle"), cli("budget", db, "chat").stdout) == ({"chat"}, "It has used 2 of 5 steps.\n")
+
+
+@pytest.mark.slow
+def test_retry_names_the_budget_that_holds_a_sub_agent_back(db):
+    async def pause_a_child(host):
+        helper = Agent(scripted("Done."), name="helper")
+        lead = Agent(scripted(call("helper", task="Look")), tools=[helper.as_tool("Helps")])
+        async with host.serve(lead):
+            await start(host, "Go", "lead", budget=ta.Budget(steps=1))
+            await host.wait("lead")
+            (child,) = [info for info in await host.list_sessions() if info.name is None]
+            assert (await host.wait(child.id)).status == "paused"
+        return child
+
+    child = with_host(db, pause_a_child)
+    said = cli("retry", db, child.id).stderr
+    assert re.fullmatch(
+        f".* the budget of .*lead.* is used up.*\n.*budget .*{child.header.parent_id}\n", said
+    )
 
 
 def test_no_command_makes_a_store_that_is_missing(db):

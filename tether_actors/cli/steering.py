@@ -1,6 +1,7 @@
 """`approve`, `deny`, `answer`, `stop`, `retry` and `budget`."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import attrs
 import click
@@ -63,6 +64,26 @@ async def stop_command(place: Place, session: str) -> None:
     terminal.tell(f"Stopped {sessions.describe(info.header)}.")
 
 
+async def _out_of_budget(host: ta.Host, info: ta.SessionInfo) -> ta.SessionInfo | None:
+    """The session whose budget is used up, of this one and those that it is a sub-agent of."""
+    budget, spent = info.budget or ta.Budget(), info.spent or ta.Spent()
+    pairs = (spent.tokens, budget.tokens), (spent.steps, budget.steps)
+    if any(limit is not None and used >= limit for used, limit in pairs):
+        return info
+    if info.header.origin == "spawn" and info.header.parent_id is not None:
+        with suppress(ta.SessionNotFoundError):
+            return await _out_of_budget(host, await host.info(info.header.parent_id))
+    return None
+
+
+def _tell_of_budget(place: Place, info: ta.SessionInfo, payer: ta.SessionInfo) -> None:
+    whose = "its budget" if payer.id == info.id else f"the budget of {sessions.describe(payer.header)}"
+    session = sessions.describe(info.header)
+    terminal.tell(f"{session} cannot go on, since {whose} is used up. {standing.budget_line(payer)}")
+    words = ["tether-actors", "budget", *place.words(), str(payer.id)]
+    terminal.tell(f"  To raise it, give --tokens or --steps to: {terminal.shell_command(words)}")
+
+
 @command("retry")
 @click.argument("session", required=False)
 @click.option("--failed", is_flag=True, help="All that have failed, but for sub-agents.")
@@ -80,10 +101,17 @@ async def retry_command(place: Place, session: str | None, failed: bool, labels:
             infos = [await sessions.find(host, session, whole=True)]
             if infos[0].status not in ("failed", "waiting", "paused"):
                 raise ta.TetherError(f"there is nothing to try again: the session is {infos[0].status}")
+    woken = 0
     async with place.open(write=True) as host:
         for info in infos:
             await host.enqueue(info.id)
-    terminal.tell(f"Woke {terminal.counted(len(infos), 'session')}.")
+            payer = await _out_of_budget(host, info)
+            if payer is None:
+                woken += 1
+            else:
+                _tell_of_budget(place, info, payer)
+    if woken or failed:
+        terminal.tell(f"Woke {terminal.counted(woken, 'session')}.")
 
 
 @command("budget")
