@@ -35,7 +35,7 @@ async def _tether(host: ta.Host, nodes: list[Node], write: _Write, advance: _Adv
     ancestors: list[list[ta.Event]] = []
     for info, depth, _ in nodes:
         del ancestors[depth:]
-        log = await sessions.read_events(host, info.id, [], advance)
+        log = await sessions.read_events(host, info.id, advance)
         for line in jsonl.session_lines(
             info.header, log, ancestors[-1] if depth else (), sessions.notes_of(info, log)
         ):

@@ -64,7 +64,7 @@ async def _add_whole(host: ta.Host, whole: WholeLog) -> _Outcome:
     except ta.SessionNotFoundError:
         await _restore(host, whole)
         return header, len(events), "imported"
-    stored = await sessions.read_events(host, header.id, [], lambda _: None)
+    stored = await sessions.read_events(host, header.id, lambda _: None)
     for old, new in zip(stored, events, strict=False):
         if old != new and (whole.other_id is None or (old.type_name, old.data) != (new.type_name, new.data)):
             if whole.other_id in (None, header.id):

@@ -124,12 +124,11 @@ def outline(infos: Iterable[ta.SessionInfo]) -> list[Node]:
     return list(nodes.values())
 
 
-async def read_events(
-    host: ta.Host, id: ta.SessionId, into: list[ta.Event], advance: Callable[[int], object]
-) -> list[ta.Event]:
-    """Read a log, whatever its types. After damage, `into` holds the sound events."""
+async def read_events(host: ta.Host, id: ta.SessionId, advance: Callable[[int], object]) -> list[ta.Event]:
+    """Read a log, whatever its types."""
+    log = []
     async with host.follow(id, live=False) as feed:
         async for event in feed:
-            into.append(event)
+            log.append(event)
             advance(1)
-    return into
+    return log

@@ -1,6 +1,7 @@
 """How a session stands, in words: what it waits for, its timers, its budget and its failure."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import click
 
@@ -9,6 +10,7 @@ from tether_actors import events
 from tether_actors.cli import sessions
 from tether_actors.cli.terminal import indented, inert, moment
 from tether_actors.log.fold.snapshot import state_of
+from tether_actors.log.values.event import data_of
 
 _WITH_TIMES = events.ENQUEUE.name, events.TOOL_PARK.name, events.ATTEMPT_END.name, events.TICK.name
 _AWAITED = {"approval": "approval", "answer": "an answer", "child": "a sub-agent"}
@@ -64,11 +66,22 @@ def failure_lines(snapshot: ta.Snapshot) -> Iterator[str]:
         yield f"It will be tried again at {moment(retry_at)}."
 
 
+def _without_base64(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_base64(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {name: _without_base64(member) for name, member in value.items()}
+    if "media_type" in fields and isinstance(fields.get("data"), str):
+        fields["data"] = f"⟦{len(fields['data']):,} characters of base64⟧"
+    return fields
+
+
 def readable_payload(event: ta.Event) -> object:
-    """With its times as dates, and without a traceback, which `show` prints on lines of its own."""
+    """With its times as dates, and without the data of media or a traceback, which `show` prints apart."""
+    payload = _without_base64(data_of(event))
     if event.type_name not in _WITH_TIMES:
-        return event.data
-    payload = dict(event.data)
+        return payload
     for name in ("at", "expires_at", "retry_at", "next_at"):
         if isinstance(payload.get(name), int):
             payload[name] = moment(payload[name])

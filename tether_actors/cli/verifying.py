@@ -11,6 +11,8 @@ import tether_actors as ta
 from tether_actors.cli import sessions, terminal
 from tether_actors.cli.command import Exit, Place, command, json_option
 from tether_actors.cli.terminal import counted, inert
+from tether_actors.log.fold.journal import Journal
+from tether_actors.log.values.event import data_of
 
 
 @attrs.frozen
@@ -24,9 +26,16 @@ class _Finding:
 
 async def _examine(host: ta.Host, info: ta.SessionInfo, advance: Callable[[int], object]) -> _Finding:
     log: list[ta.Event] = []
+    journal = Journal(ta.Header(), host.catalog)
+    journal.is_stored = True
     finding = _Finding("sound")
     try:
-        await sessions.read_events(host, info.id, log, advance)
+        async with host.follow(info.id, live=False) as feed:
+            async for event in feed:
+                # The feed has checked the data of its media, and the rules do not need that.
+                log.append(journal.as_stored(event, None)[0])
+                journal.drop_spare_blobs()
+                advance(1)
     except ta.CorruptSessionError as error:
         finding = _Finding("damaged", error.seq, str(error).partition(": ")[2])
     else:
@@ -35,7 +44,7 @@ async def _examine(host: ta.Host, info: ta.SessionInfo, advance: Callable[[int],
             finding = _Finding("damaged", len(log), f"the log ends here, but it inherits {inherited} events")
     # A rule may be broken before the first bad checksum.
     try:
-        ta.fold_surface(log, host.catalog)
+        journal.load((event, data_of(event)) for event in log)
     except ta.UnknownEventTypeError as error:
         if finding.status == "sound":
             return _Finding("checksums", error.seq, f"the type {error.type_name!r} is not in the catalog")

@@ -168,7 +168,7 @@ async def test_what_would_lack_its_data_is_refused(host):
     appended = await write_run(host)
     snapshot = await host.read("run")
     hidden = snapshot.transcript()[1].message
-    with pytest.raises(ta.SeedError, match="seq 0"):
+    with pytest.raises(ta.SeedError, match=r"seq 0.*host\.read\(ref, media_from=0\)"):
         jsonl.write(io.BytesIO(), [(snapshot.header, snapshot.events)])
     with pytest.raises(ta.SeedError, match="seq 0"):
         ta.Log.create(seed=snapshot.events)
@@ -264,6 +264,33 @@ def test_the_command_line_gives_every_picture_back(tmp_path):
     for output in outputs:
         assert [picture(number).data in output for number in range(3)] == [True] * 3
     assert sql(copy, "SELECT count(*) FROM blobs_3") == [(3,)]
+
+
+@pytest.mark.parametrize("words", [["tail"], ["show", "--events"]])
+def test_events_have_a_note_for_base64_unless_they_are_json(tmp_path, words):
+    path = tmp_path / "agents.db"
+    with_host(path, write_run)
+    shown = cli(*words, path, "run").stdout
+    assert (shown.count("80,000 characters of base64"), len(shown) < 2000) == (3, True)
+    assert picture(0).data in cli(*words, path, "run", "--json").stdout
+
+
+@pytest.mark.slow
+def test_verify_holds_one_picture_at_a_time(tmp_path):
+    async def fill(host):
+        async with await host.create() as session:
+            await session.add(*map(shot, range(100)))
+
+    path = tmp_path / "agents.db"
+    with_host(path, fill)
+    cli("verify", path)  # So that its imports are not counted.
+    tracemalloc.start()
+    try:
+        assert cli_json("verify", path)[0]["status"] == "sound"
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4_000_000
 
 
 @pytest.mark.parametrize("damage", ["DELETE FROM blobs_3", "UPDATE blobs_3 SET data = x'00'"])
