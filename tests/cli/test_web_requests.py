@@ -16,7 +16,7 @@ from tests.agents.serving import say
 from tests.agents.serving import serving as serving_agent
 from tests.agents.test_models import APIS, agent_on, asking
 from tests.support.browser import serving
-from tests.support.cli import with_host
+from tests.support.cli import new_log, with_host
 from tests.support.model_server import ModelServer, Reply
 from tether_actors import Message, events
 from tether_actors.formats import anthropic
@@ -94,3 +94,26 @@ def test_input_and_settings_that_were_logged_after_the_step_began(tmp_path, new_
         shown = page.locator("#request-body").text_content()
     assert picture.data not in shown
     assert json.loads(shown.replace("⟦2,000 characters of base64⟧", picture.data)) == received
+
+
+def test_dshs_own_provider_and_its_early_system_prompt(tmp_path, new_page):
+    tool = {"name": "read", "parameters": {"type": "object"}}
+    header = {"config": {"provider": "deepseek", "model": "scripted"}, "tools": [tool]}
+    header["dsh"] = {"header": {"system": "Be brief."}}
+    source = {"replayState": {"response": {"kind": "deepseek-messages"}}}
+    log = new_log("chat")
+    log.add(Message.user("Hi"))
+    log.append(events.REQUEST_HEADER, events.RequestHeader(header["config"]))
+    log.add(Message.assistant("Hello", extra={"dsh": {"source": source}}))
+    first, settings, last = log.snapshot().events
+    logged = [first, ta.Event(settings.type_name, settings.seq, settings.time, header), last]
+
+    async def restore(host):
+        await (await host.restore(log.header, logged)).aclose()
+
+    with_host(tmp_path / "agents.db", restore)
+    with serving(tmp_path / "agents.db") as address:
+        shown = json.loads(shown_request(new_page(f"{address}#chat"), 0, "anthropic"))
+    assert sorted(shown) == ["messages", "model", "system", "tools"]
+    assert shown["system"] == [{"type": "text", "text": "Be brief."}]
+    assert shown["tools"] == [{"name": "read", "input_schema": {"type": "object"}}]

@@ -9,6 +9,7 @@ from typing import Any
 import tether_actors as ta
 from tether_actors.cli.view.spans import Json
 from tether_actors.formats import anthropic, gemini, openai_chat, openai_responses
+from tether_actors.formats._providers.reading import field
 
 _RENDERERS: dict[str, Callable[[ta.Snapshot], Any]] = {
     "openai-chat": openai_chat.render,
@@ -25,11 +26,15 @@ def _settings_of(snapshot: ta.Snapshot) -> Json:
     header = snapshot.latest(ta.events.REQUEST_HEADER)
     logged = {} if header is None else header.data
     tools = {"tools": logged["tools"]} if "tools" in logged else {}
-    return {**logged.get("config", {}), **tools}
+    settings = {**logged.get("config", {}), **tools}
+    if "dsh" in logged:  # It is an agent too, whose early formats keep the instructions here.
+        settings.pop("provider", None)
+        settings |= {"agent": "dsh", "instructions": field(logged, "dsh", "header", "system")}
+    return settings
 
 
 def _as_an_agent_sends(settings: Json, rendered: Json, provider: str) -> Json:
-    """An `Agent` logs its instructions and tools in one form, and its models give each API another."""
+    """An agent logs its instructions and tools in one form, and gives each API another."""
     instructions = settings.get("instructions")
     functions = [tool.get("function", tool) for tool in settings.get("tools", ())]
     options = {name: value for name, value in settings.items() if name not in _AGENTS_OWN}
@@ -72,6 +77,8 @@ def provider_of(snapshot: ta.Snapshot) -> str:
     if api in _RENDERERS:
         return api
     for message in reversed(snapshot.messages()):
+        if field(message.extra, "dsh", "source", "replayState", "response", "kind") == "deepseek-messages":
+            return "anthropic"
         kept = {name for part in (message, *message.content) for name in part.extra}
         for provider in _RENDERERS:
             if provider.replace("-", "_") in kept:
