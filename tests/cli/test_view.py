@@ -401,6 +401,18 @@ def test_an_imported_sub_agent_goes_by_its_own_words(view):
     assert sorted(names) == ["Find the tests", "Map the themes", "claude/project/demo"]
 
 
+def test_a_patch_is_a_difference_and_a_checkout_is_called_one(view):
+    patch = "*** Begin Patch\n*** Update File: a.py\n-old\n+new\n+more\n*** End Patch"
+    log = new_log("root")
+    log.add(Message.user("Edit it"), Message.assistant(ToolCall("c", "apply_patch", patch)))
+    log.add(Message.tool("c", "Done"))
+    log.append(events.CHECKOUT, events.Checkout(1, kept=1, nodes=(), hidden=(1, 2)))
+    page = view(log)
+    assert page.locator(".removed, .added").all_text_contents() == ["-old\n", "+new\n+more\n"]
+    assert page.locator(".difference").text_content() == patch
+    expect(page.locator(".assistant footer")).to_contain_text("by the checkout")
+
+
 def test_a_summary_counts_only_messages(view):
     log = new_log("root")
     log.add(*map(Message.user, "abc"))

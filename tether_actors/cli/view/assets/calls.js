@@ -34,6 +34,17 @@ function difference(before, after, draw) {
   );
 }
 
+// Codex writes an edit as a patch.
+function patch(text, draw) {
+  const runs = [];
+  for (const line of text.split(/(?<=\n)/)) {
+    const className = { "+": "added", "-": "removed" }[line[0]] ?? "";
+    if (runs.at(-1)?.className !== className) runs.push({ className, lines: "" });
+    runs.at(-1).lines += line;
+  }
+  return element("div", "difference", runs.map(({ className, lines }) => element("div", className, draw(lines))));
+}
+
 function drawFields(fields, draw) {
   const edit = EDITS.find((names) => names.every((name) => typeof fields[name] === "string")) ?? [];
   const isObject = (value) => value?.constructor === Object;
@@ -48,7 +59,8 @@ function drawFields(fields, draw) {
 }
 
 function drawArguments(text, { isWhole = false } = {}) {
-  const draw = (words) => (isWhole ? element("div", "code", words) : prose(words, "code"));
+  const plain = (words) => (isWhole ? element("div", "code", words) : prose(words, "code"));
+  const draw = (words) => (words.startsWith("*** Begin Patch") ? patch(words, plain) : plain(words));
   const fields = fieldsOf(text);
   return fields ? drawFields(fields, draw) : draw(text);
 }
