@@ -38,6 +38,7 @@ def test_an_operator_finds_what_needs_attention_and_acts(place, new_page):
 
         expect(page.locator("#attention button")).to_have_text(["1 failed", "1 parked", "1 paused"])
         press("1 failed")
+        expect(page.locator(".entry")).to_have_count(1)
         expect(page.locator(".entry")).to_contain_text(["the password is wrong"])
         page.locator(".entry a").click()
         expect(page.locator(".note.error").locator(".code")).to_be_visible()
@@ -96,3 +97,34 @@ def test_orders_that_are_late_repeated_or_not_from_the_page(tmp_path):
         assert [outcome(message), outcome(message)] == ["Sent."] * 2
         assert outcome({"action": "retry", "session": "broken", "length": 1}).startswith("Too late")
     assert with_host(db, lambda host: host.info("broken")).inbox_size == 1
+
+
+def test_a_late_click_says_so_and_no_other_button_takes_its_place(tmp_path, new_page):
+    db = tmp_path / "agents.db"
+
+    async def park(host):
+        async with host.serve(agent):
+            await start(host, "ask_pay pay")
+            await host.wait((await host.tree("chat"))[1].id)
+
+    def deny_first(route):
+        assert with_host(db, lambda host: host.deny(route.request.post_data_json["key"]))
+        route.continue_()
+
+    with_host(db, park)
+    with serving(db, "--control") as address:
+        page = new_page(f"{address}#chat")
+        expect(page.locator(".card")).to_have_count(2)
+        page.evaluate("""() => new MutationObserver(() => {
+          const cards = document.querySelectorAll(".card");
+          if (cards.length > 1) return;
+          window.clicks ??= getComputedStyle(cards[0].querySelector("button")).pointerEvents;
+        }).observe(document.getElementById("standing"), { childList: true })""")
+        page.route("**/act", deny_first, times=1)
+        page.get_by_role("button", name="Approve").last.click()
+        expect(page.locator("#outcome")).to_contain_text("Too late")
+        expect(page.locator(".card")).to_have_count(1)
+        assert page.evaluate("window.clicks") == "none"
+        page.get_by_label("Reason for a denial").fill("太贵了")
+        page.get_by_role("button", name="Deny").click()
+        expect(page.locator(".result.error")).to_contain_text("太贵了")

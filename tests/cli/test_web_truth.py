@@ -120,6 +120,34 @@ def test_what_is_erased_or_deleted_goes_from_everywhere(db, new_page):
         expect(page.locator("#found .name")).to_have_text(["successor"])
 
 
+def test_a_long_list_a_heading_and_an_inbox_follow_the_store(tmp_path, new_page):
+    db = save(tmp_path / "agents.db", *[new_log(f"chat-{number}") for number in range(110)])
+    with_host(db, lambda host: host.enqueue("inbox", Message.user("my key is sk-leaked"), create=True))
+
+    async def deliver(host):
+        await (await host.open("inbox")).aclose()
+
+    with_host(db, deliver)
+    with serving(db) as address:
+        page = new_page(f"{address}#inbox")
+        names, more = page.locator("#found .name"), page.get_by_role("button", name="More")
+        expect(page.locator(".row.waiting")).to_contain_text("sk-leaked")
+        more.press("Enter")
+        expect(names).to_have_count(100)
+        renamed, deleted = [name for name in names.all_text_contents() if name != "inbox"][-2:]
+        with_host(db, lambda host: host.delete(deleted))
+        cli("label", db, renamed, "--title", "新名字")
+        cli("label", db, "inbox", "--title", "About sk-leaked")
+        expect(page.locator("#session-facts")).to_contain_text("About sk-leaked")
+        cli("erase-text", db, "inbox", input="sk-leaked\n")
+        expect(page.locator("body")).not_to_contain_text("sk-leaked")
+        expect(page.get_by_text("新名字")).to_have_count(1)
+        expect(page.get_by_text(deleted, exact=True)).to_have_count(0)
+        expect(more).to_be_focused()
+        page.keyboard.press("Enter")
+        expect(names).to_have_count(110)
+
+
 def test_the_place_is_kept_and_a_deep_hit_is_shown(db, new_page):
     logs = [new_log(f"chat-{number}") for number in range(120)]
     for log in logs:

@@ -1,6 +1,7 @@
 // How the chosen session stands, and what an operator can do about it.
 
 const canControl = document.body.dataset.access === "control";
+const SHIFTING_MS = 800;
 const STOPPABLE = ["running", "due", "waiting", "parked", "paused", "dead"];
 
 const input = (label, properties = {}, tag = "input") =>
@@ -71,6 +72,14 @@ function describeBudget({ budget, spent }) {
 
 class Console {
   parts = new Map();
+  cards = [];
+
+  // When a card goes, another's button may move under the pointer, where a second click would press it.
+  holdClicks() {
+    byId("console").classList.add("shifting");
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => byId("console").classList.remove("shifting"), SHIFTING_MS);
+  }
 
   // A part is built again only when what it shows has changed, so that typing and focus survive.
   show(session) {
@@ -94,6 +103,8 @@ class Console {
       describeBudget(session) && line(`Budget: ${describeBudget(session)}`),
       ...timers.map(timer),
     ];
+    if (this.cards.some((card) => !cards.includes(card))) this.holdClicks();
+    this.cards = cards;
     place(byId("standing"), [...lines, ...cards].filter(Boolean));
     const order = (label, verb) => part(verb, () => action(label, () => ({ action: verb, session: this.id, length: run.byId.get(this.id).length })));
     const controls = canControl && [
