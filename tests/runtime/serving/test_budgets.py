@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.support import calling
+from tests.support import Rigged, calling, slowly
 from tests.support.serving import looping, outcomes, sleeping, start
 from tether_actors import Budget, Message, events
 
@@ -99,3 +99,28 @@ async def test_a_budget_that_is_set_during_a_run_holds_from_then_on(autojump_clo
         await host.update("s", budget=Budget(steps=2))
         snapshot = await host.wait("s")
     assert (snapshot.status, steps(snapshot)) == ("paused", 4)
+
+
+async def test_a_budget_that_is_raised_just_as_the_run_pauses_lets_it_go_on(store):
+    async def turned_back_by_a_post(call):
+        await web.post("s", events.SESSION_TITLE, events.Title("A title"))
+        rig.once("write", delivering_the_post)
+        return await call()
+
+    async def delivering_the_post(call):
+        await call()
+        rig.once("write", after_the_raise)
+
+    async def after_the_raise(call):
+        await web.update("s", budget=Budget())
+        return await call()
+
+    async def agent(session):
+        await looping(calls=1)(session)
+        if not outcomes(await session.snapshot()):
+            rig.once("write", turned_back_by_a_post)
+
+    rig = Rigged(store, owned=slowly)  # So the worker lets go before it hears of the raise.
+    async with ta.open_host(rig) as host, ta.open_host(store) as web, host.serve(agent):
+        await start(web, "s", budget=Budget(steps=1))
+        assert outcomes(await web.wait("s")) == ["paused", "finished"]

@@ -449,9 +449,10 @@ class MemoryConnection:
     async def set_budget(self, token: int, budget: Budget, notice: bytes) -> None:
         self._session(token).budget = budget
         for session in self._tree(token, forks=False):
-            is_paused = session.mark.status == "paused"
-            if is_paused or session.owner not in (None, ABANDONED):
-                self._add_post(session, Letter(session.token, notice, 0 if is_paused else None))
+            status = session.mark.status
+            if status == "paused" or session.owner not in (None, ABANDONED):
+                may_pause = status in ("paused", "running")
+                self._add_post(session, Letter(session.token, notice, 0 if may_pause else None))
 
 
 def _is_in_use(session: StoredSession, since: int) -> bool:

@@ -38,7 +38,8 @@ def set_budget(db: Database, token: int, budget: Budget, notice: bytes) -> None:
         db.query(f"UPDATE sessions_3 SET is_budgeted = 1 WHERE {in_tree} AND is_budgeted = 0")
         told = f"SELECT token, status FROM sessions_3 WHERE {in_tree} AND (owner > 0 OR status = 'paused')"
         for member, status in db.query(told):
-            mail.add_posts(db, [Letter(member, notice, 0 if status == "paused" else None)], [[member]])
+            may_pause = status in ("paused", "running")  # The write that pauses it may pass this post.
+            mail.add_posts(db, [Letter(member, notice, 0 if may_pause else None)], [[member]])
 
 
 def is_spent(db: Database, token: int) -> bool:
