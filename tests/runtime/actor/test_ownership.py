@@ -226,3 +226,22 @@ async def test_a_failed_release_raises_and_is_tried_again(autojump_clock):
             await session.aclose()
         await session.aclose()
         assert (await other.open("s", on_busy="wait")).id == session.id
+
+
+async def test_a_read_by_the_host_outlasts_its_loss_of_the_session(autojump_clock):
+    async def after_a_takeover(call):
+        await (await other.open(session.id, on_busy="takeover")).aclose()
+        return await call()
+
+    async def keep_writing():
+        await session.add(Message.user("stored"))
+        store.once("write", after_a_takeover)
+        with pytest.raises(ta.SessionLostError):
+            await session.add(Message.user("refused"))
+
+    store = Rigged(write=slowly)
+    async with ta.open_host(store) as host, ta.open_host(store.store) as other:
+        async with await host.create() as session, trio.open_nursery() as nursery:
+            nursery.start_soon(keep_writing)
+            await trio.sleep(0.5)
+            assert (await host.read(session.id)).messages() == [Message.user("stored")]

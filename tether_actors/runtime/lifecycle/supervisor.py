@@ -10,6 +10,7 @@ from tether_actors.errors import (
     CorruptSessionError,
     SessionBusyError,
     SessionExistsError,
+    SessionLostError,
     SessionNotFoundError,
     StoreError,
     TetherError,
@@ -117,8 +118,7 @@ class Supervisor:
         """Apply a function to a log of at least `stop` events, claiming nothing."""
         async with self._locks[info.id]:
             if (actor := await self._owner(info)) is not None:
-                await actor.catch_up()
-                if actor.life.loss is None:
+                with contextlib.suppress(SessionLostError):  # A write that is queued may find that out.
                     return await actor.read(inspect)
             journal = await self._cache.load(info, stop)
             if with_media and journal.fold.blobs:
