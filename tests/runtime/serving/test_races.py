@@ -10,7 +10,7 @@ import trio
 
 import tether_actors as ta
 from tests.runtime.serving.errands import DAY, Errands, ask, parked_key
-from tests.support import Rigged, reports, texts
+from tests.support import Rigged, lose_the_answer, reports, slowly, texts
 from tests.support.serving import looping, start
 from tether_actors import Message
 from tether_actors.stores import MemoryStore
@@ -201,3 +201,12 @@ async def test_a_wait_does_not_take_a_session_that_is_closing_for_one_that_is_he
             nursery.start_soon(web.approve, key)
             await trio.sleep(0.1)
             assert (await web.wait("s")).answer().text == "saw(pay done)"
+
+
+async def test_a_session_is_served_although_the_answer_to_its_claim_was_lost(autojump_clock):
+    store = Rigged(release=slowly)
+    store.once("claim_due", lose_the_answer)
+    async with ta.open_host(store, stall_timeout=DAY) as host, host.serve(looping()):
+        await start(host, "s")
+        with trio.fail_after(60):
+            assert (await host.wait("s")).answer().text == "finished"

@@ -57,7 +57,11 @@ class StrayClaims:
             info = None if self._is_served(id) else await context.ask(context.store.find, id, None)
             if info is None or info.owner != context.host_id:
                 return False
-            await context.ask(context.store.release, id, info.epoch, self.clean_at(id) == info.next_offset)
+            is_clean = self.clean_at(id) == info.next_offset
+            try:
+                await context.ask(context.store.release, id, info.epoch, is_clean)
+            finally:
+                context.announce(info.token)  # It may be due, and the store tells only other hosts.
             return True
 
     @trio.lowlevel.enable_ki_protection
