@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.support import Rigged, calling, results, texts
+from tests.support import Rigged, calling, reports, results, texts
 from tests.support.serving import Raising, looping, outcomes, refuse, served, start
 from tether_actors import Message
 
@@ -263,3 +263,14 @@ async def test_a_reply_that_broke_off_is_hidden_and_asked_for_again(autojump_clo
 
     snapshot = await served(host, agent, attempts=1)
     assert (texts(snapshot.messages())[1:], outcomes(snapshot)) == (["Do not pay."], ["passing", "finished"])
+
+
+async def test_an_error_that_will_pass_is_one_line_in_the_log_until_patience_runs_out(
+    autojump_clock, host, caplog
+):
+    errors = [ConnectionError("no\nroute"), KeyError("bug"), ta.RetryLater(40), ta.RetryLater(40)]
+    assert (await served(host, looping(Raising(errors)), patience=60)).status == "failed"
+    logged = [(record.levelname, bool(record.exc_info)) for record in caplog.records]
+    assert logged == [("WARNING", False), ("ERROR", True)] * 2
+    assert caplog.messages[0].endswith(r"after ConnectionError: 'no\nroute'")
+    assert [report.exception for report in reports(host)] == errors

@@ -8,6 +8,7 @@ import attrs
 from tether_actors.backoff import pause_after
 from tether_actors.log.fold.replies import broken_off
 from tether_actors.log.fold.snapshot import Snapshot, state_of
+from tether_actors.log.fold.work import Setbacks
 from tether_actors.log.plans import editing
 from tether_actors.log.plans.results import Drafts, Running, abandoning, giving_up, not_running
 from tether_actors.log.values import vocabulary
@@ -137,6 +138,13 @@ def _returned(snapshot: Snapshot, running: Running) -> Drafts:
     ]
 
 
+def will_pass(setbacks: Setbacks, ending: Ending, policy: Policy, now: int) -> bool:
+    """Whether the error is one to wait out, and there is patience left for it."""
+    since = now if setbacks.first_passing_at is None else setbacks.first_passing_at
+    has_patience = now + 1000 * (ending.pause or 0) - since <= 1000 * policy.patience
+    return ending.kind == "store" or (ending.kind == "passing" and has_patience)
+
+
 def _raised(snapshot: Snapshot, ending: Ending, policy: Policy, now: int) -> Drafts:
     setbacks = state_of(snapshot).work.setbacks
     if ending.kind == "store":
@@ -145,8 +153,7 @@ def _raised(snapshot: Snapshot, ending: Ending, policy: Policy, now: int) -> Dra
         end = AttemptEnd("passing", ending.failure, at=now)
         pause = pause_after(setbacks.passing_errors + 1, first=0.5, longest=_LONGEST_PAUSE, jitter=True)
         pause = pause if ending.pause is None else ending.pause
-        since = now if setbacks.first_passing_at is None else setbacks.first_passing_at
-        is_last = now + 1000 * (ending.pause or 0) - since > 1000 * policy.patience
+        is_last = not will_pass(setbacks, ending, policy, now)
     else:
         end = AttemptEnd("error", ending.failure)
         pause = pause_after(setbacks.errors + 1, first=0.25, longest=30)

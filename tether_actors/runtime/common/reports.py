@@ -29,8 +29,12 @@ class Reporter:
         self, session_id: SessionId | None, seq: int | None, source: str, exception: BaseException
     ) -> None:
         logger.error("%s failed (session %s, seq %s)", source, session_id, seq, exc_info=exception)
+        self.keep(ErrorReport(session_id, seq, source, exception))
+
+    def keep(self, report: ErrorReport) -> None:
+        """For `host.errors`, without logging it."""
         try:
-            self._send.send_nowait(ErrorReport(session_id, seq, source, exception))
+            self._send.send_nowait(report)
         except (trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError):
             self.dropped += 1
 

@@ -21,7 +21,7 @@ from tether_actors.runtime.actor.activity import Service
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.requests import Deliver, Plan, Run
 from tether_actors.runtime.common.context import Context
-from tether_actors.runtime.common.reports import source_of
+from tether_actors.runtime.common.reports import ErrorReport, logger, source_of
 from tether_actors.runtime.serving.failures import ending_for
 from tether_actors.runtime.serving.places import Places
 
@@ -97,7 +97,7 @@ class Job:
         await self._end(ending)
 
     async def _call_agent(self, agent: AgentFunction, session: object) -> Ending:
-        context, actor = self._context, self.actor
+        context = self._context
         frame = context.serving.enter(self)
         try:
             with self._scope:
@@ -108,12 +108,25 @@ class Job:
         except trio.Cancelled:
             raise
         except BaseException as error:
-            if not (actor.journal.fold.work.is_stopping and isinstance(error, Exception)):
-                context.blame(actor.life.id, actor.offset, source_of("agent", agent), error)
-            is_cut_short = self.is_cancelled or context.interruption is not None
-            return Ending("suspended") if is_cut_short else ending_for(error)
+            ending = ending_for(error)
+            self._report(source_of("agent", agent), error, ending)
+            return Ending("suspended") if self.is_cancelled or context.interruption is not None else ending
         finally:
             context.serving.leave(frame)
+
+    def _report(self, source: str, error: BaseException, ending: Ending) -> None:
+        """An error that will pass gets one line in the log, until patience runs out."""
+        context, actor = self._context, self.actor
+        work, is_failure = actor.journal.fold.work, isinstance(error, Exception)
+        if work.is_stopping and is_failure:
+            return
+        will_pass = attempts.will_pass(work.setbacks, ending, self._policy, context.store.now())
+        if is_failure and will_pass and ending.failure is not None:
+            what = f"{ending.failure.type}: {ending.failure.text!r:.300}"
+            logger.warning("%s will be called again (session %s) after %s", source, actor.life.id, what)
+            context.reporter.keep(ErrorReport(actor.life.id, actor.offset, source, error))
+        else:
+            context.blame(actor.life.id, actor.offset, source, error)
 
     async def _end(self, ending: Ending) -> None:
         """If this is never stored, the attempt counts as a crash. So it outlasts trouble with the store."""
