@@ -202,7 +202,7 @@ class Selection:
     before: tuple[int, SessionId] | None = None
     limit: int | None = None
 
-    def place_of(self, info: SessionInfo) -> tuple[int, SessionId]:
+    def _place_of(self, info: SessionInfo) -> tuple[int, SessionId]:
         time = info.header.created_at if self.order == "created" else info.updated_at
         return time, info.id
 
@@ -218,9 +218,9 @@ class Selection:
             and not (self.roots and info.header.parent_id is not None)
             and self.status in (None, info.status)
             and (self.updated_before is None or info.updated_at < self.updated_before)
-            and (self.before is None or self.place_of(info) < self.before)
+            and (self.before is None or self._place_of(info) < self.before)
         ]
-        return sorted(chosen, key=self.place_of, reverse=True)[: self.limit]
+        return sorted(chosen, key=self._place_of, reverse=True)[: self.limit]
 
 
 @attrs.frozen(kw_only=True)

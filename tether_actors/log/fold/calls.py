@@ -37,9 +37,9 @@ class PendingCall:
     child: str | None = attrs.field(default=None, kw_only=True)
     child_state: str | None = attrs.field(default=None, kw_only=True, repr=False)
     # A served step or turn ended before it could start.
-    is_left_over: bool = attrs.field(default=False, kw_only=True, repr=False)
+    _is_left_over: bool = attrs.field(default=False, kw_only=True, repr=False)
     # The seq of an answer that came while it was still running.
-    early_answer: int | None = attrs.field(default=None, kw_only=True, repr=False)
+    _early_answer: int | None = attrs.field(default=None, kw_only=True, repr=False)
 
     @property
     def key(self) -> str:
@@ -63,7 +63,7 @@ class PendingCall:
     def is_cleared_to_start(self) -> bool:
         return self.is_approved and self.state == "waiting"
 
-    def unparked(self, state: CallState) -> "PendingCall":
+    def _unparked(self, state: CallState) -> "PendingCall":
         return attrs.evolve(
             self,
             state=state,

@@ -22,7 +22,7 @@ def needed_blobs(fold: Fold) -> dict[str, int]:
     waiting = [
         *(each.seq for each in fold.work.inbox),
         *(timer.input.seq for timer in fold.work.timers),
-        *(call.early_answer for call in fold.pending if call.early_answer is not None),
+        *(call._early_answer for call in fold.pending if call._early_answer is not None),
     ]
     needed = {digest: seq for seq in waiting for digest in fold.blobs.get(seq, ())}
     for seq in fold.nodes.with_media():

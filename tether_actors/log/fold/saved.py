@@ -25,11 +25,11 @@ from tether_actors.log.values.encoding import encoder_for
 from tether_actors.log.values.header import Header
 from tether_actors.log.values.json_values import MAX_SAFE_INTEGER, Budget
 
-_CALL_STATE = [
-    field.name
+_CALL_STATE = {
+    field.name: field.alias or field.name
     for field in attrs.fields(PendingCall)
     if field.name not in ("call", "seq", "index", "session_id")
-]
+}
 
 
 def _meaning(definitions: Definitions, name: str) -> list[bool] | None:
@@ -148,7 +148,7 @@ class SavedState:
                 seq,
                 index,
                 session_id=fold.session_id,
-                **dict(zip(_CALL_STATE, state, strict=True)),
+                **dict(zip(_CALL_STATE.values(), state, strict=True)),
             )
             for seq, index, *state in data["pending"]
         )

@@ -134,9 +134,9 @@ def _disown(fold: Fold, event: Event, payload: object) -> None:
 
     def disowned(call: PendingCall) -> PendingCall:
         if call.has_begun:
-            return evolve(call.unparked("started"), early_answer=None)
+            return evolve(call._unparked("started"), early_answer=None)
         if call.is_approved or call.state == "parked":
-            return evolve(call.unparked("parked"), waits_for="approval", is_approved=False)
+            return evolve(call._unparked("parked"), waits_for="approval", is_approved=False)
         return call
 
     fold.pending = Pending(map(disowned, fold.pending))
@@ -197,7 +197,7 @@ def _call_start(fold: Fold, event: Event, mark: vocabulary.CallMark) -> None:
             fold.work = fold.work.after_approval(call)
         is_approved = call.is_approved or is_by_hand
         fold.change_call(
-            call, evolve(call.unparked("started"), resumable=mark.resumable, is_approved=is_approved)
+            call, evolve(call._unparked("started"), resumable=mark.resumable, is_approved=is_approved)
         )
 
 
@@ -214,12 +214,12 @@ def _parked(fold: Fold, call: PendingCall) -> PendingCall:
     if call.place in fold.work.approved:
         approved = tuple([place for place in fold.work.approved if place != call.place])
         fold.work = evolve(fold.work, approved=approved)
-    return evolve(call.unparked("parked"), resumable=False)
+    return evolve(call._unparked("parked"), resumable=False)
 
 
 def _end_wait(fold: Fold, call: PendingCall) -> None:
     """The call's result follows. The run goes on once no sibling or later call still waits."""
-    fold.change_call(call, call.unparked("started" if call.has_begun else "waiting"))
+    fold.change_call(call, call._unparked("started" if call.has_begun else "waiting"))
     if not any(other.state == "parked" and other.seq >= call.seq for other in fold.pending):
         fold.work = evolve(fold.work, is_answered=True)
 
@@ -237,7 +237,7 @@ def _decision(fold: Fold, event: Event, decision: vocabulary.Decision) -> None:
         fold.change_call(call, evolve(call, early_answer=event.seq))
         return
     if decision.verdict == "approved":
-        fold.change_call(call, evolve(call.unparked("waiting"), is_approved=True))
+        fold.change_call(call, evolve(call._unparked("waiting"), is_approved=True))
     else:
         _end_wait(fold, call)
     if decision.verdict != "expired":

@@ -174,7 +174,7 @@ def _has_unseen_input(snapshot: Snapshot) -> bool:
 
 def _failing(snapshot: Snapshot, end: AttemptEnd) -> Drafts:
     """Calls that wait, or that can be resumed, stay for a wake-up to go on with."""
-    unstarted = [call for call in snapshot.pending_calls if call.is_left_over and not call.is_approved]
+    unstarted = [call for call in snapshot.pending_calls if call._is_left_over and not call.is_approved]
     return [
         *giving_up(snapshot, unstarted, "the run failed"),
         Draft(ATTEMPT_END, end),

@@ -46,7 +46,7 @@ def plan_decision(snapshot: Snapshot, decision: Decision) -> Drafts:
     if decision.verdict == "answered":
         if call.waits_for == "answer":
             return [decided, result(snapshot, call, output, is_error=decision.is_error, code=None)]
-        return [decided] if call.state == "started" and call.early_answer is None else []
+        return [decided] if call.state == "started" and call._early_answer is None else []
     if call.waits_for != "approval":
         return []
     if decision.verdict == "approved":

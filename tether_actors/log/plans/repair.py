@@ -50,7 +50,7 @@ def plan_recovery(snapshot: Snapshot, running: Running) -> Drafts:
     work = state_of(snapshot).work
 
     def stays(call: PendingCall) -> bool:
-        is_to_be_started = call.state == "waiting" and (call.is_left_over or work.in_served_turn)
+        is_to_be_started = call.state == "waiting" and (call._is_left_over or work.in_served_turn)
         return not work.is_stopping and (is_to_be_started or _outlasts_a_crash(call))
 
     calls = [call for call in not_running(snapshot, running) if not stays(call)]
@@ -78,7 +78,7 @@ def has_work(journal: Journal) -> bool:
     return any(
         call.waits_for in ("answer", "child")
         or call.is_cleared_to_start
-        or call.is_left_over
+        or call._is_left_over
         or call.resumable
         for call in fold.pending
     )
@@ -88,5 +88,5 @@ def disown_work(journal: Journal) -> None:
     """What waited in a seed or an import was another session's to do. Only a request for approval stays."""
     if has_work(journal):
         _append(journal, [Draft(vocabulary.REST, vocabulary.Rest("copied"))])
-        theirs = [call for call in journal.fold.pending if call.has_begun or call.is_left_over]
+        theirs = [call for call in journal.fold.pending if call.has_begun or call._is_left_over]
         _append(journal, giving_up(journal.snapshot(), theirs, _COPIED))

@@ -41,9 +41,9 @@ def result(
 
 def early_answer(snapshot: Snapshot, call: PendingCall) -> Draft[Any] | None:
     """The result from an answer that came while the call was still running."""
-    if call.early_answer is None:
+    if call._early_answer is None:
         return None
-    answer = snapshot.events[call.early_answer].read(vocabulary.DECISION)
+    answer = snapshot.events[call._early_answer].read(vocabulary.DECISION)
     content = () if answer.output is None else answer.output.content
     return result(snapshot, call, content, is_error=answer.is_error, code=None)
 
@@ -67,7 +67,7 @@ def to_take_up(snapshot: Snapshot, running: Running) -> list[PendingCall]:
     return [
         call
         for call in not_running(snapshot, running)
-        if call.resumable or call.is_left_over or call.is_cleared_to_start
+        if call.resumable or call._is_left_over or call.is_cleared_to_start
     ]
 
 

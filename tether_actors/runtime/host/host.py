@@ -342,7 +342,7 @@ class Host:
                 limit=limit,
             )
             if before is not None:
-                selection = attrs.evolve(selection, before=selection.place_of(before))
+                selection = attrs.evolve(selection, before=selection._place_of(before))
             return await context.ask(context.store.list_sessions, selection)
 
     async def tree(self, ref: SessionRef, *, forks: bool = True) -> list[SessionInfo]:

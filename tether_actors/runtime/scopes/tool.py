@@ -128,7 +128,7 @@ class Tool(Scope):
 
     def _refuse_if_out_of_turn(self, call: PendingCall, snapshot: Snapshot) -> None:
         # A loop that does not know of `turn.calls` would run it without asking for its approval.
-        if call.is_left_over and not call.is_approved and call.origin not in self._actor.activity.given:
+        if call._is_left_over and not call.is_approved and call.origin not in self._actor.activity.given:
             why = "was left unstarted by an earlier step; take it from turn.calls"
         elif call.expires_at is not None and call.expires_at <= self._actor.context.store.now():
             why = "was not approved before its request expired"

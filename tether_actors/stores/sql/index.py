@@ -187,7 +187,7 @@ def select(db: Database, selection: Selection) -> list[SessionInfo]:
         rows += first("rested_at", f"{older} AND rested_at + 0 = updated_at", is_walked=True)
         rows += first("updated_at", "owner IS NOT NULL AND rested_at + 0 != updated_at", is_walked=False)
     infos = map(info_of, {row[2]: row for row in rows}.values())
-    return sorted(infos, key=selection.place_of, reverse=True)[:limit]
+    return sorted(infos, key=selection._place_of, reverse=True)[:limit]
 
 
 def lengths(db: Database, tokens: Sequence[int]) -> dict[int, int]:
