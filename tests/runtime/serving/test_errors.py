@@ -198,8 +198,21 @@ async def test_a_store_that_refuses_writes_for_a_while_fails_no_run(autojump_clo
         snapshot = await served(host, looping(tool=tool, calls=1), attempts=1)
     assert down_until and snapshot.answer().text == "finished" and len(tool.times) == 1
     assert set(outcomes(snapshot)) <= {"suspended", "finished"}
-    if seconds == 8:
-        assert results(snapshot) == [("c0", None)]
+    assert results(snapshot) == [("c0", None)]
+
+
+async def test_an_outage_of_the_store_is_logged_once_by_each_part_that_meets_it(autojump_clock, caplog):
+    async def tool(session):
+        store.hooks["write"] = refuse
+        raise ValueError("the card was declined")
+
+    async with ta.open_host(store := Rigged()) as host, host.serve(looping(tool=tool, calls=1)):
+        await start(host, "s")
+        await trio.sleep(100)
+        store.hooks.clear()
+        assert "the card was declined" in (await host.wait("s")).messages()[2].text
+        assert len(reports(host)) > 50
+    assert [record.levelname for record in caplog.records] == ["ERROR"]
 
 
 async def test_an_agent_that_pauses_over_an_approved_call_is_not_called_without_end(autojump_clock, host):

@@ -7,8 +7,8 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.support import calling, results, texts
-from tests.support.serving import Raising, Worker, looping, outcomes, sleeping, start
+from tests.support import Rigged, calling, results, texts
+from tests.support.serving import Raising, Worker, looping, outcomes, refuse, sleeping, start
 
 
 async def seconds_to_leave(host, agent, **options):
@@ -29,6 +29,19 @@ async def test_a_payment_finishes_and_no_step_follows_it(autojump_clock, host):
     assert (await seconds_to_leave(host, agent), len(model.times)) == (9, 1)
     snapshot = await finished(host, agent)
     assert texts(snapshot.messages()) == ["go", "", "slept", "finished"]
+
+
+@pytest.mark.parametrize(("outage", "leaving", "code"), [(10, 12, None), (100, 25, "outcome_unknown")])
+async def test_a_payments_result_waits_for_the_store_while_the_drain_lasts(
+    autojump_clock, outage, leaving, code
+):
+    async def write(call):
+        return await (refuse(call) if 2 < trio.current_time() < 2 + outage else call())
+
+    agent = looping(tool=sleeping(5), calls=1)
+    async with ta.open_host(Rigged(write=write)) as host:
+        assert leaving - 1 <= await seconds_to_leave(host, agent) <= leaving + 1
+        assert results(await finished(host, agent)) == [("c0", code)]
 
 
 async def test_a_call_that_outlasts_the_drain_is_cut_and_not_repeated(autojump_clock, host):

@@ -19,6 +19,7 @@ class Service:
         self._interrupt: Callable[[], None] | None = interrupt
         self.riders = Run()
         self.state: Literal["calling", "suspending", "ended"] = "calling"
+        self.is_cancelled = False
         # The log's length when a budget was found to be used up.
         self.ran_out_at: int | None = None
         # The children of which the agent learns by `host.wait`.

@@ -89,7 +89,9 @@ class Scope(abc.ABC):
         try:
             end = self._bare_end() if error is None and actor.activity.service is not None else None
             self._ride = None if end is None else actor.let_ride(end)
-            if self._ride is None:
+            if error is not None and self._absorbs(error):  # It is a result.
+                await self._commit_finished(lambda snapshot: self._closers(snapshot, error))
+            elif self._ride is None:
                 closing = actor.planned(Run(), lambda snapshot: self._closers(snapshot, error))
                 await actor.mailbox.call_uninterrupted(closing)
             actor.life.finish(*filter(self._has_closed, actor.life.unfinished))
@@ -116,14 +118,14 @@ class Scope(abc.ABC):
         """Commit finished work, whatever has been cancelled or has failed before it."""
         actor = self._actor
         actor.refuse_reentry()
-        give_up_at = trio.current_time() + actor.context.settings.store_timeout
         for failures in itertools.count(1):
             try:
                 events: list[Event] = await actor.mailbox.call_uninterrupted(actor.planned(Run(), plan))
                 break
-            except StoreError:  # Nobody can repeat the call for a served agent, so its work is held on to.
+            except StoreError as error:
+                # Nobody can repeat the call for a served agent, so its work is held until it is cancelled.
                 service = actor.activity.service
-                if service is None or service.state != "calling" or trio.current_time() > give_up_at:
+                if service is None or service.is_cancelled or isinstance(error, DAMAGE):
                     raise
             with trio.CancelScope(shield=True):
                 await trio.sleep(pause_after(failures, first=0.05, longest=1))

@@ -53,6 +53,7 @@ class Job:
         places.take(share)
 
     def cancel(self) -> None:
+        self.service.is_cancelled = True
         self._scope.cancel()
         for shield in self._shields:
             shield.shield = False
