@@ -148,8 +148,6 @@ async def frames(host: aio.Host, sent: ta.Snapshot, *, is_one_run: bool) -> Asyn
     yield encoder.sse(encoder.opening() if is_one_run and encoder.is_running else [])
     async with host.follow(sent.header.id, sent.next_offset) as feed:
         async for event in feed:
-            if event.is_a(ta.events.ERASURE):  # The encoder still has the text.
-                encoder = ag_ui.Encoder(await host.read(sent.header.id, at=event.seq), echo=not is_one_run)
             if encoded := encoder.encode(event):
                 yield encoder.sse(encoded, event.seq)
                 if is_one_run and not encoder.is_running:

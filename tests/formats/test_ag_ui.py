@@ -227,3 +227,18 @@ async def test_an_erasure_sends_the_conversation_again(host):
         await session.add(Message.assistant("The key is sk-1"))
     await host.erase_text(session.id, "sk-1")
     assert drawn(joined(await encoded(host, session.id, 1))) == [("assistant", "The key is ⟦erased⟧")]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+async def test_an_encoder_that_has_seen_a_text_never_sends_it_after_its_erasure(host, is_open):
+    async with await host.create(name="chat") as session:
+        await session.add(Message.user("Use sk-1"), Message.assistant("Got sk-1"))
+    encoder = Encoder(await host.read("chat"))
+    await host.erase_text("chat", "sk-1")
+    async with await host.open("chat") as session:
+        await session.rewind(1, Message.assistant("Done"))
+        async with session.follow(2) if is_open else host.follow("chat", 2) as feed:
+            erasure = encoder.encode(await anext(feed))
+            edit = encoder.encode(await anext(feed))
+    assert drawn(erasure) == [("user", "Use ⟦erased⟧"), ("assistant", "Got ⟦erased⟧")]
+    assert "sk-1" not in str(edit)

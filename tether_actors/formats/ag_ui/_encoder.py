@@ -22,7 +22,7 @@ from tether_actors.log.fold.calls import PendingCall, origin_of
 from tether_actors.log.fold.replica import Replica
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.event import Event, data_of
+from tether_actors.log.values.event import Event, FollowedErasure, data_of
 from tether_actors.log.values.messages import CallPlace, Message, Usage
 
 _CORE = {type.name for type in vocabulary.ALL}
@@ -70,6 +70,9 @@ class Encoder:
         self._session_id = snapshot.header.id
         self._thread_id = thread_id or snapshot.header.name or str(snapshot.header.id)
         self._echo = echo
+        self._begin(snapshot)
+
+    def _begin(self, snapshot: Snapshot) -> None:
         self._run: _Run | None = None
         self._step: str | None = None
         self._reply: Reply | None = None
@@ -150,6 +153,9 @@ class Encoder:
         assert self._replica is not None
         if event.seq != self._replica.fold.length:
             raise ArgumentError(f"expected the event at seq {self._replica.fold.length}, got {event.seq}")
+        if isinstance(event, FollowedErasure):
+            self._replica.rewrite(event.rewritten)
+            self._begin(self._replica.snapshot())
         self._replica.take(event)
         self._parked = parked
         return list(self._frames(event))

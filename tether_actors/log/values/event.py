@@ -264,6 +264,17 @@ class Event:
         return f"<Event {self._seq} {self._type_name!r}>"
 
 
+class FollowedErasure(Event):
+    """An erasure as a feed gives it: with the changed events, of which its reader may hold old copies."""
+
+    __slots__ = ("rewritten",)
+
+    def __init__(self, erasure: Event, rewritten: Mapping[int, Event]) -> None:
+        for slot in Event.__slots__:
+            setattr(self, slot, getattr(erasure, slot))
+        self.rewritten = rewritten
+
+
 def data_of(event: Event) -> Any:
     return payload_of(event._record)
 

@@ -8,7 +8,8 @@ from typing import Self
 import trio
 
 from tether_actors.errors import CorruptSessionError, SessionLostError
-from tether_actors.log.values.event import Event, unseal
+from tether_actors.log.values.event import Event, FollowedErasure, unseal
+from tether_actors.log.values.vocabulary import ERASURE
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.common.blobs import whole
 from tether_actors.runtime.common.changes import Signal
@@ -17,6 +18,10 @@ from tether_actors.runtime.common.context import Context
 from tether_actors.runtime.reading.loading import PAGE, HistoryLostError, erased_since, read_after
 from tether_actors.stores.protocol import gone
 from tether_actors.stores.values import SessionInfo
+
+
+def _changed_by(erasure: Event) -> list[int]:
+    return sorted(seq for seq in erasure.read(ERASURE).seqs if 0 <= seq < erasure.seq)
 
 
 class Feed(abc.ABC):
@@ -65,6 +70,9 @@ class ActorFeed(Feed):
         actor = self._actor
         if self._next_offset < actor.offset:
             event = actor.journal.events[self._next_offset]
+            if event.is_a(ERASURE):
+                log = actor.journal.events
+                return FollowedErasure(event, {seq: log[seq] for seq in _changed_by(event)})
             if not event._options.blobs:
                 return event
             with actor.context.operation():
@@ -103,12 +111,28 @@ class StoreFeed(Feed):
             if event._options.blobs:
                 with self._context.operation():
                     event = await self._whole(event)
+            elif event.is_a(ERASURE):
+                with self._context.operation():
+                    event = FollowedErasure(event, await self._events_at(_changed_by(event)))
         except HostClosedError:
             if self._stop is not None:
                 raise
             raise StopAsyncIteration from None
         self._last = self._records.popleft()
         return event
+
+    async def _events_at(self, seqs: Sequence[int]) -> dict[int, Event]:
+        context, info = self._context, self._info
+        page: dict[int, bytes] = {}
+        found = {}
+        for seq in seqs:
+            if seq not in page:
+                stored = await context.ask(context.store.read, info.token, seq, PAGE)
+                page = dict(enumerate(stored.records, seq))
+            if not page:
+                raise HistoryLostError(info.id, seq)
+            found[seq], _ = unseal(page[seq], seq, info.id)
+        return found
 
     async def _whole(self, event: Event) -> Event:
         context, id = self._context, self._info.id
