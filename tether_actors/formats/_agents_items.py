@@ -12,6 +12,7 @@ from tether_actors.formats.openai_responses import parse, parse_opaque, to_items
 from tether_actors.log.fold.calls import PendingCall, pair_calls
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.plans.editing import plan_rewind
+from tether_actors.log.plans.repair import FRAMEWORKS_CALLS
 from tether_actors.log.values.event import Draft
 from tether_actors.log.values.identity import id_and_name
 from tether_actors.log.values.messages import Message
@@ -86,7 +87,9 @@ def _drafts_after(calls: Sequence[PendingCall], messages: list[Message]) -> list
     pending, drafts = [call.id for call in calls], []
     for message in messages:
         if (result := message.tool_result) is None:
-            pending += [call.id for call in message.tool_calls]
+            if message.tool_calls:
+                pending += [call.id for call in message.tool_calls]
+                message = attrs.evolve(message, extra={**message.extra, FRAMEWORKS_CALLS: True})
         elif result.call_id in pending:
             pending.remove(result.call_id)
         else:

@@ -15,6 +15,19 @@ _FORKED = "the conversation was forked at this point, and the original may have 
 _COPIED = "the conversation was copied at this point, and the original may have gone on to run it"
 
 
+# In the `extra` of a reply that no `tether/source` follows: a framework runs its calls.
+FRAMEWORKS_CALLS = "tether/frameworks-calls"
+
+
+def _is_a_frameworks(snapshot: Snapshot, call: PendingCall) -> bool:
+    """A framework that only keeps its history here runs its calls unseen, and answers them itself."""
+    if call.state != "waiting" or snapshot.open_turn is not None:
+        return False
+    source = snapshot.latest(vocabulary.SOURCE)
+    is_mirrored = source is not None and source.seq > call.seq
+    return is_mirrored or FRAMEWORKS_CALLS in state_of(snapshot).nodes[call.seq].extra
+
+
 def _outlasts_a_crash(call: PendingCall) -> bool:
     return call.state == "parked" or call.resumable or call.is_cleared_to_start
 
@@ -51,7 +64,8 @@ def plan_recovery(snapshot: Snapshot, running: Running) -> Drafts:
 
     def stays(call: PendingCall) -> bool:
         is_to_be_started = call.state == "waiting" and (call._is_left_over or work.in_served_turn)
-        return not work.is_stopping and (is_to_be_started or _outlasts_a_crash(call))
+        goes_on = is_to_be_started or _outlasts_a_crash(call) or _is_a_frameworks(snapshot, call)
+        return goes_on and not work.is_stopping
 
     calls = [call for call in not_running(snapshot, running) if not stays(call)]
     return giving_up(snapshot, calls, _INTERRUPTED) + _closing_scopes(snapshot, "interrupted")
