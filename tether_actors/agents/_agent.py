@@ -110,6 +110,7 @@ class Agent:
                 async with turn.step() as step:
                     reply = await self.model(step, self.instructions, self._definitions)
                     await run_calls(session, step, self.tools, reply.tool_calls)
+                _check_that_no_call_was_lost(reply)
                 return
             except Exception as error:
                 if reply is not None or not _window.is_too_long(error):
@@ -128,6 +129,15 @@ class _SubAgent(FunctionTool[..., Any]):
 
         super().__init__(agent.name, None, delegate, description=description, resumable=True)
         self.agent = agent
+
+
+def _check_that_no_call_was_lost(reply: ta.Message) -> None:
+    """The same request would most likely end the same way, so it is not made again."""
+    stop = reply.extra.get("stop")
+    meant_to_call = any(type(block) is ta.Opaque and block.kind == "withheld_call" for block in reply.content)
+    if meant_to_call and stop in ("length", "refused"):
+        cause = "ran out of tokens" if stop == "length" else "was stopped by a filter"
+        raise ta.GiveUp(f"the model {cause} while it made tool calls, so none of them was run")
 
 
 def _by_name(tools: Iterable[AnyTool]) -> dict[str, AnyTool]:

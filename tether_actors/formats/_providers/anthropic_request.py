@@ -11,6 +11,7 @@ from tether_actors.formats._providers.reading import field, listed
 from tether_actors.formats._providers.thinking import Prefixes
 from tether_actors.formats._providers.writing import Json, own_fields, plain_text, present
 from tether_actors.log.fold.calls import is_interim
+from tether_actors.log.fold.replies import WITHHELD
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.values.messages import (
     Block,
@@ -162,7 +163,7 @@ class Writer:
                         parts.append(thinking)
                 elif type(block) is not Opaque or writing.is_noted(block):
                     parts += writing.parts_of([block], _text_part)
-                elif KEY not in block.extra or block.kind == writing.WITHHELD:
+                elif KEY not in block.extra or block.kind == WITHHELD:
                     continue
                 elif (part := _part(block, "assistant")) is None:
                     parts += writing.parts_of([block], _text_part)

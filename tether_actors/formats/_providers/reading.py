@@ -10,8 +10,9 @@ import attrs
 import orjson
 
 from tether_actors.errors import FormatError, PayloadError
-from tether_actors.formats._providers.writing import REPLY_ID, UNREADABLE, WITHHELD, Json
+from tether_actors.formats._providers.writing import REPLY_ID, UNREADABLE, Json
 from tether_actors.log.fold.calls import placement_problem
+from tether_actors.log.fold.replies import WITHHELD
 from tether_actors.log.values.json_values import (
     MAX_DEPTH,
     MAX_EVENT_BYTES,

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import attrs
 import orjson
 
+from tether_actors.log.fold.replies import WITHHELD
 from tether_actors.log.values.json_values import LONG_NUMBER
 from tether_actors.log.values.messages import (
     Block,
@@ -29,8 +30,8 @@ Json: TypeAlias = dict[str, Any]
 REPLY_ID = "reply_id"
 IMAGE_TYPES = frozenset({"image/jpeg", "image/png", "image/gif", "image/webp", "image/*"})
 PDF = "application/pdf"
-# The kinds of the blocks that `parse_reply` leaves in place of a call that must not run, and of nonsense.
-WITHHELD, UNREADABLE = "withheld_call", "unreadable"
+# The kind of block that `parse_reply` leaves in place of nonsense.
+UNREADABLE = "unreadable"
 # Rewording any of these changes the requests of stored sessions, which voids their caches and thinking.
 OPENING = "[The conversation begins.]"
 NO_OUTPUT = "[No output.]"

@@ -6,7 +6,10 @@ from tether_actors.log.fold.calls import is_async, is_paused
 from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.values import vocabulary
-from tether_actors.log.values.messages import Message
+from tether_actors.log.values.messages import Message, Opaque
+
+# The kind of block that stands for a call of a reply that stopped early.
+WITHHELD = "withheld_call"
 
 
 class Ending(NamedTuple):
@@ -52,7 +55,8 @@ def final_reply(fold: Fold, events: Segments) -> Message | None:
         return None
     message = fold.nodes[seq]
     is_cut_off = reply.interrupted or message.extra.get("stop") == "failed"
-    return None if is_cut_off or message.tool_calls or is_paused(message) else message
+    meant_to_call = any(type(block) is Opaque and block.kind == WITHHELD for block in message.content)
+    return None if is_cut_off or meant_to_call or message.tool_calls or is_paused(message) else message
 
 
 def broken_off(fold: Fold, events: Segments) -> int | None:
