@@ -193,13 +193,9 @@ async def test_a_session_fails_closed_without_its_projection_and_refolds_with_a_
     assert second.surface.revision > first.surface.revision
 
 
-def test_a_projection_that_was_not_required_still_cannot_vanish():
-    types = catalog()
-    log = log_of(Message.user("secret"), catalog=types)
-    with types.register(ta.MessageProjection(NOTE, lambda note, visible: {0: Message.user(note.text)})):
-        log.append(NOTE, Note("***"))
-    with pytest.raises(ta.ProjectionError, match="gone"):
-        log.snapshot()
+def test_a_projection_is_refused_if_a_reader_could_do_without_it():
+    with pytest.raises(ta.CatalogError, match="requires_message_projection"):
+        catalog().register(ta.MessageProjection(NOTE, lambda note, visible: {0: Message.user(note.text)}))
 
 
 def test_an_unrelated_registration_changes_nothing_and_a_duplicate_raises():

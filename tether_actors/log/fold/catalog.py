@@ -68,6 +68,11 @@ class Catalog:
                 raise CatalogError(
                     f"{name!r} cannot have a message projection: it must be log-only and required"
                 )
+            if not definition.type.requires_message_projection:
+                raise CatalogError(
+                    f"define {name!r} with requires_message_projection=True, or a reader that lacks"
+                    " the projection would show the messages unchanged"
+                )
         else:
             raise CatalogError(
                 f"expected an EventType or a MessageProjection, got {type(definition).__name__}"
