@@ -1,7 +1,7 @@
 """Messages and their blocks, in no provider's shape."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
 
@@ -54,6 +54,13 @@ class Media(Sparse):
     offloaded: bool = attrs.field(default=False, kw_only=True)
     digest: str | None = attrs.field(default=None, kw_only=True)
     extra: JsonObject = attrs.field(default=EMPTY, converter=frozen_object, kw_only=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A field that a stored pickle lacks gets its default."""
+        Media.__init__(self, **state)
 
 
 @attrs.frozen(weakref_slot=False)
