@@ -117,3 +117,13 @@ async def test_deleting_names_descendants_and_no_old_handle_revives_a_session(st
             with pytest.raises(ta.SessionClosedError):
                 await revive()
         assert (await host.list_sessions(), host.statistics().cached_sessions) == ([], 0)
+
+
+async def test_an_heir_has_the_edits_that_were_made_while_its_call_was_pending(session):
+    await session.add(Message.user("task"), calling("read"))
+    (result,) = await session.add(Message.tool("read", "SECRET"))
+    await session.add(calling("delegate"))
+    await session.shorten(result.seq, "[removed]")
+    async with await session.spawn(inherit=True) as heir:
+        snapshot = await heir.snapshot()
+    assert (texts(snapshot.messages()), snapshot.pending_calls) == (["task", "", "[removed]"], ())

@@ -7,11 +7,13 @@ import attrs
 from tether_actors.errors import DelegationDepthError
 from tether_actors.log.fold.calls import PendingCall
 from tether_actors.log.fold.journal import Journal
-from tether_actors.log.fold.snapshot import Snapshot
+from tether_actors.log.fold.snapshot import Snapshot, state_of
+from tether_actors.log.plans.editing import plan_rewind
 from tether_actors.log.plans.repair import end_seed
+from tether_actors.log.values.event import prepare_all
 from tether_actors.log.values.header import Header, child_header
 from tether_actors.log.values.identity import SessionId, derived_id
-from tether_actors.log.values.json_values import JsonObject
+from tether_actors.log.values.json_values import MAX_SAFE_INTEGER, JsonObject
 from tether_actors.runtime.actor.actor import Actor
 from tether_actors.runtime.actor.handle import Handle
 from tether_actors.runtime.reading.loading import with_pauses
@@ -50,10 +52,16 @@ def child_id_for(call: PendingCall) -> SessionId:
 
 async def spawned_log(parent: Handle, header: Header) -> Journal:
     """Empty, or with the parent's history up to the first message that has a pending call."""
-
-    def cut(snapshot: Snapshot) -> int:
-        return min((call.seq for call in snapshot.pending_calls), default=snapshot.next_offset)
-
     if not header.is_seeded:
         return Journal(header, parent.actor.context.catalog)
-    return await finish_branch(await parent.read(branching(header, cut)))
+    now = await parent.read(Journal.snapshot)
+    cut = min((call.seq for call in now.pending_calls), default=now.next_offset)
+    child = await parent.read(branching(header, lambda _: cut))
+    await with_pauses(child.replay())
+    if cut == now.next_offset or child.fold.content_generation == state_of(now).content_generation:
+        return await finish_branch(child)
+    # A cut would undo the edits that came after it, such as a redaction. So hide the rest instead.
+    child = await finish_branch(await parent.read(branching(header, lambda _: now.next_offset)))
+    child.stage(prepare_all(plan_rewind(child.snapshot(), cut), None, MAX_SAFE_INTEGER))
+    child.commit()
+    return child
