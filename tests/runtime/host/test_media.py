@@ -192,6 +192,29 @@ async def test_what_would_lack_its_data_is_refused(host):
 
 
 @pytest.mark.trio
+async def test_an_offloaded_picture_keeps_its_digest_only_in_a_log_that_holds_it(store):
+    bare = Message.user("Screen 0", Media("image/png", offloaded=True))
+    async with ta.open_host(store, cache_bytes=0) as host:
+        await write_run(host)
+        async with await host.open("run") as session:
+            offloaded = (await session.messages())[0]
+            await session.add(offloaded, key="added")
+            await session.add(offloaded, key="added")
+            assert await host.load((await session.messages())[-1].content[1]) == picture(0)
+        await host.enqueue("other", offloaded, key="posted", create=True)
+        async with await host.open("other") as other:
+            for _ in range(2):
+                (added,) = await other.add(offloaded, key="added")
+                assert added.read(events.USER_MESSAGE) == bare
+                await other.enqueue(offloaded, key="queued")
+            assert await other.messages() == [bare]
+        await host.enqueue("other", offloaded, key="posted")
+        await (await host.open("other")).aclose()
+        snapshot = await host.read("other")
+        assert [*snapshot.messages(), *(each.message for each in snapshot.inbox)] == [bare] * 3
+
+
+@pytest.mark.trio
 async def test_a_restore_that_extends_a_session_stores_its_pictures(host):
     header, whole = ta.Header(name="run"), ta.Log.create().add(shot(0), shot(1))
     await (await host.restore(header, whole[:1])).aclose()

@@ -22,7 +22,15 @@ from tether_actors.log.fold.segments import Segments
 from tether_actors.log.fold.snapshot import Snapshot
 from tether_actors.log.fold.state import Fold
 from tether_actors.log.fold.transition import apply
-from tether_actors.log.values.blobs import DIGEST_FIELD, LACKS_DATA, LARGE, Blob, named_in, split
+from tether_actors.log.values.blobs import (
+    DIGEST_FIELD,
+    LACKS_DATA,
+    LARGE,
+    Blob,
+    named_in,
+    offloaded_within,
+    split,
+)
 from tether_actors.log.values.event import (
     ERASED,
     PLAIN,
@@ -163,9 +171,12 @@ class Journal:
         if named and not blobs_from(fold, 0).keys() >= set(named):
             raise PayloadError(new.type.name, event.seq, LACKS_DATA)
         data, blobs = split(new.type.name, new.data) if self._takes_blobs else (new.data, {})
-        if named or blobs:
+        if named_in(new.type.name, data, offloaded=True):  # Another log's blob goes when that log does.
+            data = offloaded_within(new.type.name, data, blobs_from(fold, 0))
+        is_changed = data != new.data
+        if named or is_changed:
             event = with_payload(event, data)
-        self._admit(fold, event, data, None if blobs else new.value)
+        self._admit(fold, event, data, None if is_changed else new.value)
         taken |= blobs
         return event
 

@@ -1,7 +1,7 @@
 """Large media, whose data is kept beside the log as a blob. The payload has its digest in that place."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -43,16 +43,16 @@ def as_text(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def _mapped(value: Any, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
-    """A copy of a payload, with each of its media that is not offloaded changed."""
+def _mapped(value: Any, change: Callable[[dict[str, Any]], dict[str, Any]], offloaded: bool = False) -> Any:
+    """A copy of a payload with its media changed: those that are not offloaded, or else those that are."""
     if type(value) is list:
-        return [_mapped(item, change) for item in value]
+        return [_mapped(item, change, offloaded) for item in value]
     if type(value) is not dict:
         return value
     if value.get("type") == "media":
-        return value if value.get("offloaded") else change(value)
+        return change(value) if bool(value.get("offloaded")) == offloaded else value
     return {
-        name: _mapped(member, change) if name in _FIELDS_WITH_BLOCKS else member
+        name: _mapped(member, change, offloaded) if name in _FIELDS_WITH_BLOCKS else member
         for name, member in value.items()
     }
 
@@ -71,8 +71,8 @@ def _without_digest(media: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in media.items() if name != "digest"}
 
 
-def named_in(type_name: str, data: Any) -> tuple[str, ...]:
-    """The digests that stand for data in a payload."""
+def named_in(type_name: str, data: Any, *, offloaded: bool = False) -> tuple[str, ...]:
+    """The digests that stand for data in a payload, or else those of its offloaded media."""
     digests: dict[str, None] = {}
 
     def note(media: dict[str, Any]) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def named_in(type_name: str, data: Any) -> tuple[str, ...]:
         return media
 
     if type_name in _TYPES:
-        _mapped(data, note)
+        _mapped(data, note, offloaded)
     return tuple(digests)
 
 
@@ -120,3 +120,13 @@ def joined(data: Any, texts: Mapping[str, str]) -> Any:
 def unnamed(data: Any) -> Any:
     """The payload without the digests that stand for data, so that those media plainly have none."""
     return _mapped(data, _without_digest)
+
+
+def offloaded_within(type_name: str, data: Any, known: Container[str]) -> Any:
+    """The payload, in which offloaded media keep only the digests that are `known`."""
+
+    def check(media: dict[str, Any]) -> dict[str, Any]:
+        digest = _digest_in(media)
+        return media if digest is None or digest in known else _without_digest(media)
+
+    return _mapped(data, check, offloaded=True) if type_name in _TYPES else data

@@ -139,7 +139,8 @@ class Prepared:
             return False
         if whatever_payload:
             return True
-        given, stored = self.data, data_of(event)
+        stored = data_of(event)
+        given = _with_digests_of(stored, self.type.name, self.data)
         if event._options.blobs:
             given, _ = blobs.split(self.type.name, given)
         return _canonical(given) == _canonical(stored) or self._respelled(given) == self._respelled(stored)
@@ -162,6 +163,11 @@ class Prepared:
 @functools.lru_cache(maxsize=64)
 def _stand_in(name: str) -> EventType[Any]:
     return EventType(name, Copied)
+
+
+def _with_digests_of(stored: Any, type_name: str, given: Any) -> Any:
+    """A repeat loses the digests of offloaded media that the first lost."""
+    return blobs.offloaded_within(type_name, given, blobs.named_in(type_name, stored, offloaded=True))
 
 
 def _canonical(data: Any) -> bytes:
@@ -318,11 +324,13 @@ def with_blobs(event: Event, texts: Mapping[str, str]) -> Event:
 
 
 def is_stored_as(type: EventType[T], given: T, stored: T) -> bool:
-    """Whether two payloads are equal, but for the blobs that a store has taken from the second."""
+    """Whether two payloads are equal, but for the blobs and digests that a log has taken from the second."""
     if given == stored:
         return True
-    data, taken = blobs.split(type.name, Prepared(type, given, max_bytes=MAX_SAFE_INTEGER).data)
-    return bool(taken) and type._decode(data, type.cls) == stored
+    new, old = (Prepared(type, each, max_bytes=MAX_SAFE_INTEGER).data for each in (given, stored))
+    inline = _with_digests_of(old, type.name, new)
+    beside, _ = blobs.split(type.name, inline)
+    return any(type._decode(data, type.cls) == stored for data in (inline, beside))
 
 
 def seal(event: Event, type_name: str, seq: int, time: int, text: bytes, options: Options) -> Event:
