@@ -44,6 +44,7 @@ class Worker:
             async with self._world.open_host(self.line) as self.host, self._serve():
                 await self.must_leave.wait()
                 self._left_at = trio.current_time()
+        self.must_leave.set()  # So one is replaced too if a jump of the clock kept it from connecting.
         if hasattr(self, "host"):
             await self._world.check_reports(self.host)
 
