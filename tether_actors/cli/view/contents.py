@@ -126,9 +126,7 @@ class Reader:
             "spans": spans,
             "unsettled": self._spans.unsettled(),
             "resumed": self._spans.resumed,
-            "pending": {
-                f"{call.seq} {call.index}": call.waits_for or call.state for call in snapshot.pending_calls
-            },
+            "pending": {f"{call.seq} {call.index}": _state_of(call) for call in snapshot.pending_calls},
             "inbox": [entry.message.text for entry in snapshot.inbox],
             "on_the_way": max(0, (info.inbox_size or 0) - len({entry.seq for entry in snapshot.inbox})),
             "stream": self._streamed(snapshot, snapshot.next_offset),
@@ -209,6 +207,10 @@ class Reader:
                 blocks.append(ta.Reasoning(text) if kind == "reasoning" else ta.Text(text))
         said = _message(snapshot.events[stop - 1], ta.Message.assistant(*blocks))
         return said | {"asked_at": self._first_chunk} if blocks else None
+
+
+def _state_of(call: ta.PendingCall) -> str:
+    return call.waits_for or ("approved" if call.is_cleared_to_start else call.state)
 
 
 def _attempt_note(event: ta.Event) -> Json | None:

@@ -28,7 +28,7 @@ def _decidable(snapshot: ta.Snapshot) -> list[ta.PendingCall]:
     return [call for call in snapshot.pending_calls if call.waits_for in ("approval", "answer")]
 
 
-def _has_spent_its_budget(info: ta.SessionInfo) -> bool:
+def has_spent_its_budget(info: ta.SessionInfo) -> bool:
     budget, spent = info.budget or ta.Budget(), info.spent or ta.Spent()
     pairs = (spent.tokens, budget.tokens), (spent.steps, budget.steps)
     return any(limit is not None and used >= limit for used, limit in pairs)
@@ -51,7 +51,7 @@ def reason_for(status: str | None, info: ta.SessionInfo, snapshot: ta.Snapshot) 
         cause = snapshot.latest(vocabulary.TOOL_PARK)
     elif status == "parked":
         text, cause = "A sub-agent awaits an approval or an answer", last
-    elif status == "paused" and _has_spent_its_budget(info):
+    elif status == "paused" and has_spent_its_budget(info):
         text = "Its budget is used up"
     elif status == "paused":
         text = "It has reached its limit of steps, or a budget that it shares"

@@ -1,7 +1,10 @@
 """What an operator can do. Each action is safe to repeat, and gives the words that say what came of it."""
 
+from contextlib import suppress
+
 import tether_actors as ta
 from tether_actors.cli.view.spans import Json
+from tether_actors.cli.view.standing import has_spent_its_budget
 
 _AT_REST = "idle", "stopped", "failed"
 _TOO_LATE = "Too late: this call was already decided, or has expired or been stopped."
@@ -12,6 +15,23 @@ def _text(order: Json, name: str) -> str:
     if not isinstance(value, str):
         raise ta.ArgumentError(f"{name} must be text")
     return value
+
+
+async def _spent_budget(host: ta.Host, info: ta.SessionInfo, whose: str = "its budget") -> str | None:
+    """Words for the budget that keeps it from going on, if one does."""
+    if has_spent_its_budget(info):
+        return f"{whose} is used up"
+    if info.header.origin == "spawn" and info.header.parent_id is not None:
+        with suppress(ta.SessionNotFoundError):
+            return await _spent_budget(
+                host, await host.info(info.header.parent_id), "a budget that it shares"
+            )
+    return None
+
+
+async def _with_warning(host: ta.Host, order: Json, done: str) -> str:
+    obstacle = await _spent_budget(host, await host.info(_text(order, "session")))
+    return f"{done} The session cannot go on, since {obstacle}." if obstacle else done
 
 
 async def _approve(host: ta.Host, order: Json) -> str:
@@ -27,6 +47,8 @@ async def _retry(host: ta.Host, order: Json) -> str:
     info = await host.info(_text(order, "session"))
     if info.status not in ("failed", "waiting", "paused") or info.next_offset != order.get("length"):
         return "Too late: the session has moved on."
+    if obstacle := await _spent_budget(host, info):
+        return f"Not tried again, since {obstacle}. Raise that, and it goes on."
     await host.enqueue(info.id, key=f"retry:{info.next_offset}")
     return "A worker will try it again."
 
@@ -55,9 +77,9 @@ async def act(host: ta.Host, order: Json) -> str:
         case "budget":
             budget = ta.Budget(tokens=order.get("tokens"), steps=order.get("steps"))
             await host.update(_text(order, "session"), budget=budget)
-            return "The budget is set."
+            return await _with_warning(host, order, "The budget is set.")
         case "send":
             message = ta.Message.user(_text(order, "text"))
             await host.enqueue(_text(order, "session"), message, key=_text(order, "key"))
-            return "Sent."
+            return await _with_warning(host, order, "Sent.")
     raise ta.ArgumentError("there is no such action")

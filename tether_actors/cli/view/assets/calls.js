@@ -6,6 +6,11 @@ const EDITS = [
   ["oldText", "newText"],
 ];
 
+// Characters that draw nothing or reorder their neighbours would have a person approve what they did not read.
+// Line ends are spared, and so are the joiners that emoji and some scripts need.
+const UNSEEN = /(?![\t\n]|\r(?:\n|$)|(?<=[^\p{ASCII}])[\u200c\u200d\ufe0f])[\p{Cc}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+const spelled = (text) => text.replace(UNSEEN, (each) => `⟦U+${each.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟧`);
+
 // Numbers keep the digits that they were written with. A browser that cannot do that shows the text as it is.
 function fieldsOf(text) {
   try {
@@ -54,12 +59,12 @@ function drawFields(fields, draw) {
   };
   const rows = Object.entries(fields)
     .filter(([name]) => !edit.includes(name))
-    .map(([name, value]) => element("div", "field", element("span", "quiet", name), drawValue(value)));
+    .map(([name, value]) => element("div", "field", element("span", "quiet", spelled(name)), drawValue(value)));
   return element("div", "fields", rows, edit.length > 0 && difference(fields[edit[0]], fields[edit[1]], draw));
 }
 
 function drawArguments(text, { isWhole = false } = {}) {
-  const plain = (words) => (isWhole ? element("div", "code", words) : prose(words, "code"));
+  const plain = (words) => (isWhole ? element("div", "code", spelled(words)) : prose(spelled(words), "code"));
   const draw = (words) => (words.startsWith("*** Begin Patch") ? patch(words, plain) : plain(words));
   const fields = fieldsOf(text);
   return fields ? drawFields(fields, draw) : draw(text);

@@ -159,10 +159,16 @@ class Finder {
     const say = (words, className = "empty quiet") => entry(words, () => element("p", className, words));
     const urgent = text || error || byId("only").value ? [] : (this.attention?.sessions ?? []);
     const rest = sessions.filter(({ id }) => !urgent.some((each) => each.id === id));
+    const ofKind = (status) => {
+      const [shown, count] = [urgent.filter((each) => each.status === status), this.attention?.counts?.[status]];
+      const all = `Show all ${count} ${ATTENTION[status]}`;
+      const isCut = shown.length > 0 && parseInt(count) > shown.length;
+      return [...shown.map(session), isCut && entry(all, () => button("", () => this.toggle(status), all))];
+    };
     const none = text ? "No name or message has all of these words." : isServed ? "There are no such sessions." : "Search the messages of all the sessions on this page.";
     const nodes = [
       urgent.length > 0 && say("Needs attention", "group quiet"),
-      ...urgent.map(session),
+      ...Object.keys(ATTENTION).flatMap(ofKind),
       urgent.length > 0 && rest.length > 0 && say("By last activity", "group quiet"),
       ...rest.map(session),
       ...hits.map(hit),

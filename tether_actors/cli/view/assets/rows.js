@@ -3,6 +3,7 @@
 const UNANSWERED = {
   approval: "awaiting approval",
   answer: "awaiting an answer",
+  approved: "approved, awaiting a worker",
   child: "awaiting a sub-agent",
   started: "started, no result",
   waiting: "not started",

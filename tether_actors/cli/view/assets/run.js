@@ -71,7 +71,7 @@ class Session {
     const said = items.filter((item) => item.role && !item.hides);
     const [bySeq, results] = [new Map(items.map((item) => [item.seq, item])), pairCalls(said)];
     const isAwaited = (seq, index) =>
-      ["approval", "answer", "child"].includes(this.pending[`${seq} ${index}`]) || this.isRunning;
+      ["approval", "approved", "answer", "child"].includes(this.pending[`${seq} ${index}`]) || this.isRunning;
     const isProblem = (item) =>
       item.role
         ? !item.hides &&
