@@ -8,7 +8,7 @@ import trio
 
 import tether_actors as ta
 from tests.runtime.serving.errands import DAY, Errands, ask, serving
-from tests.support import texts
+from tests.support import Rigged, texts
 from tether_actors import Message, events
 
 DAILY = timedelta(days=1)
@@ -145,3 +145,21 @@ async def test_deleting_by_age_leaves_a_tree_that_has_a_time_or_new_input(host, 
         with pytest.raises(ta.TetherError):
             await host.delete(name, cascade=True, updated_before=int(after(hours=1).timestamp() * 1000))
     assert len(await host.list_sessions()) == 3
+
+
+async def test_a_tick_that_a_later_post_brings_about_comes_once(autojump_clock):
+    async def after_a_later_post(call):
+        await trio.sleep(2)
+        await web.post("s", events.SESSION_TITLE, events.Title("A title"))
+        return await call()
+
+    store = Rigged()
+    async with ta.open_host(store) as host, ta.open_host(store.store) as web:
+        at = datetime.now(UTC) + timedelta(seconds=100)
+        await web.enqueue("s", Message.user("tick"), create=True, at=at, every=timedelta(days=1), key="k")
+        await trio.sleep(99)
+        await web.enqueue("s")
+        store.once("posts", after_a_later_post)
+        async with await host.open("s") as session:
+            ticks = [event for event in (await session.snapshot()).events if event.is_a(events.TICK)]
+    assert len(ticks) == 1

@@ -125,7 +125,8 @@ def plan_ticks(snapshot: Snapshot, until: int, now: int) -> Drafts:
         queued = snapshot.events[seq].read(ENQUEUE)
         next_at = None
         if queued.every is not None:
-            next_at = _tick_after(queued, queued.at or timer.at or now, now)
+            after = max(now, until)  # A post may have been stored since the clock was read.
+            next_at = _tick_after(queued, queued.at or timer.at or now, after)
         is_unfinished = (timer.is_taken and is_run_open) or (work.rest is None and work.inbox.has(seq))
         drafts.append(Draft(vocabulary.TICK, vocabulary.Tick(seq, next_at, skipped=is_unfinished)))
     return drafts
