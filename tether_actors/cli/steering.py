@@ -1,13 +1,13 @@
 """`approve`, `deny`, `answer`, `stop`, `retry` and `budget`."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import attrs
 import click
 
 import tether_actors as ta
 from tether_actors.cli import sessions, standing, terminal
+from tether_actors.cli.budgets import out_of_budget
 from tether_actors.cli.command import COUNT, Place, command, json_option, labels_option
 from tether_actors.log.fold.calls import split_key
 
@@ -64,18 +64,6 @@ async def stop_command(place: Place, session: str) -> None:
     terminal.tell(f"Stopped {sessions.describe(info.header)}.")
 
 
-async def _out_of_budget(host: ta.Host, info: ta.SessionInfo) -> ta.SessionInfo | None:
-    """The session whose budget is used up, of this one and those that it is a sub-agent of."""
-    budget, spent = info.budget or ta.Budget(), info.spent or ta.Spent()
-    pairs = (spent.tokens, budget.tokens), (spent.steps, budget.steps)
-    if any(limit is not None and used >= limit for used, limit in pairs):
-        return info
-    if info.header.origin == "spawn" and info.header.parent_id is not None:
-        with suppress(ta.SessionNotFoundError):
-            return await _out_of_budget(host, await host.info(info.header.parent_id))
-    return None
-
-
 def _tell_of_budget(place: Place, info: ta.SessionInfo, payer: ta.SessionInfo) -> None:
     whose = "its budget" if payer.id == info.id else f"the budget of {sessions.describe(payer.header)}"
     session = sessions.describe(info.header)
@@ -105,7 +93,7 @@ async def retry_command(place: Place, session: str | None, failed: bool, labels:
     async with place.open(write=True) as host:
         for info in infos:
             await host.enqueue(info.id)
-            payer = await _out_of_budget(host, info)
+            payer = await out_of_budget(host, info)
             if payer is None:
                 woken += 1
             else:

@@ -6,6 +6,7 @@ import attrs
 
 import tether_actors as ta
 from tether_actors import events
+from tether_actors.cli.budgets import has_spent_its_budget
 from tether_actors.cli.view.spans import Json
 from tether_actors.log.values import vocabulary
 
@@ -26,12 +27,6 @@ def status_of(info: ta.SessionInfo, snapshot: ta.Snapshot, *, is_dead: bool) -> 
 
 def _decidable(snapshot: ta.Snapshot) -> list[ta.PendingCall]:
     return [call for call in snapshot.pending_calls if call.waits_for in ("approval", "answer")]
-
-
-def has_spent_its_budget(info: ta.SessionInfo) -> bool:
-    budget, spent = info.budget or ta.Budget(), info.spent or ta.Spent()
-    pairs = (spent.tokens, budget.tokens), (spent.steps, budget.steps)
-    return any(limit is not None and used >= limit for used, limit in pairs)
 
 
 def reason_for(status: str | None, info: ta.SessionInfo, snapshot: ta.Snapshot) -> Json | None:

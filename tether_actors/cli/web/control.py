@@ -1,10 +1,9 @@
 """What an operator can do. Each action is safe to repeat, and gives the words that say what came of it."""
 
-from contextlib import suppress
 
 import tether_actors as ta
+from tether_actors.cli.budgets import out_of_budget
 from tether_actors.cli.view.spans import Json
-from tether_actors.cli.view.standing import has_spent_its_budget
 
 _AT_REST = "idle", "stopped", "failed"
 _TOO_LATE = "Too late: this call was already decided, or has expired or been stopped."
@@ -17,16 +16,12 @@ def _text(order: Json, name: str) -> str:
     return value
 
 
-async def _spent_budget(host: ta.Host, info: ta.SessionInfo, whose: str = "its budget") -> str | None:
+async def _spent_budget(host: ta.Host, info: ta.SessionInfo) -> str | None:
     """Words for the budget that keeps it from going on, if one does."""
-    if has_spent_its_budget(info):
-        return f"{whose} is used up"
-    if info.header.origin == "spawn" and info.header.parent_id is not None:
-        with suppress(ta.SessionNotFoundError):
-            return await _spent_budget(
-                host, await host.info(info.header.parent_id), "a budget that it shares"
-            )
-    return None
+    payer = await out_of_budget(host, info)
+    if payer is None:
+        return None
+    return "its budget is used up" if payer is info else "a budget that it shares is used up"
 
 
 async def _with_warning(host: ta.Host, order: Json, done: str) -> str:
