@@ -210,3 +210,15 @@ async def test_a_session_is_served_although_the_answer_to_its_claim_was_lost(aut
         await start(host, "s")
         with trio.fail_after(60):
             assert (await host.wait("s")).answer().text == "finished"
+
+
+async def test_a_stop_whose_delivery_hangs_says_that_it_is_stored(autojump_clock):
+    async def hang(call):
+        await trio.sleep_forever()
+
+    async with ta.open_host(store := Rigged()) as host:
+        await start(host, "s")
+        store.hooks.update(write=hang, fence=hang)
+        with pytest.raises(ta.SessionBusyError, match="the Stop is stored"):
+            await host.cancel("s")
+        store.hooks.clear()

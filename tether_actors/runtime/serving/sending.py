@@ -13,6 +13,7 @@ from tether_actors.backoff import pause_after
 from tether_actors.errors import (
     ArgumentError,
     EventError,
+    OutcomeUnknownError,
     SessionBusyError,
     SessionExistsError,
     SessionLostError,
@@ -187,10 +188,10 @@ class Sender:
                     await changed.wait()
 
     async def deliver_if_free(self, info: SessionInfo) -> None:
-        """Have a session take its posts now, unless another host has it."""
+        """Have a session take its posts now, unless another host has it. Look afterwards whether it has."""
         supervisor = self._supervisor
         actor = supervisor.actor_of(info.token)
-        with contextlib.suppress(SessionBusyError, SessionLostError, SessionClosedError):
+        with contextlib.suppress(SessionBusyError, SessionLostError, SessionClosedError, OutcomeUnknownError):
             if actor is not None:
                 await actor.mailbox.call(Deliver())
             else:
