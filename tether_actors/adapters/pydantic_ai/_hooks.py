@@ -15,7 +15,7 @@ from pydantic_ai import (
 )
 from pydantic_ai import messages as theirs
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.run import PendingMessage  # type: ignore[attr-defined]
+from pydantic_ai.run import PendingMessage  # type: ignore[attr-defined, unused-ignore]
 from pydantic_ai.usage import RunUsage
 
 import tether_actors as ta

@@ -1,6 +1,5 @@
 """What an operator can do. Each action is safe to repeat, and gives the words that say what came of it."""
 
-
 import tether_actors as ta
 from tether_actors.cli.budgets import out_of_budget
 from tether_actors.cli.view.spans import Json
