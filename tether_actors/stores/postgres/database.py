@@ -21,20 +21,26 @@ from tether_actors.stores.sql import migrations
 from tether_actors.stores.sql.database import Database, RowsRefusedError, Write, numbers
 
 # The keepalives let the server notice a vanished machine. The timeout frees the rows of a paused process.
+# Plans are kept, so one made while a table was small must not read it through once it has grown. A plan that
+# has no other way then looks dear, and would be compiled.
 _SETTINGS = """
+SET enable_seqscan = off; SET jit = off;
 SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
 SET tcp_user_timeout = 15000; SET idle_in_transaction_session_timeout = 5000;
 SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
+# LATERAL finds and locks the rows one by one, in the order given. As a join it may be planned as quadratic.
 _ADVANCE = """
 WITH matching AS (
-    SELECT s.token, w.stop, w.time FROM sessions_3 s
-    JOIN unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bool[])
-    AS w (token, epoch, start, stop, time, seen_post, heeds_stop)
-    ON s.token = w.token AND s.epoch = w.epoch AND s.next_offset = w.start
-    WHERE s.owner + 0 = ? AND s.last_post <= w.seen_post AND NOT (s.posted_stops > 0 AND w.heeds_stop)
-    ORDER BY s.token FOR UPDATE OF s
+    SELECT w.token, w.stop, w.time
+    FROM unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bool[])
+    AS w (token, epoch, start, stop, time, seen_post, heeds_stop),
+    LATERAL (
+        SELECT FROM sessions_3 s WHERE s.token = w.token AND s.epoch = w.epoch AND s.next_offset = w.start
+        AND s.owner + 0 = ? AND s.last_post <= w.seen_post AND NOT (s.posted_stops > 0 AND w.heeds_stop)
+        FOR UPDATE
+    ) locked
 ), moved AS (
     UPDATE sessions_3 s SET next_offset = stop, updated_at = coalesce(time, updated_at)
     FROM matching WHERE s.token = matching.token RETURNING 1
@@ -304,7 +310,7 @@ class PostgresDatabase(Database):
                 w.effects.seen_post,
                 w.effects.heeds_stop,
             )
-            for w in writes
+            for w in sorted(writes, key=lambda write: write.token)
         ]
         moved: int = self.query(_ADVANCE, *map(_array, zip(*rows, strict=True)), self.host_id)[0][0]
         return moved
@@ -328,13 +334,8 @@ class PostgresDatabase(Database):
         if one_of:
             having += f" AND {_TERMS} && ?::text[]"
             arrays.append(_array(one_of))
-        # The planner knows nothing of a word's rarity, and would read the table through in search of one.
-        with self.transaction():
-            self.run("SET LOCAL enable_seqscan = off")
-            finding = (
-                f"SELECT id, terms FROM words_3 WHERE {having} AND id + 0 < ? ORDER BY id + 0 DESC LIMIT ?"
-            )
-            return self.query(finding, *arrays, below, limit)
+        finding = f"SELECT id, terms FROM words_3 WHERE {having} AND id + 0 < ? ORDER BY id + 0 DESC LIMIT ?"
+        return self.query(finding, *arrays, below, limit)
 
     def drop_words(self, start: int, stop: int) -> None:
         self.query("DELETE FROM words_3 WHERE id >= ? AND id < ?", start, stop)

@@ -20,7 +20,8 @@ _KEEP_MARK = f"""
 UPDATE sessions_3 SET work_at = CASE WHEN status = ? AND work_at < {NEVER} AND ? THEN work_at ELSE ? END,
 status = ?, inbox_size = ?, wake_at = ?, is_served = ?, is_stopping = ? WHERE token {{}}
 """
-# The partial index is used only for a query that repeats its condition.
+# The partial index is used only for a query that repeats its condition. That must come after any other upper
+# bound, since SQLite stops at the first and would otherwise read through every timer.
 _HAS_TIME = f"due_at < {NEVER}"
 _EARLIEST = f"SELECT min(due_at) FROM sessions_3 WHERE {_HAS_TIME}"
 _HAS_LABEL = " AND EXISTS (SELECT 1 FROM labels_3 l WHERE l.session = token AND l.name = ? AND l.value = ?)"
@@ -73,7 +74,7 @@ def _of_due_sessions(
     values: list[object] = [now, *(part for pair in labels.items() for part in pair)]
 
     def ask_about(owners: list[str]) -> list[Any]:
-        due = f"FROM sessions_3 WHERE {_HAS_TIME} AND due_at <= ? AND ({' OR '.join(owners)})"
+        due = f"FROM sessions_3 WHERE due_at <= ? AND {_HAS_TIME} AND ({' OR '.join(owners)})"
         return ask(due + _HAS_LABEL * len(labels), values)
 
     free = ["owner IS NULL", f"owner = {db.host_id} AND is_served = 0 AND status != 'running'"]

@@ -77,6 +77,7 @@ _OF_DIALECT = {
         CREATE INDEX words_by_term ON words_3 USING gin (string_to_array(terms, ' '))
         WITH (gin_pending_list_limit = 256);
         ALTER TABLE blobs_3 ADD PRIMARY KEY (digest), ALTER COLUMN data SET STORAGE EXTERNAL;
+        ALTER TABLE sessions_3 SET (fillfactor = 50);
         ALTER TABLE tether_format ADD PRIMARY KEY (version);
         UPDATE tether_format SET version = 3
     """,
