@@ -9,6 +9,7 @@ from tether_actors.errors import ArgumentError
 from tether_actors.extras import needs_extra
 from tether_actors.stores.protocol import Connection, Notify
 from tether_actors.stores.sql.threaded import connected, from_any_thread
+from tether_actors.stores.sql.worker import Ticker
 
 with needs_extra("postgres"):
     import psycopg
@@ -80,9 +81,8 @@ class PostgresStore:
         writer = PostgresDatabase(target, host_id, holds_lock=not self._read_only)
         reader = PostgresDatabase(target, host_id, holds_lock=False)
         relay = writer.on_reconnect = from_any_thread(notify)
-        async with connected(
-            writer, reader, lambda db: db.set_up(lambda: relay(None)), writer.heartbeat, HEARTBEAT_SECONDS
-        ) as connection:
+        ticker = Ticker(writer.heartbeat, HEARTBEAT_SECONDS, lambda: HEARTBEAT_SECONDS)
+        async with connected(writer, reader, lambda db: db.set_up(lambda: relay(None)), ticker) as connection:
             listener = Listener(PostgresDatabase(target, host_id, holds_lock=False), notify)
             try:
                 yield connection

@@ -32,7 +32,7 @@ from tether_actors.stores.sql import (
 from tether_actors.stores.sql import records as logs
 from tether_actors.stores.sql.claims import Release
 from tether_actors.stores.sql.database import Database, Write
-from tether_actors.stores.sql.worker import Worker
+from tether_actors.stores.sql.worker import Ticker, Worker
 from tether_actors.stores.values import (
     Backlog,
     Candidate,
@@ -71,11 +71,10 @@ async def connected(
     writer: Database,
     reader: Database,
     set_up: Callable[[Any], None],
-    tick: Callable[[], None],
-    interval: float,
+    ticker: Ticker,
 ) -> AsyncIterator["SqlConnection"]:
-    """`tick` runs in the writer's thread, between transactions, every `interval` seconds."""
-    writes, reads = Worker(writer, tick, interval), Worker(reader)
+    """The ticker runs in the writer's thread, between transactions."""
+    writes, reads = Worker(writer, ticker), Worker(reader)
     try:
         await writes.call(set_up)
         yield SqlConnection(writes, reads)

@@ -8,7 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import trio
 
@@ -22,6 +22,16 @@ R = TypeVar("R")
 _BRIEF_SECONDS = 0.001
 # So that a statement can bind a few values for each call of a group.
 _GROUP = 4096
+
+
+class Ticker(NamedTuple):
+    """What a worker does between its calls."""
+
+    tick: Callable[[], None]
+    # How often, while there are calls.
+    busy_seconds: float
+    # How long to wait for a call before the next tick.
+    idle_seconds: Callable[[], float]
 
 
 class _Job:
@@ -53,9 +63,7 @@ class Worker:
     The thread is our own, not one of trio's pool, so that it can take all that queued up during a commit.
     """
 
-    def __init__(
-        self, db: Database, tick: Callable[[], None] | None = None, interval: float | None = None
-    ) -> None:
+    def __init__(self, db: Database, ticker: Ticker | None = None) -> None:
         """Each function that it calls gets `db` first."""
         self.db = db
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
@@ -70,7 +78,7 @@ class Worker:
         self._deadlines: dict[_Job, float] = {}
         self._watch: trio.CancelScope | None = None
         # A daemon, so that a server that never answers cannot keep the process from exiting.
-        threading.Thread(target=self._run, args=(tick, interval), name="tether-store", daemon=True).start()
+        threading.Thread(target=self._run, args=(ticker,), name="tether-store", daemon=True).start()
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         result: T = await self._submit(_Job(function, arguments, False))
@@ -148,11 +156,11 @@ class Worker:
                     trio.lowlevel.reschedule(task)
         self._watch = None
 
-    def _run(self, tick: Callable[[], None] | None, interval: float | None) -> None:
+    def _run(self, ticker: Ticker | None) -> None:
         last_tick = time.monotonic()
         while True:
             try:
-                jobs = [self._jobs.get(timeout=interval)]
+                jobs = [self._jobs.get(timeout=None if ticker is None else ticker.idle_seconds())]
             except queue.Empty:
                 jobs = []
             while not self._jobs.empty():
@@ -162,8 +170,8 @@ class Worker:
                 with contextlib.suppress(trio.RunFinishedError):
                     self._token.run_sync_soon(self._closed.set)
                 return
-            if tick is not None and interval is not None and time.monotonic() - last_tick >= interval:
-                self._tick(tick)
+            if ticker is not None and (not jobs or time.monotonic() - last_tick >= ticker.busy_seconds):
+                self._tick(ticker.tick)
                 last_tick = time.monotonic()
 
     def _tick(self, tick: Callable[[], None]) -> None:

@@ -1,6 +1,5 @@
 """Sessions in one SQLite file, which several processes on one machine may share."""
 
-import contextlib
 import os
 import sqlite3
 from contextlib import AbstractAsyncContextManager
@@ -11,11 +10,10 @@ from tether_actors.errors import StoreError
 from tether_actors.stores.protocol import Connection, Notify
 from tether_actors.stores.sql.threaded import connected, from_any_thread
 from tether_actors.stores.sqlite.database import SqliteDatabase
-from tether_actors.stores.sqlite.erasing import Sweeper
 from tether_actors.stores.sqlite.opening import set_up
+from tether_actors.stores.sqlite.polling import Poller
 
 _OLDEST_SQLITE = (3, 35)  # For RETURNING.
-_POLL_SECONDS = 0.02
 
 
 class SqliteStore:
@@ -44,17 +42,9 @@ class SqliteStore:
         writer, reader = (
             SqliteDatabase(self._path, self._read_only, self._lock_timeout, host_id) for _ in "wr"
         )
-        relay, sweeper = from_any_thread(notify), Sweeper()
-
-        def between_transactions() -> None:
-            with contextlib.suppress(StoreError):
-                if writer.changed_by_others():
-                    relay(None)
-                writer.wipe(0)
-                sweeper.sweep(writer, writer.bytes_written)
-
+        relay = from_any_thread(notify)
         opening = partial(set_up, upgrade=self._upgrade, before_upgrade=lambda: relay(None))
-        return connected(writer, reader, opening, between_transactions, _POLL_SECONDS)
+        return connected(writer, reader, opening, Poller(writer, relay).ticker())
 
     def __repr__(self) -> str:
         return f"SqliteStore({str(self._path)!r})"

@@ -1,7 +1,9 @@
 """One connection to the file: SQLite's dialect, and our locks around its transactions."""
 
 import contextlib
+import math
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -57,6 +59,7 @@ class SqliteDatabase(Database):
         self._write_lock: WriteLock | None = None
         self._wal_holds_erased = self._may_reclaim = False
         self.bytes_written = 0
+        self.last_claimed_at = -math.inf
         self.is_read_only = read_only
         self._index_holds_erased = False
 
@@ -221,6 +224,7 @@ class SqliteDatabase(Database):
 
     def become_live(self) -> None:
         self._locks.hold(self.host_id)
+        self.last_claimed_at = time.monotonic()
 
     def announce(self, tokens: list[int], *, only_records: bool = False) -> None:
         """Other hosts poll `data_version` instead."""
