@@ -1,6 +1,6 @@
 """Served turns, beside DBOS: python -m tests.benchmarks.turns
 
-Each round of each contender has a new process and a new database. Every commit is synced on both sides.
+Each round of each contender has a new process and a new database. Both sides sync every write of a run.
 """
 
 import argparse
