@@ -183,6 +183,18 @@ async def test_leaving_takes_at_most_close_timeout_and_every_caller_gets_an_answ
     assert [report.source for report in reports(host)] == ["store"]
 
 
+async def test_a_close_that_ends_just_past_close_timeout_is_still_clean(autojump_clock):
+    async def late(call):
+        with trio.CancelScope(shield=True):
+            await trio.sleep(4)
+            return await call()
+
+    store = Rigged(release=late)
+    async with ta.open_host(store, close_timeout=3) as host:
+        await (await host.create(name="s")).add(Message.user("kept"))
+    assert await stored(store) == ["kept"]
+
+
 async def test_closed_sessions_leave_memory_but_for_a_bounded_cache():
     async with ta.open_host(cache_bytes=50_000) as host:
         handles = []

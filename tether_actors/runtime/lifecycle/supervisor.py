@@ -440,8 +440,7 @@ class Supervisor:
             for actor in self._running:
                 if not actor.is_idle:
                     nursery.start_soon(actor.catch_up)
-        remaining = trio.current_effective_deadline() - trio.current_time()
-        with trio.move_on_after(max(0, min(context.settings.observer_grace, remaining / 2))):
+        with _grace(context.settings.observer_grace):
             async with trio.open_nursery() as nursery:
                 for actor in self._running:
                     if actor.attachments is not None:
@@ -462,9 +461,7 @@ class Supervisor:
                 nursery.start_soon(self._close_for_good, actor)
         self.stream_clock.chore.stop()
         await self._strays.try_once_more()
-        with trio.move_on_after(
-            min(_UPKEEP_SECONDS, (trio.current_effective_deadline() - trio.current_time()) / 2)
-        ):
+        with _grace(_UPKEEP_SECONDS):
             await self._upkeep.finish()
         self._upkeep.chore.stop()
 
@@ -479,6 +476,12 @@ class Supervisor:
                 await self._close(actor)
         except TetherError as error:
             self._context.fail_exit(error)
+
+
+def _grace(seconds: float) -> trio.CancelScope:
+    """Leaves at least half of the remaining time, if there is any, for what comes after."""
+    remaining = trio.current_effective_deadline() - trio.current_time()
+    return trio.move_on_after(max(0, min(seconds, remaining / 2)))
 
 
 def _found(ref: SessionRef, info: SessionInfo | None, even_damaged: bool = False) -> SessionInfo:
