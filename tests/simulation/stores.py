@@ -107,12 +107,12 @@ class InMemory:
 class InlineWorker:
     """Runs a store's SQL on the calling task. With threads, the clock would jump and no seed would repeat."""
 
-    def __init__(self, ticks, db, tick=None, interval=None):
+    def __init__(self, ticks, db, ticker=None):
         self.db = db
         self._ticks = ticks
         self._is_closed = False
-        if tick is not None:
-            ticks[self] = tick
+        if ticker is not None:
+            ticks[self] = ticker.tick
 
     async def call(self, function, *arguments):
         if self._is_closed:

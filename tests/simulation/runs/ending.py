@@ -118,7 +118,11 @@ class Ending:
 
     def _check_ended(self, trail, snapshot):
         assert snapshot.status in ("idle", "stopped", "failed"), "a run does not end"
-        assert snapshot.status == "failed" or not snapshot.pending_calls, "a call is left without a result"
+        if snapshot.status != "failed" and snapshot.pending_calls:  # A rewind may have hidden their results.
+            answered = {said.tool_result.call_id for _, said in snapshot.transcript() if said.tool_result}
+            for call in snapshot.pending_calls:
+                assert trail.was_edited and call.id in answered, "a call is left without a result"
+                assert call.waits_for is None, "a call waits again for what has come"
         if snapshot.status == "idle" and trail.steps and not trail.was_edited and not trail.stops:
             assert snapshot.answer().text.startswith("#"), "half a reply is an answer"
         if self._world.rng.random() < 0.1:  # Rendering costs as much as a turn.
