@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import AsyncExitStack
 from functools import partial
 
 import pytest
@@ -193,6 +194,32 @@ async def test_a_close_that_ends_just_past_close_timeout_is_still_clean(autojump
     async with ta.open_host(store, close_timeout=3) as host:
         await (await host.create(name="s")).add(Message.user("kept"))
     assert await stored(store) == ["kept"]
+
+
+@pytest.mark.parametrize("step", range(1, 12))
+async def test_a_process_that_stalls_as_its_host_opens_gets_an_error_or_a_working_host(autojump_clock, step):
+    class Stall(trio.abc.Instrument):
+        steps = 0
+
+        def before_task_step(self, task):
+            self.steps += 1
+            if self.steps == step:
+                autojump_clock.jump(11)
+
+    async def use(host):
+        await wait_all_tasks_blocked()
+        async with await host.create() as session:
+            await session.add(Message.user("a"))
+            return texts(await session.messages())
+
+    trio.lowlevel.add_instrument(stall := Stall())
+    async with AsyncExitStack() as stack:
+        host = await outcome(stack.enter_async_context, ta.open_host(store_timeout=10))
+        trio.lowlevel.remove_instrument(stall)
+        if isinstance(host, ta.StoreError):
+            assert "did not connect within 10 s" in str(host)
+        else:
+            assert await use(host) == ["a"]
 
 
 async def test_closed_sessions_leave_memory_but_for_a_bounded_cache():

@@ -122,7 +122,9 @@ async def _supervise(
                 context.store = connection
                 await trio.lowlevel.checkpoint()
                 async with trio.open_nursery() as context.nursery:
-                    scope.shield, scope.deadline, connected = True, math.inf, True
+                    # In this order, since setting the shield makes trio act on a deadline that has passed.
+                    scope.deadline = math.inf
+                    scope.shield = connected = True
                     context.host = Host(context, supervisor, workers, forgetter, cache)
                     task_status.started(context.host)
                     await leaving.wait()
