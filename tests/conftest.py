@@ -8,6 +8,8 @@ from tether_actors.stores import MemoryStore, SqliteStore
 
 pytest_plugins = ["tests.support.postgres"]
 
+SLOW_FOLDERS = ("tests/adapters/", "tests/benchmarks/", "tests/cli/", "tests/manual/")
+
 # No framework may report on itself. Child processes inherit this.
 os.environ.update(
     LANGSMITH_TRACING="false",
@@ -21,6 +23,14 @@ os.environ.update(
 def pytest_addoption(parser):
     parser.addoption("--seeds", default="500", help="simulation seeds: a count, or a range such as 17:18")
     parser.addoption("--kills", type=int, default=6, help="how many workers the chaos test kills")
+
+
+def pytest_collection_modifyitems(items):
+    """Whatever needs a server, a framework or the command line is slow."""
+    for item in items:
+        needs_postgres = "postgres" in item.nodeid or {"cluster", "postgres_server"} & {*item.fixturenames}
+        if needs_postgres or item.nodeid.startswith(SLOW_FOLDERS):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])

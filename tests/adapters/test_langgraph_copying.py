@@ -84,7 +84,6 @@ def test_threads_are_copied_from_any_saver(kind, is_delta):
         assert place.call(ta.Host.info, "langgraph/t").next_offset == length
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("is_delta", [False, True])
 def test_import_takes_the_file_of_sqlite_saver(is_delta, tmp_path):
     old, new = tmp_path / "old.db", tmp_path / "agents.db"

@@ -10,7 +10,7 @@ import pytest
 from tests.support.frameworks import FRAMEWORKS
 from tether_actors.crossing import background
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("framework", FRAMEWORKS)]
+pytestmark = pytest.mark.parametrize("framework", FRAMEWORKS)
 
 
 def ask(framework, place, question):

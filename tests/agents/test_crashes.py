@@ -18,6 +18,7 @@ from tether_actors.testing import crash_everywhere
 
 @pytest.mark.parametrize(("resumable", "most_runs"), [(False, 1), (True, 2)])
 @on_both_loops
+@pytest.mark.slow
 async def test_only_a_resumable_tool_is_run_again(resumable, most_runs, caplog):
     runs = collections.Counter()
 

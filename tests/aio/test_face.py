@@ -146,6 +146,7 @@ async def test_a_timeout_that_comes_too_late_gives_the_result_and_cancels_nothin
 
 
 @on_asyncio
+@pytest.mark.slow
 async def test_cancelling_at_any_turn_of_the_loop(tmp_path):
     async def work(acknowledged):
         async with aio.open_host(store) as host, await host.open("s", create=True) as session:
@@ -252,6 +253,7 @@ async def test_reentry_is_refused_during_the_call_and_only_then():
 
 
 @on_asyncio
+@pytest.mark.slow
 async def test_leaving_serves_observers_then_cancels_them_and_ends_followers():
     async def observer(session, event):
         await asyncio.sleep(0.001)
@@ -356,6 +358,7 @@ asyncio.run(main()) if sys.argv[2] == "run" else loop.run_until_complete(main())
 
 
 @pytest.mark.parametrize("way", ["run", "bare loop"])
+@pytest.mark.slow
 async def test_ctrl_c_ends_the_program(tmp_path, way):
     command = [sys.executable, "-c", INTERRUPTED, tmp_path / "agents.db", way]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

@@ -96,6 +96,7 @@ async def test_a_cancellation_during_exit_does_not_replace_the_error_of_the_bloc
     assert (caught, task.cancelled()) == ([True], True)
 
 
+@pytest.mark.slow
 def test_ctrl_c_between_any_two_lines_of_the_actor():
     """`asyncio.run` cancels its task from the signal handler, wherever the thread happens to be."""
 
@@ -243,6 +244,7 @@ async def test_letting_go_of_a_held_session_does_not_put_off_leaving_the_host():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("again", [False, True], ids=["once", "again and again"])
+@pytest.mark.slow
 def test_asyncio_run_cancels_every_task_at_any_turn_of_the_loop(again):
     async def observer(*_):
         await asyncio.sleep(0)

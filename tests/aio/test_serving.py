@@ -6,6 +6,7 @@ import socket
 import subprocess
 
 import httpx
+import pytest
 import uvicorn
 
 from tests.support.asyncio_tests import on_asyncio
@@ -37,6 +38,7 @@ async def test_no_handle_is_left_open_by_a_cancelled_wait_for_or_gather():
 
 
 @on_asyncio
+@pytest.mark.slow
 async def test_the_released_manuals_way_of_streaming_ends_its_turn_when_the_client_hangs_up(
     tmp_path, monkeypatch
 ):

@@ -4,7 +4,6 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import httpx
-import pytest
 from playwright.sync_api import expect
 
 import tether_actors as ta
@@ -17,7 +16,6 @@ from tether_actors.cli.web.routes import application
 from tether_actors.cli.web.source import Opened, Source
 
 
-@pytest.mark.slow
 def test_the_page_says_what_each_call_waits_for(tmp_path, new_page):
     async def run(host):
         async with host.serve(agent):
@@ -36,7 +34,6 @@ def test_the_page_says_what_each_call_waits_for(tmp_path, new_page):
     expect(page.locator("#console button")).to_have_count(0)
 
 
-@pytest.mark.slow
 def test_a_timer_an_outage_and_a_failure_before_any_turn(tmp_path, new_page):
     troubles = [KeyError("no setting"), ta.RetryLater(0.1)]
 

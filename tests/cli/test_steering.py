@@ -37,7 +37,6 @@ def named(db, status):
     return {each["name"] for each in cli_json("ls", db, "--status", status)}
 
 
-@pytest.mark.slow
 def test_the_keys_that_show_gives_decide_the_calls(db):
     serve(db, chat="pay job ask_pay")
     shown = cli("show", db, "chat").stdout
@@ -60,7 +59,6 @@ def test_the_keys_that_show_gives_decide_the_calls(db):
     assert shown.endswith("assistant\n    Done\n")
 
 
-@pytest.mark.slow
 def test_stop_and_retry(db):
     serve(db, first="broken", second="broken", parked="ask_pay")
     assert named(db, "failed") == {"first", "second"}
@@ -78,7 +76,6 @@ def test_stop_and_retry(db):
     assert (named(db, "due"), named(db, "stopped")) == ({"first", "second"}, {"parked", None})
 
 
-@pytest.mark.slow
 def test_a_budget_is_shown_and_raised(db):
     serve(db, chat="look", budget=ta.Budget(steps=1))
     assert cli("show", db, "chat").stdout.endswith("It has used 1 of 1 steps.\nThe session is paused.\n")
@@ -94,7 +91,6 @@ def test_a_budget_is_shown_and_raised(db):
     assert (named(db, "idle"), cli("budget", db, "chat").stdout) == ({"chat"}, "It has used 2 of 5 steps.\n")
 
 
-@pytest.mark.slow
 def test_retry_names_the_budget_that_holds_a_sub_agent_back(db):
     async def pause_a_child(host):
         helper = Agent(scripted("Done."), name="helper")
@@ -119,7 +115,6 @@ def test_no_command_makes_a_store_that_is_missing(db):
     assert not db.exists()
 
 
-@pytest.mark.slow
 def test_prune_leaves_a_timer_and_input_that_comes_while_it_asks(db, monkeypatch):
     serve(db, timed="look", written="look", old="look")
     day = timedelta(days=1)

@@ -1,15 +1,12 @@
 """The page as an operator's console."""
 
 import httpx
-import pytest
 from playwright.sync_api import expect
 
 import tether_actors as ta
 from tests.support.browser import serving
 from tests.support.cli import with_host
 from tests.support.waiting import agent, start
-
-pytestmark = pytest.mark.slow
 
 
 async def fill(host):

@@ -2,15 +2,12 @@
 
 import json
 
-import pytest
 from playwright.sync_api import expect
 
 import tether_actors as ta
 from tests.support.browser import serving
 from tests.support.cli import with_host
 from tests.support.waiting import agent, start
-
-pytestmark = pytest.mark.slow
 
 
 def store_with(folder, runs, **options):

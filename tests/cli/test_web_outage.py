@@ -4,15 +4,12 @@ import subprocess
 import sys
 
 import psycopg
-import pytest
 from playwright.sync_api import expect
 
 from tests.cli import doomed_worker
 from tests.support.browser import serving
 from tests.support.cli import with_host
 from tether_actors import Message
-
-pytestmark = pytest.mark.slow
 
 
 def test_after_an_outage_a_dead_workers_run_is_stopped(postgres_url, postgres_server, schema, new_page):

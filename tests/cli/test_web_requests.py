@@ -21,8 +21,6 @@ from tests.support.model_server import ModelServer, Reply
 from tether_actors import Message, events
 from tether_actors.formats import anthropic
 
-pytestmark = pytest.mark.slow
-
 # What a model of `Agent` adds to each request, and does not log.
 _UNLOGGED = "stream", "stream_options", "store", "include", "cache_control"
 

@@ -17,8 +17,6 @@ from tests.support.browser import serving
 from tests.support.cli import cli, family, new_log, save, with_host
 from tether_actors import Message
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def db(tmp_path):
@@ -183,6 +181,8 @@ def test_the_place_is_kept_and_a_deep_hit_is_shown(db, new_page):
         expect(page.get_by_text("line 79")).to_be_in_viewport()
         page.keyboard.press("k")
         expect(page.locator(".row.current")).to_contain_text("line 79")
+        # The page repeats its own scroll for a few frames, while rows take their heights.
+        page.evaluate("async () => { for (let n = 0; n < 5; n++) await new Promise(requestAnimationFrame); }")
         page.locator("#conversation").evaluate("(pane) => (pane.scrollTop = 0)")
         page.wait_for_function("() => history.state?.conversation?.seq === 0")
         page.reload()

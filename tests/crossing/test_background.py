@@ -135,6 +135,7 @@ else:
 """
 
 
+@pytest.mark.slow
 def test_a_forked_child_gets_a_thread_of_its_own_and_the_interpreter_closes_both(postgres_url):
     subprocess.run([sys.executable, "-c", PROGRAM, postgres_url], check=True, timeout=60)
     with ta.BackgroundHost(postgres_url) as background:

@@ -99,6 +99,7 @@ async def act(session, choose):
 
 
 @pytest.mark.parametrize("has_turns", [True, False])
+@pytest.mark.slow
 async def test_any_history_is_drawn_as_the_model_sees_it_and_resumes_anywhere(autojump_clock, has_turns):
     async with ta.open_host(catalog=ta.Catalog([ANY])) as host:
         for choose in map(random.Random, range(20)):

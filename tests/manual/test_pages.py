@@ -55,7 +55,6 @@ async def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, scripted_
             await trio.to_thread.run_sync(eval, code, vars(module))
 
 
-@pytest.mark.slow
 def test_each_step_of_the_tutorial_prints_what_the_page_shows(tmp_path):
     steps = re.findall(r"```python\n(.*?)```\n\n```console\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)
     assert len(steps) == 4

@@ -19,7 +19,6 @@ RECIPES = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("file", "blocks", "question", "die_at", "answer"), RECIPES)
 async def test_a_recipe_outlasts_a_failing_model_and_a_kill(file, blocks, question, die_at, answer, tmp_path):
     path = tmp_path / "agents.db"

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import attrs
+import pytest
 
 from tests.support.outside import ROOT
 
@@ -97,6 +98,7 @@ def test_the_api_page_names_all_that_is_exported():
     assert exported - words == set()
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_the_payload_types(tmp_path):
     """Strict mode reports an `ignore` that is not needed, so each one there asserts a refusal."""
     command = [

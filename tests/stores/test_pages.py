@@ -55,6 +55,7 @@ async def test_a_damaged_page_is_named_even_if_hidden_and_the_sound_prefix_can_b
         assert len(await (await host.fork("s", 1024)).messages()) == 1024
 
 
+@pytest.mark.slow
 async def test_deletion_leaves_no_text_in_rows_pages_or_the_gaps_that_packing_made(path, monkeypatch):
     shrink(monkeypatch)
     monkeypatch.setattr(erasing, "_NEVER_REBUILT_BYTES", 0)
@@ -75,6 +76,7 @@ async def test_deletion_leaves_no_text_in_rows_pages_or_the_gaps_that_packing_ma
             assert not any(trace in stored for trace in (marker.encode(), *pages))
 
 
+@pytest.mark.slow
 async def test_deletion_leaves_none_of_the_input_that_was_posted(path, monkeypatch):
     monkeypatch.setattr(erasing, "_NEVER_REBUILT_BYTES", 0)
     rng, markers = random.Random(4), [f"MARK{n:03}x" for n in range(20)]
@@ -104,6 +106,7 @@ async def test_old_rows_of_short_sessions_are_packed_too(path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.slow
 async def test_a_kill_while_pages_and_checkpoints_are_made_loses_nothing(kind, path, request):
     place, rng = path if kind == "sqlite" else request.getfixturevalue("postgres_url"), random.Random(1)
     for round in range(2):

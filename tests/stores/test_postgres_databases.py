@@ -12,8 +12,6 @@ from tests.support import reports, texts, users
 from tests.support.fixtures import upgraded
 from tether_actors import Message, events
 
-pytestmark = pytest.mark.slow
-
 
 @contextlib.contextmanager
 def new_database(cluster, encoding):

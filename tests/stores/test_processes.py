@@ -52,6 +52,7 @@ def tell(process):
     print(file=process.stdin, flush=True)
 
 
+@pytest.mark.slow
 async def test_a_kill_at_any_moment_loses_nothing_acknowledged(path, start, tmp_path):
     rng, acknowledged = random.Random(3), []
     for round in range(6):
@@ -71,6 +72,7 @@ async def test_a_kill_at_any_moment_loses_nothing_acknowledged(path, start, tmp_
     assert {file.name for file in tmp_path.iterdir()} <= {"agents.db"}
 
 
+@pytest.mark.slow
 async def test_four_processes_contend_for_the_same_sessions_under_sigkill(path, start):
     rng, acknowledged = random.Random(5), []
     running = [start("contend", str(tag)) for tag in range(4)]

@@ -4,6 +4,7 @@ import sqlite3
 from datetime import UTC, datetime, timedelta
 
 import psycopg
+import pytest
 import trio
 
 import tether_actors as ta
@@ -14,6 +15,7 @@ from tether_actors.agents import Agent, models
 from tether_actors.stores import SqliteStore
 
 
+@pytest.mark.slow
 async def test_looking_for_due_sessions_on_sqlite_does_not_read_through_the_timers(tmp_path, monkeypatch):
     steps, connect = [], sqlite3.connect
 

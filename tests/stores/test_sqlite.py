@@ -218,6 +218,7 @@ async def test_damage_is_named_nothing_is_cut_and_the_sound_prefix_can_be_forked
 
 
 @pytest.mark.parametrize("rebuilt", [True, False], ids=["small file", "huge file"])
+@pytest.mark.slow
 async def test_deletion_leaves_none_of_the_text_in_the_files(path, monkeypatch, rebuilt):
     if not rebuilt:
         monkeypatch.setattr(sqlite.erasing, "_NEVER_REBUILT_BYTES", 0)

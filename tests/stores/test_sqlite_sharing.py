@@ -39,6 +39,7 @@ def run(program, *arguments):
 
 
 @pytest.mark.parametrize("suffixes", [[""], ["", "-wal", "-shm"]])
+@pytest.mark.slow
 async def test_reading_the_files_from_the_hosts_own_process_loses_nothing(path, tmp_path, suffixes):
     async with ta.open_host(path) as host, await host.create(name="s") as session:
         await session.add(*users(*"01234"))
@@ -85,6 +86,7 @@ async def test_a_sqlite_that_is_too_old_is_refused(path, monkeypatch):
         await ta.open_host(path).__aenter__()
 
 
+@pytest.mark.slow
 def test_a_forked_worker_can_open_any_host_but_one_on_its_parents_file(path, postgres_url):
     program = """
         import asyncio, multiprocessing, sys

@@ -13,9 +13,7 @@ from tether_actors.stores.postgres.database import PostgresDatabase
 from tether_actors.stores.sqlite.database import SqliteDatabase
 from tether_actors.stores.sqlite.erasing import Sweeper
 
-pytestmark = pytest.mark.parametrize(
-    "store", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
-)
+pytestmark = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 
 
 async def test_one_in_the_tick_is_logged_and_the_store_goes_on(store, monkeypatch, caplog):

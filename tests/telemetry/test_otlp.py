@@ -165,6 +165,7 @@ async def test_a_partial_success_is_counted_and_never_retried(host, receiver, mo
     assert diagnostics(host) == (expected if rejected else [])
 
 
+@pytest.mark.slow
 async def test_appends_go_on_while_the_collector_hangs_refuses_throttles_and_dies(
     host, session, receiver, mock_clock
 ):

@@ -126,6 +126,7 @@ async def test_the_standard_variables(host, session, receiver, monkeypatch, prot
         await open_telemetry(host, signal="traces").__aenter__()
 
 
+@pytest.mark.slow
 async def test_the_command_sends_a_stored_run_with_its_content(tmp_path, receiver):
     async with ta.open_host(tmp_path / "a.db") as host:
         await delegate(await host.create(name="run"))

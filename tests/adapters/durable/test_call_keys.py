@@ -71,7 +71,6 @@ async def test_a_tool_gets_the_key_under_which_its_call_was_parked(make, durable
     assert len(set(keys)) == 2
 
 
-@pytest.mark.slow
 @on_asyncio
 async def test_a_call_that_is_run_again_keeps_its_key(make, durable):
     keys = [saw.effects for _, saw in await crashes(durable(make(), resumable=["pay"], stream=False))]

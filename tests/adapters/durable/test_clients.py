@@ -90,7 +90,6 @@ async def requests_of(name, *, is_durable):
     return server.requests
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @on_asyncio
 async def test_the_provider_gets_the_same_requests(name):
@@ -99,7 +98,6 @@ async def test_the_provider_gets_the_same_requests(name):
     assert await requests_of(name, is_durable=True) == plain
 
 
-@pytest.mark.slow
 @on_asyncio
 async def test_a_conversation_can_move_from_one_framework_to_the_other():
     store = MemoryStore()

@@ -17,8 +17,6 @@ from tether_actors.adapters import openai_agents
 from tether_actors.adapters import pydantic_ai as pydantic_adapter
 from tether_actors.log.plans import attempts
 
-pytestmark = pytest.mark.slow
-
 NAMES = [*test_clients.MODELS, "gemini", "fallback", "sdk by name"]
 
 

@@ -202,7 +202,6 @@ AGENTS = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("make", AGENTS)
 @on_asyncio
 async def test_a_crash_at_any_commit_changes_no_request_and_no_output(make):
@@ -216,7 +215,6 @@ async def test_a_crash_at_any_commit_changes_no_request_and_no_output(make):
     assert set(codes(ending)) <= {None}
 
 
-@pytest.mark.slow
 @on_asyncio
 async def test_a_tool_that_is_not_resumable_never_runs_twice_and_its_unknown_outcome_is_no_answer():
     model = Scripted("a", [PAY], "I could not tell.")
@@ -248,7 +246,6 @@ def too_many_turns():
     return Agent("a", model=Scripted("a", [OSLO], [OSLO], "Done."), tools=[weather])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("make", [blocked_input, blocked_output, blocked_tool, too_many_turns])
 @on_asyncio
 async def test_what_ends_a_plain_run_ends_this_one_whatever_the_crash(make):

@@ -12,8 +12,6 @@ from tests.adapters.durable import worker
 from tests.adapters.durable.judging import on_asyncio, say, serving, watch
 from tether_actors.stores import MemoryStore
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize(("framework", "kind"), [("pydantic_ai", "sqlite"), ("openai_agents", "postgres")])
 def test_a_killed_worker_is_followed_by_one_that_repeats_no_finished_tool(framework, kind, tmp_path, request):

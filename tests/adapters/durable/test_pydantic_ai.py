@@ -215,7 +215,6 @@ AGENTS = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("make", AGENTS)
 @on_asyncio
 async def test_a_crash_at_any_commit_changes_no_request_and_no_output(make):
@@ -227,7 +226,6 @@ async def test_a_crash_at_any_commit_changes_no_request_and_no_output(make):
     assert set(codes(ending)) <= {None}
 
 
-@pytest.mark.slow
 @on_asyncio
 async def test_a_tool_that_is_not_resumable_never_runs_twice():
     outcomes = await crashes(durable(Agent(scripted([PAY], "Done."), tools=[pay])))
@@ -267,7 +265,6 @@ def too_many_retries():
     return Agent(scripted(*[[("picky", {"word": "now"})]] * 2, "Done."), tools=[picky]), {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [refusing_validator, raising_tool, request_limit, tool_call_limit, too_many_retries]
 )

@@ -198,6 +198,7 @@ def test_damage_is_refused_with_its_file_and_line(tmp_path, complaint):
     assert complaint in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_value_of_the_wrong_kind_anywhere_is_read_or_refused_but_never_a_crash(tmp_path):
     call = {"type": "tool-call", "id": "c", "name": "ls", "arguments": ""}
     image = {"type": "image", "attachment": {"attachmentId": "i", "mediaType": "image/png"}}

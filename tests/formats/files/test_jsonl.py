@@ -97,6 +97,7 @@ def test_random_trees_of_unknown_required_events_come_back_equal(tmp_path):
         assert list(jsonl.read(tmp_path / "tree")) == sessions
 
 
+@pytest.mark.slow
 def test_a_cut_at_any_byte_is_noticed_and_gives_no_partial_session(save):
     sessions = family()
     data = exported(sessions)

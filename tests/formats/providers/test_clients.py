@@ -121,6 +121,7 @@ def history_in(body):
 
 
 @pytest.mark.parametrize("ask", ASKS)
+@pytest.mark.slow
 async def test_a_streamed_tool_round_is_recorded_and_replayed(ask, tmp_path):
     first = Reply("Looking", [Call("a", '{"n":1}'), Call("b")], reasoning="I should look")
     with ModelServer(first, Reply("Done", reasoning="That is all"), Reply("Again")) as server:
@@ -152,6 +153,7 @@ async def test_a_streamed_tool_round_is_recorded_and_replayed(ask, tmp_path):
 
 
 @pytest.mark.parametrize("ask", ASKS)
+@pytest.mark.slow
 async def test_a_cancel_in_mid_stream_keeps_the_text_and_the_next_turn_works(ask):
     with ModelServer(
         Reply("Half way", [Call("a")], reasoning="unfinished", stall=True), Reply("Fine")
@@ -242,6 +244,7 @@ async def test_a_stream_with_no_events_has_failed(ask):
 
 @pytest.mark.parametrize("ask", ASKS)
 @pytest.mark.parametrize("number", [25000000000000000001, -(2**63) - 1, 10**40 + 1])
+@pytest.mark.slow
 async def test_a_large_integer_reaches_the_tool_and_goes_back_the_same(ask, number):
     arguments = f'{{"wei":[{number}],"to":"é"}}'
     with ModelServer(Reply(calls=[Call("pay", arguments)]), Reply("Paid")) as server:
@@ -251,6 +254,7 @@ async def test_a_large_integer_reaches_the_tool_and_goes_back_the_same(ask, numb
     assert f"[{number}]" in str(server.requests[1])
 
 
+@pytest.mark.slow
 async def test_one_conversation_moves_between_providers():
     script = [Reply("Looking", [Call("a", id="same")], reasoning="hm"), Reply("Done", reasoning="so")] * 10
     with ModelServer(*script) as server:

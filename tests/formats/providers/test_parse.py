@@ -44,6 +44,7 @@ def items_in(snapshot):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_responses_items_in_any_order_come_back_equal_and_render(seed):
     rng = random.Random(seed)
     for _ in range(20):

@@ -68,6 +68,7 @@ def check_live_and_reopened(snapshot, issued=None):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_any_log_renders_validly_and_the_same_when_reopened(seed):
     rng, log = random.Random(seed), Log.create()
     for _ in range(40):
@@ -220,6 +221,7 @@ class Run:
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 async def test_a_run_stays_valid_through_cancels_crashes_forks_compactions_and_rewinds(seed):
     rng = random.Random(seed)
     async with ta.open_host() as host:

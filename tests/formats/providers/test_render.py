@@ -242,6 +242,7 @@ def test_reasoning_that_the_server_holds_can_be_sent():
     assert openai_responses.render(snapshot, stored=True)["input"] == [GO, REASONING, SAID]
 
 
+@pytest.mark.slow
 def test_every_dsh_log_renders_at_every_length():
     for folder in dsh_folders():
         snapshot = dsh.read(dsh_log(folder))

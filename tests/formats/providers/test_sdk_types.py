@@ -128,6 +128,7 @@ APIS = [openai_chat, openai_responses, anthropic, gemini]
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_any_history_of_them_passes_every_judge(seed):
     rng, log = random.Random(seed), Log.create()
     writer, apis = Writer(rng), rng.choice([APIS, [openai_responses], [anthropic]])

@@ -115,6 +115,7 @@ async def act(session, rng):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 async def test_on_generated_logs(path, monkeypatch, replayed, seed):
     shrink(monkeypatch)
     rng, name = random.Random(seed), "0"
@@ -142,6 +143,7 @@ async def test_on_generated_logs(path, monkeypatch, replayed, seed):
             await check_against_a_replay(host, name, rng)
 
 
+@pytest.mark.slow
 async def test_on_all_the_dsh_logs(path, monkeypatch, replayed):
     shrink(monkeypatch)
     async with ta.open_host(path) as host:
@@ -158,6 +160,7 @@ async def test_on_all_the_dsh_logs(path, monkeypatch, replayed):
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.slow
 async def test_using_the_long_run_unpacks_none_of_its_hidden_history(store, monkeypatch, replayed):
     async with ta.open_host(store) as host, await host.create(name="s") as session:
         await long_run.write(session, 40, compact_every=10)

@@ -86,6 +86,7 @@ async def say(rng, session, history, tag, serial):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 async def test_live_state_pure_fold_and_restored_log_agree_with_the_model(seed):
     rng, types, tag = random.Random(seed), catalog(TAG), "a"
 

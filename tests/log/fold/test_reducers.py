@@ -89,6 +89,7 @@ async def test_a_reducer_that_raises_fails_only_its_own_read(host, session):
 
 
 @pytest.mark.parametrize("own_only", [False, True])
+@pytest.mark.slow
 async def test_live_cold_and_checkpointed_results_agree_for_any_log_and_cut(store, own_only):
     async with ta.open_host(store) as host:
         for seed in range(10):

@@ -215,6 +215,7 @@ async def test_edits_and_rewinds_change_nothing(session):
     assert (before.tool_calls, before.usage) == (1, Usage(5))
 
 
+@pytest.mark.slow
 async def test_live_cold_and_checkpointed_stats_agree_for_any_log_and_cut(store):
     rig = Rigged(store)
     async with ta.open_host(rig) as host:
@@ -297,6 +298,7 @@ async def test_a_fork_bills_the_model_that_it_inherited(host, session):
     assert (await host.roll_up(session.id)).total.usage_by_model == {"m": Usage(110)}
 
 
+@pytest.mark.slow
 async def test_a_roll_up_reads_own_events_when_cold_one_each_when_warm_and_then_the_tail(store):
     async with ta.open_host(store) as host:
         root = await host.create(name="root")

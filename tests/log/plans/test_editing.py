@@ -100,6 +100,7 @@ async def test_a_rewind_is_one_commit_and_erases_nothing(session):
     assert texts(message for _, message in snapshot.transcript()) == ["a", "b", "", "B"]
 
 
+@pytest.mark.slow
 async def test_huge_payloads_are_stored_and_can_be_taken_out_without_a_model(store):
     image = ta.Media("image/png", data="A" * 2**20)
     async with ta.open_host(store) as host:

@@ -96,6 +96,7 @@ def observed(host):
 
 
 @pytest.mark.parametrize("wrap", [waiting, lambda store: store])
+@pytest.mark.slow
 def test_cancelling_a_caller_at_any_step(wrap):
     async def scenario(injector):
         store, acknowledged = MemoryStore(), []
@@ -112,6 +113,7 @@ def test_cancelling_a_caller_at_any_step(wrap):
     at_every_step(scenario)
 
 
+@pytest.mark.slow
 def test_cancelling_the_whole_host_at_any_step():
     async def scenario(injector):
         store, acknowledged = MemoryStore(), []
@@ -127,6 +129,7 @@ def test_cancelling_the_whole_host_at_any_step():
     at_every_step(scenario)
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_step():
     async def scenario(injector):
         store, acknowledged, interrupted = MemoryStore(), [], False

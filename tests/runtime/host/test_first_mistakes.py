@@ -33,6 +33,7 @@ trio.run(main)
         ("httpx", "otlp", TELEMETRY),
     ],
 )
+@pytest.mark.slow
 def test_a_missing_extra_is_named(missing, extra, code):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

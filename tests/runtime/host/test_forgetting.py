@@ -85,6 +85,7 @@ def place(request, tmp_path):
 @pytest.mark.parametrize(
     ("place", "ballast"), [("sqlite", 0), ("sqlite", 5_000_000), ("postgres", 0)], indirect=["place"]
 )
+@pytest.mark.slow
 async def test_no_copy_is_left(place, monkeypatch, ballast, tmp_path):
     """With the ballast, a SQLite file is too large to be rebuilt."""
     shrink(monkeypatch)
@@ -128,6 +129,7 @@ async def test_no_copy_is_left(place, monkeypatch, ballast, tmp_path):
     assert "Zq81" not in exported
 
 
+@pytest.mark.slow
 async def test_a_deleted_session_leaves_no_title_or_preview(tmp_path):
     async with ta.open_host(path := tmp_path / "a.db", catalog=catalog()) as host:
         await (await host.create()).append(ANY, "x" * 6_000_000)
@@ -267,6 +269,7 @@ for steps in itertools.count():
 
 
 @pytest.mark.parametrize("action", ["erase", "keep_forks"])
+@pytest.mark.slow
 async def test_a_kill_at_any_step_leaves_all_or_nothing(place, action):
     async def state():
         found = {info.name: (info, await host.read(info.id)) for info in await host.list_sessions()}

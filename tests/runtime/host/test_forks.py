@@ -39,6 +39,7 @@ async def test_a_fork_is_cut_at_an_offset_of_the_log(host, session, at):
 
 
 @pytest.mark.parametrize("store", ["memory", "sqlite"], indirect=True)
+@pytest.mark.slow
 async def test_a_chain_a_thousand_deep(store):
     async with ta.open_host(store) as host:
         session = await host.create(name="root")

@@ -25,6 +25,7 @@ def doubled(value, times):
 
 
 @pytest.mark.parametrize("last", [0, math.nan])
+@pytest.mark.slow
 async def test_many_small_rows_are_stored_whole(session, last):
     rows = [[0] * 9 for _ in range(250_000)]
     assert json.loads((await result_of(session, [*rows, last])).text) == [*rows, last and "nan"]

@@ -4,8 +4,8 @@ import pytest
 import trio
 
 import tether_actors as ta
-from tests.runtime.serving.errands import Errands, answer_of, ask, parked_key, serving
-from tests.support import crash_after, outcome, texts
+from tests.runtime.serving.errands import Errands, answer_of, ask, parked_key
+from tests.support import crash_after, outcome, reports, texts
 from tether_actors import Message, events
 from tether_actors.stores import MemoryStore
 
@@ -15,7 +15,7 @@ async def test_of_senders_that_race_with_one_key_those_with_other_text_are_refus
         outcomes.append((text, await outcome(host.enqueue, "s", Message.user(text), key="k", create=True)))
 
     outcomes = []
-    async with serving(store) as (worker, _), ta.open_host(store) as web:
+    async with ta.open_host(store) as worker, worker.serve(Errands()), ta.open_host(store) as web:
         async with trio.open_nursery() as nursery:
             for host, text in zip([worker, web] * 3, "abcabc", strict=True):
                 nursery.start_soon(send, host, text)
@@ -23,6 +23,8 @@ async def test_of_senders_that_race_with_one_key_those_with_other_text_are_refus
     assert answer == "ok"
     for text, error in outcomes:
         assert error is None if text == winner else isinstance(error, ta.KeyConflictError)
+    # A loser whose post came just after the winner's was delivered is refused by the owner too.
+    assert all(isinstance(report.exception, ta.KeyConflictError) for report in reports(worker))
 
 
 async def test_input_over_the_workers_limit_is_delivered(store):

@@ -178,6 +178,7 @@ def zone_that_only_the_sender_has():
 
 
 @pytest.mark.parametrize("is_open", [False, True], ids=["closed", "open"])
+@pytest.mark.slow
 async def test_a_session_that_cannot_be_served_here_does_not_end_the_worker(is_open, autojump_clock):
     at = datetime.now(zone_that_only_the_sender_has()) + timedelta(hours=1)
     async with ta.open_host() as host, host.serve(looping()):

@@ -95,6 +95,7 @@ async def test_a_failure_is_reported_and_undoes_nothing(caplog):
     assert [record.exc_info[1].args for record in caplog.records] == [(0,), (1,), (2,)]
 
 
+@pytest.mark.slow
 async def test_a_hung_observer_blocks_nobody_queues_nothing_and_can_catch_up(host, session, caplog):
     caplog.set_level(logging.CRITICAL, "tether_actors")
     released, counts = trio.Event(), {"hung": 0, "healthy": 0}
