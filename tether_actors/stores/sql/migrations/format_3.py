@@ -64,6 +64,7 @@ WHERE status IN ('due', 'running', 'stopped') OR marked_at = 0 AND (
 """
 _DUE_AT = "ALTER TABLE sessions_3 ADD COLUMN due_at BIGINT GENERATED ALWAYS AS"
 
+# Every write updates its session's row. The fill factor leaves PostgreSQL room to do that within the page.
 _OF_DIALECT = {
     "sqlite": f"""
         {_DUE_AT} (min(work_at, wake_at, woken_at));
